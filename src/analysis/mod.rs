@@ -1,0 +1,1 @@
+//! Pure functions over waits: reasons, the wait-for graph, findings.

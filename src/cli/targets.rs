@@ -1,0 +1,48 @@
+//! The flags that say whom to watch, shared by every live subcommand.
+
+use crate::live::Scope;
+use crate::model::{Pid, Tid};
+use std::path::PathBuf;
+
+/// Whom to watch. Several targets add up.
+#[derive(clap::Args, Clone, Debug)]
+#[command(next_help_heading = "Targets")]
+pub struct Targets {
+    /// Every user thread that this PID namespace can see (the default)
+    #[arg(short, long, conflicts_with_all = ["pid", "tid", "cgroup", "unit"])]
+    all: bool,
+    /// Processes, with their threads and descendants
+    #[arg(short, long, value_delimiter = ',', value_name = "PID,…")]
+    pid: Vec<u32>,
+    /// Single threads
+    #[arg(short, long, value_delimiter = ',', value_name = "TID,…")]
+    tid: Vec<u32>,
+    /// A cgroup with its descendants: a directory, or a path as in /proc/PID/cgroup
+    #[arg(short = 'G', long, value_name = "PATH")]
+    cgroup: Vec<PathBuf>,
+    /// A systemd unit's cgroup
+    #[arg(long, value_name = "NAME")]
+    unit: Vec<String>,
+    /// Include kernel threads
+    #[arg(long)]
+    kernel_threads: bool,
+    /// Leave out the descendants of processes and of the command
+    #[arg(long)]
+    no_children: bool,
+}
+
+impl Targets {
+    /// The scope that the flags name.
+    pub fn scope(&self) -> Scope {
+        Scope {
+            all: self.all,
+            pids: self.pid.iter().copied().map(Pid).collect(),
+            tids: self.tid.iter().copied().map(Tid).collect(),
+            cgroups: self.cgroup.clone(),
+            units: self.unit.clone(),
+            command: Vec::new(),
+            kernel_threads: self.kernel_threads,
+            no_children: self.no_children,
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! offcpud shows where a Linux service waits, why, and who made it wait.
+//!
+//! `docs/architecture.md` maps the modules.
+
+mod analysis;
+mod cli;
+mod live;
+mod model;
+mod perfdata;
+mod render;
+mod symbols;
+#[cfg(test)]
+mod testing;
+mod unwind;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

@@ -1,0 +1,115 @@
+//! A recording as a stream: what live capture yields, a file stores and a reader yields again.
+
+use super::{BuildId, Name, Pid, Tid, Timestamp, Wait};
+use serde::{Deserialize, Serialize};
+use std::time::{Duration, SystemTime};
+
+/// What is known of a recording when it begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub hostname: Name,
+    pub kernel_release: Name,
+    /// As `uname -m` prints it.
+    pub arch: Name,
+    pub boot_id: Name,
+    /// How many CPUs are possible.
+    pub cpus: u32,
+    pub command_line: Vec<Name>,
+    pub start: Timestamp,
+    /// The wall clock at `start`.
+    pub start_wall: SystemTime,
+    /// Waits at least this long are direct.
+    pub threshold: Duration,
+    /// `None` where the kernel hides its addresses.
+    pub kernel: Option<KernelImage>,
+}
+
+/// Where the kernel's code lies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KernelImage {
+    /// The address of `_text`.
+    pub start: u64,
+    /// The address of `_etext`.
+    pub end: u64,
+    pub build_id: Option<BuildId>,
+}
+
+/// One item of the stream.
+///
+/// Direct waits come as they end, in time order. Dumped waits and the pieces of open waits come
+/// in no order, just before the [`Drain`] that closes their period. Their times can lie a few
+/// milliseconds outside that period.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    Wait(Wait),
+    Life(Life),
+    Drain(Drain),
+}
+
+/// The birth or exit of a thread in scope.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Life {
+    pub time: Timestamp,
+    pub pid: Pid,
+    pub tid: Tid,
+    pub event: LifeEvent,
+}
+
+/// What happened to a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum LifeEvent {
+    Born { parent_pid: Pid, parent_tid: Tid },
+    Exited,
+}
+
+/// The end of a period: its waits have all been yielded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub start: Timestamp,
+    pub end: Timestamp,
+    /// The wall clock at `end`, which can step between drains.
+    pub end_wall: SystemTime,
+    /// The recording stopped here. A file without such a drain was cut short.
+    pub last: bool,
+    pub health: Health,
+    /// The lengths of all waits that ended in the period, sampled or not.
+    pub lengths: Histogram,
+    /// Their run-queue times.
+    pub runqueue: Histogram,
+}
+
+/// How capture fared in one period. Lost time itself is in waits whose stack is `[lost]`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
+    /// Waits whose stacks were walked.
+    pub captured: u64,
+    /// Waits that the budget passed over.
+    pub skipped: u64,
+    /// Waits that left through the perf buffer because the totals map was full.
+    pub spilled: u64,
+    /// Stacks copied out for want of an unwind rule.
+    pub stack_copies: u64,
+    /// Records that found the perf buffer full.
+    pub lost_records: u64,
+    /// Context switches that the ledger did not see, and made up for from CPU time.
+    pub missed_switches: u64,
+    /// Intervals that ended before they began, and added no time.
+    pub anomalies: u64,
+    /// Threads in scope for which there was no room. Their time is missing.
+    pub untracked_threads: u64,
+    /// Time of exited threads that could not be charged to them, and is in no wait.
+    pub unattributed: Duration,
+    /// Entries in the totals map at the drain.
+    pub map_entries: u64,
+    /// How many it has room for.
+    pub map_capacity: u64,
+}
+
+/// Exact counts of durations in powers of two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Histogram {
+    /// Entry `i` counts durations under `2^(10 + i)` ns that no earlier entry counts. The last
+    /// entry takes all longer ones too.
+    pub counts: Vec<u64>,
+    pub sum: Duration,
+}

@@ -1,0 +1,96 @@
+//! User stacks without frame pointers.
+
+use crate::symbols::Binary;
+use std::sync::Arc;
+
+/// How the kernel finds the caller's frame at one code address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The caller's stack pointer (the CFA) is `base + offset`. Saved values lie the given number
+    /// of bytes below the CFA. All are multiples of 8 and under 8 MiB.
+    Step {
+        base: Base,
+        offset: u32,
+        /// `None`: the frame pointer is unchanged.
+        saved_fp: Option<u32>,
+        /// `None`: the return address is in the link register.
+        saved_return: Option<u32>,
+    },
+    /// The signal return trampoline: the kernel's signal frame lies at the stack pointer.
+    Signal,
+    /// The thread's entry point.
+    Outermost,
+    /// No stack can be finished from here, so copying it out is no use.
+    DeadEnd,
+}
+
+/// The register that a frame's size is counted from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    StackPointer,
+    FramePointer,
+}
+
+/// The registers to unwind from.
+#[derive(Clone, Debug)]
+pub enum Registers {
+    /// The thread's innermost frame: the first words of the kernel's `struct pt_regs`.
+    All([u64; 34]),
+    /// A frame that the kernel's walk reached. `interrupted`: `ip` is not a return address.
+    Frame { ip: u64, sp: u64, fp: u64, interrupted: bool },
+}
+
+/// Pieces of a thread's stack, by address. Absent pages leave holes.
+#[derive(Default)]
+pub struct StackCopy {
+    pub pieces: Vec<(u64, Vec<u8>)>,
+}
+
+/// What is mapped at a code address.
+pub enum Code<'a> {
+    File { binary: &'a Arc<Binary>, file_offset: u64 },
+    Anonymous,
+    Unmapped,
+}
+
+/// An unwound stack.
+pub struct Unwound {
+    /// From the starting `ip` outward. Only addresses in mapped code.
+    pub frames: Vec<UserFrame>,
+    pub complete: bool,
+    /// The rule used at each lookup address, where the kernel can follow it.
+    pub rules: Vec<(u64, Rule)>,
+}
+
+/// One frame of a user stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct UserFrame {
+    pub address: u64,
+    /// The thread stood at `address` (the innermost frame, or one under a signal frame).
+    pub interrupted: bool,
+}
+
+impl UserFrame {
+    /// The address to look up: a return address lies one past its call.
+    pub fn lookup(self) -> u64 {
+        self.address.wrapping_sub(u64::from(!self.interrupted))
+    }
+}
+
+/// Unwinds stack copies, keeping each binary's tables while the binary lives.
+#[derive(Default)]
+pub struct Unwinder;
+
+impl Unwinder {
+    pub fn unwind<'a>(
+        &mut self,
+        _registers: &Registers,
+        _stack: &StackCopy,
+        _code: &dyn Fn(u64) -> Code<'a>,
+        _max_frames: usize,
+    ) -> Unwound {
+        todo!()
+    }
+    /// Evicts. Called at every drain.
+    pub fn sweep(&mut self) {}
+}
