@@ -4,6 +4,7 @@
 
 mod analysis;
 mod cli;
+mod deadline;
 mod live;
 mod model;
 mod perfdata;
