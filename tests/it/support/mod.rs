@@ -1,0 +1,54 @@
+//! What the integration tests share.
+
+pub mod cgroup;
+pub mod folded;
+pub mod offcpud;
+pub mod peers;
+pub mod process;
+pub mod servers;
+pub mod workload;
+
+use std::fs::Permissions;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+/// How long anything may take before it counts as hung. It is no measure of speed.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+/// A path in the checkout.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A directory that every user can read, removed on drop.
+pub fn scratch() -> TempDir {
+    let open = Permissions::from_mode(0o755);
+    tempfile::Builder::new().prefix("offcpud-test-").permissions(open).tempdir().unwrap()
+}
+
+/// A loopback port that was free a moment ago.
+pub fn free_port() -> u16 {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port()
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Asserts that `actual` is within `percent` of `expected`.
+#[track_caller]
+pub fn assert_within(percent: f64, actual: Duration, expected: Duration, what: &str) {
+    assert!(
+        actual.abs_diff(expected) <= expected.mul_f64(percent / 100.0),
+        "{what}: {actual:?} is not within {percent}% of {expected:?}"
+    );
+}

@@ -1,0 +1,54 @@
+//! Other readers of perf.data.
+
+use super::process::stdout_of;
+use super::repository;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// A version of perf.
+#[derive(Clone, Copy, Debug)]
+pub enum Perf {
+    /// 6.1, which reads a sample's ordinary fields.
+    Old,
+    /// 6.16 or later, which decodes its raw payload.
+    New,
+}
+
+impl Perf {
+    pub const BOTH: [Self; 2] = [Self::Old, Self::New];
+
+    /// A command for `perf SUBCOMMAND -i FILE`, free of the user's settings and caches.
+    pub fn command(self, subcommand: &str, file: &Path) -> Command {
+        let suite = match self {
+            Self::Old => "bookworm",
+            Self::New => "sid",
+        };
+        let mut command = Command::new(fetched(&["perf", suite]));
+        command.args(["--no-pager", "--buildid-dir", "/nonexistent", subcommand, "-i"]).arg(file);
+        command.env("PERF_CONFIG", "/dev/null").env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    /// The output of that command with `flags`.
+    #[track_caller]
+    pub fn read(self, subcommand: &str, file: &Path, flags: &[&str]) -> String {
+        stdout_of(self.command(subcommand, file).args(flags))
+    }
+}
+
+/// A command for hotspot's parser on `file`. `--print-stats` makes its output text.
+pub fn hotspot_parser(file: &Path) -> Command {
+    let files = stdout_of(Command::new("dpkg").args(["-L", "hotspot"]));
+    let parser = files.lines().find(|file| file.ends_with("/hotspot-perfparser")).unwrap();
+    let mut command = Command::new(parser);
+    command.arg("--input").arg(file).env_remove("DEBUGINFOD_URLS");
+    command
+}
+
+/// The path that `tests/tools/fetch ARGUMENTS` prints, after a download if its cache lacks it.
+pub fn fetched(arguments: &[&str]) -> PathBuf {
+    // Not through `Process`: a slow download is not a hang.
+    let output = Command::new(repository("tests/tools/fetch")).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim_end().into()
+}
