@@ -1,4 +1,14 @@
-//! User stacks without frame pointers.
+//! User stacks without frame pointers. `docs/stacks.md` says what is covered, and how.
+
+mod arch;
+mod cfi;
+mod flow;
+mod image;
+mod row;
+mod sites;
+mod walk;
+
+pub use walk::Unwinder;
 
 use crate::symbols::Binary;
 use std::sync::Arc;
@@ -46,6 +56,28 @@ pub struct StackCopy {
     pub pieces: Vec<(u64, Vec<u8>)>,
 }
 
+impl StackCopy {
+    fn byte(&self, address: u64) -> Option<u8> {
+        self.rest(address).map(|rest| rest[0])
+    }
+
+    /// What one piece holds from an address on. Never empty.
+    fn rest(&self, address: u64) -> Option<&[u8]> {
+        self.pieces.iter().find_map(|(start, bytes)| {
+            let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
+            (!rest.is_empty()).then_some(rest)
+        })
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        if let Some(&bytes) = self.rest(address)?.first_chunk() {
+            return Some(u64::from_le_bytes(bytes));
+        }
+        let mut bytes = (0..8).rev().map(|index| self.byte(address.checked_add(index)?));
+        bytes.try_fold(0, |word, byte| Some(word << 8 | u64::from(byte?)))
+    }
+}
+
 /// What is mapped at a code address.
 pub enum Code<'a> {
     File { binary: &'a Arc<Binary>, file_offset: u64 },
@@ -75,22 +107,4 @@ impl UserFrame {
     pub fn lookup(self) -> u64 {
         self.address.wrapping_sub(u64::from(!self.interrupted))
     }
-}
-
-/// Unwinds stack copies, keeping each binary's tables while the binary lives.
-#[derive(Default)]
-pub struct Unwinder;
-
-impl Unwinder {
-    pub fn unwind<'a>(
-        &mut self,
-        _registers: &Registers,
-        _stack: &StackCopy,
-        _code: &dyn Fn(u64) -> Code<'a>,
-        _max_frames: usize,
-    ) -> Unwound {
-        todo!()
-    }
-    /// Evicts. Called at every drain.
-    pub fn sweep(&mut self) {}
 }

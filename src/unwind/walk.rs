@@ -1,0 +1,150 @@
+//! Walks a copied stack from frame to frame, and notes the rules that it used.
+
+use super::arch::{self, Arch, CloneSide, REGISTERS};
+use super::row::{Row, Values};
+use super::sites::{Exit, Site, Sites};
+use super::{Code, Registers, Rule, StackCopy, Unwound, UserFrame};
+use crate::symbols::Binary;
+use rustc_hash::FxHashMap;
+use std::sync::{Arc, Weak};
+
+/// How many sites are kept over all binaries, at about 300 bytes each.
+const MAX_SITES: usize = 12_000;
+
+/// Unwinds stack copies, keeping each binary's tables while the binary lives.
+pub struct Unwinder {
+    arch: &'static Arch,
+    signal: Row,
+    frame_pointer: Row,
+    cache: Cache,
+}
+
+impl Default for Unwinder {
+    fn default() -> Self {
+        Self::new(&arch::HOST)
+    }
+}
+
+impl Unwinder {
+    pub(super) fn new(arch: &'static Arch) -> Self {
+        let (signal, frame_pointer) = (Row::signal(arch), Row::frame_pointer(arch));
+        Self { arch, signal, frame_pointer, cache: Cache::default() }
+    }
+
+    /// Finishes a stack. `code` is asked about lookup addresses.
+    pub fn unwind<'a>(
+        &mut self,
+        registers: &Registers,
+        stack: &StackCopy,
+        code: &dyn Fn(u64) -> Code<'a>,
+        max_frames: usize,
+    ) -> Unwound {
+        let arch = self.arch;
+        let (mut values, mut interrupted, mut clone_side) = first_frame(arch, registers);
+        let mut unwound = Unwound { frames: Vec::new(), complete: false, rules: Vec::new() };
+        // Where the last step was our own inference: how many rules there were before it.
+        let mut unproven = None;
+        while let Some(address) = values[arch.ip] {
+            let frame = UserFrame { address, interrupted };
+            let site = self.cache.site(arch, code(frame.lookup()), interrupted);
+            let Some(site) = site.filter(|site| unproven.is_none() || site.is_return_target) else {
+                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
+                break;
+            };
+            if unwound.frames.len() == max_frames {
+                break;
+            }
+            unwound.frames.push(frame);
+            let clone_side = clone_side.take();
+            let (row, rule) = match &site.exit {
+                _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),
+                Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.rule(arch, address)),
+                Exit::FramePointer => {
+                    (Some(&self.frame_pointer), self.frame_pointer.rule(arch, address))
+                }
+                Exit::Signal => (Some(&self.signal), Some(Rule::Signal)),
+                Exit::Outermost => (None, Some(Rule::Outermost)),
+                Exit::DeadEnd => (None, Some(Rule::DeadEnd)),
+            };
+            let is_inferred = matches!(site.exit, Exit::Inferred(_) | Exit::FramePointer);
+            unproven = is_inferred.then_some(unwound.rules.len());
+            // No one rule serves both threads that come back from a clone.
+            if let (Some(rule), None) = (rule, clone_side) {
+                unwound.rules.push((frame.lookup(), rule));
+            }
+            let Some(row) = row else {
+                unwound.complete = rule == Some(Rule::Outermost);
+                break;
+            };
+            let Some(caller) = row.step(arch, &values, stack) else { break };
+            if caller[arch.ip] == Some(0) {
+                // The ABI's other way to mark the end, which an inferred step may hit by accident.
+                unwound.complete = matches!(site.exit, Exit::Recorded(_));
+                break;
+            }
+            let stands_still =
+                caller[arch.sp] == values[arch.sp] && caller[arch.ip] == Some(address);
+            if stands_still || is_inferred && caller[arch.sp] < values[arch.sp] {
+                break;
+            }
+            (values, interrupted) = (caller, site.exit == Exit::Signal);
+        }
+        unwound
+    }
+
+    /// Evicts. Called at every drain.
+    pub fn sweep(&mut self) {
+        self.cache.sweep();
+    }
+}
+
+fn first_frame(arch: &Arch, registers: &Registers) -> (Values, bool, Option<CloneSide>) {
+    let mut values = [None; REGISTERS];
+    match *registers {
+        Registers::All(ref words) => {
+            for (register, &word) in arch.pt_regs.iter().zip(words) {
+                if let Some(register) = *register {
+                    values[register] = Some(word);
+                }
+            }
+            (values, true, (arch.clone_side)(words))
+        }
+        Registers::Frame { ip, sp, fp, interrupted } => {
+            values[arch.ip] = Some(ip & arch.address_mask);
+            (values[arch.sp], values[arch.fp]) = (Some(sp), Some(fp));
+            (values, interrupted, None)
+        }
+    }
+}
+
+/// The sites of every binary, by its id.
+#[derive(Default)]
+struct Cache {
+    binaries: FxHashMap<u64, (Weak<Binary>, Sites)>,
+    site_count: usize,
+}
+
+impl Cache {
+    fn site(&mut self, arch: &'static Arch, code: Code, interrupted: bool) -> Option<&Site> {
+        static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
+        let (binary, offset) = match code {
+            Code::File { binary, file_offset } => (binary, file_offset),
+            Code::Anonymous => return Some(&JIT),
+            Code::Unmapped => return None,
+        };
+        if self.site_count >= MAX_SITES {
+            self.binaries.values_mut().for_each(|(_, sites)| sites.forget());
+            self.site_count = 0;
+        }
+        let entry = self.binaries.entry(binary.id());
+        let (_, sites) =
+            entry.or_insert_with(|| (Arc::downgrade(binary), Sites::new(arch, binary)));
+        self.site_count += usize::from(!sites.knows(offset, interrupted));
+        Some(sites.get(binary, offset, interrupted))
+    }
+
+    fn sweep(&mut self) {
+        self.binaries.retain(|_, (binary, _)| binary.strong_count() > 0);
+        self.site_count = self.binaries.values().map(|(_, sites)| sites.count()).sum();
+    }
+}
