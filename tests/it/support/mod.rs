@@ -2,6 +2,7 @@
 
 pub mod cgroup;
 pub mod folded;
+pub mod guest;
 pub mod offcpud;
 pub mod peers;
 pub mod process;
@@ -17,6 +18,8 @@ use tempfile::TempDir;
 
 /// How long anything may take before it counts as hung. It is no measure of speed.
 pub const PATIENCE: Duration = Duration::from_secs(180);
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A path in the checkout.
 pub fn repository(path: &str) -> PathBuf {
@@ -36,11 +39,16 @@ pub fn free_port() -> u16 {
 
 /// Polls until `condition` holds.
 #[track_caller]
-pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    wait_at_most(PATIENCE, what, condition);
+}
+
+#[track_caller]
+fn wait_at_most(patience: Duration, what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(20));
+        assert!(start.elapsed() < patience, "gave up waiting until {what}");
+        std::thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(1), POLL_INTERVAL));
     }
 }
 

@@ -1,12 +1,13 @@
 //! Child processes that cannot outlive their test.
 
-use super::{PATIENCE, wait_until};
+use super::{PATIENCE, wait_at_most};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 /// A child with its output collected. Dropping it kills its process group.
 pub struct Process {
@@ -84,9 +85,15 @@ impl Process {
 
     /// Closes standard input, waits for the exit and kills what the child left running.
     #[track_caller]
-    pub fn finish(mut self) -> Finished {
+    pub fn finish(self) -> Finished {
+        self.finish_within(PATIENCE)
+    }
+
+    /// The same, for a child that may take longer than most.
+    #[track_caller]
+    pub fn finish_within(mut self, patience: Duration) -> Finished {
         drop(self.child.stdin.take());
-        wait_until(&format!("{} exits", self.description), || self.has_exited());
+        wait_at_most(patience, &format!("{} exits", self.description), || self.has_exited());
         let status = self.reap().unwrap();
         let [stdout, stderr] = [&self.stdout, &self.stderr].map(|stream| {
             stream.wait_for(|_| false);
