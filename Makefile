@@ -1,0 +1,43 @@
+# Each target first installs the packages that it lacks, as tests/tools/packages lists them.
+
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+TOOLS := $(CURDIR)/tests/tools
+AS_ROOT := $(TOOLS)/as-root
+# Cargo builds as the user; only the tests and benchmarks themselves run as root.
+ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
+SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
+
+.PHONY: build demo test test-tools lint bench
+
+build:
+	@"$(TOOLS)/install" build
+	$(CARGO) build --locked --release
+
+demo: build
+	@mkdir -p $(TARGET)/demo
+	$(CC) -O2 -pthread -o $(TARGET)/demo/shop tests/workloads/shop.c
+	@"$(AS_ROOT)" $(TARGET)/release/offcpud record -o $(TARGET)/demo/offcpu.data -- \
+		$(TARGET)/demo/shop $(TARGET)/demo 3
+	@"$(AS_ROOT)" chown "$$(id -u)" $(TARGET)/demo/offcpu.data
+	$(TARGET)/release/offcpud report $(TARGET)/demo/offcpu.data
+
+# ARGS go to the test binaries, as in `make test ARGS=record::`.
+test: test-tools
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(ARGS)
+
+test-tools:
+	@"$(TOOLS)/install" build test
+	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
+	@for suite in bullseye bookworm; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
+
+lint:
+	@"$(TOOLS)/install" build lint
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets -- -D warnings
+	shellcheck $(SCRIPTS)
+
+# `make bench ARGS=--help` lists the cases and settings.
+bench:
+	@"$(TOOLS)/install" build bench
+	$(CARGO) bench $(ROOT_RUNNER) --locked --bench overhead -- $(ARGS)
