@@ -1,0 +1,144 @@
+//! Addresses to names, with a cache in front and a deadline around the work.
+
+use super::binary::Binary;
+use super::kernel::{Kernel, Modules};
+use super::perf_map::PerfMap;
+use super::sources::Sources;
+use crate::deadline::Deadline;
+use crate::model::{Name, Symbol};
+use lru::LruCache;
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+const CACHED_ADDRESSES: NonZeroUsize = NonZeroUsize::new(16 << 10).unwrap();
+/// How long one name may take, with the loading of its tables.
+const NAME_LIMIT: Duration = Duration::from_secs(20);
+
+/// Names addresses, with bounded caches. The caller has already stepped return addresses back by
+/// one. No symbol gives an empty slice.
+pub struct Namer {
+    kernel: Arc<Kernel>,
+    modules: Modules,
+    cache: LruCache<Place, Arc<[Symbol]>>,
+    /// JIT code moves and its map grows, so these last only until the next sweep.
+    jit_cache: HashMap<(u64, u64), Arc<[Symbol]>>,
+    /// What hung or panicked once is not tried again.
+    bad_binaries: HashMap<u64, Weak<Binary>>,
+    bad_maps: HashMap<u64, Weak<PerfMap>>,
+    deadline: Deadline,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Place {
+    Kernel(u64),
+    File { binary: u64, offset: u64 },
+}
+
+impl Namer {
+    pub fn new(kernel: Arc<Kernel>) -> Self {
+        Self {
+            kernel,
+            modules: Modules::default(),
+            cache: LruCache::new(CACHED_ADDRESSES),
+            jit_cache: HashMap::new(),
+            bad_binaries: HashMap::new(),
+            bad_maps: HashMap::new(),
+            deadline: Deadline::default(),
+        }
+    }
+
+    pub fn kernel(&mut self, address: u64) -> Arc<[Symbol]> {
+        self.cached(Place::Kernel(address), |namer| {
+            if namer.kernel.contains(address) {
+                return plain(namer.kernel.function(address));
+            }
+            namer.refresh_modules();
+            plain(namer.modules.function(address))
+        })
+    }
+
+    pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Arc<[Symbol]> {
+        if binary.elf().is_none() || self.bad_binaries.contains_key(&binary.id()) {
+            return plain(None);
+        }
+        self.cached(Place::File { binary: binary.id(), offset: file_offset }, |namer| {
+            let held = binary.clone();
+            let symbols = namer.ask(move |sources| sources.file(&held, file_offset));
+            if symbols.is_none() {
+                tracing::warn!(
+                    "no symbols for {:?}: reading it hung or failed",
+                    binary.module().path
+                );
+                namer.bad_binaries.insert(binary.id(), Arc::downgrade(binary));
+            }
+            symbols.unwrap_or_default().into()
+        })
+    }
+
+    /// Unlike the others, its answer can change: ask again after a sweep.
+    pub fn jit(&mut self, map: &Arc<PerfMap>, address: u64) -> Arc<[Symbol]> {
+        if let Some(symbols) = self.jit_cache.get(&(map.id(), address)) {
+            return symbols.clone();
+        }
+        if self.bad_maps.contains_key(&map.id()) {
+            return plain(None);
+        }
+        let held = map.clone();
+        let name = self.ask(move |sources| sources.jit(&held, address));
+        if name.is_none() {
+            tracing::warn!("no names for a process's JIT code: reading its perf map hung");
+            self.bad_maps.insert(map.id(), Arc::downgrade(map));
+        }
+        let symbols = plain(name.flatten());
+        // The missing line may be written any moment.
+        if !symbols.is_empty() && self.jit_cache.len() < CACHED_ADDRESSES.get() {
+            self.jit_cache.insert((map.id(), address), symbols.clone());
+        }
+        symbols
+    }
+
+    /// Evicts. Called at every drain.
+    pub fn sweep(&mut self) {
+        self.jit_cache = HashMap::new();
+        self.bad_binaries.retain(|_, binary| binary.strong_count() > 0);
+        self.bad_maps.retain(|_, map| map.strong_count() > 0);
+        self.refresh_modules();
+        self.ask(Sources::sweep);
+    }
+
+    fn refresh_modules(&mut self) {
+        if self.modules.refresh() {
+            self.cache.clear();
+        }
+    }
+
+    fn cached(
+        &mut self,
+        place: Place,
+        find: impl FnOnce(&mut Self) -> Arc<[Symbol]>,
+    ) -> Arc<[Symbol]> {
+        if let Some(symbols) = self.cache.get(&place) {
+            return symbols.clone();
+        }
+        let symbols = find(self);
+        self.cache.put(place, symbols.clone());
+        symbols
+    }
+
+    /// blazesym's tables cannot leave their thread, so they belong to the deadline's worker. One
+    /// that hangs or panics takes them along, and the next loads them again.
+    fn ask<T: Send + 'static>(
+        &mut self,
+        job: impl FnOnce(&mut Sources) -> T + Send + 'static,
+    ) -> Option<T> {
+        thread_local!(static SOURCES: RefCell<Sources> = RefCell::default());
+        self.deadline.run(NAME_LIMIT, || SOURCES.with_borrow_mut(job))
+    }
+}
+
+fn plain(name: Option<Name>) -> Arc<[Symbol]> {
+    name.map(|name| Symbol { name, file: None, line: None }).into_iter().collect()
+}

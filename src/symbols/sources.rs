@@ -1,0 +1,145 @@
+//! The tables that names come from, loaded at first need and dropped when they fall idle.
+//!
+//! Everything here reads untrusted files, and may hang or panic.
+
+use super::binary::Binary;
+use super::debug_file::DebugFile;
+use super::dwarf::Dwarf;
+use super::names;
+use super::perf_map::{Index, PerfMap};
+use super::root::Root;
+use super::symbol_table::SymbolTable;
+use crate::model::{Name, Symbol};
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+/// How many bytes of tables are held at most. Past that, binaries go without their DWARF.
+const MAX_LOADED: u64 = 128 << 20;
+/// How many are kept across a sweep, besides those used since the last one.
+const MAX_KEPT: u64 = 24 << 20;
+/// Programs wait at few places, so a table is soon of no more use.
+const IDLE: Duration = Duration::from_secs(20);
+
+/// What is loaded, by the id of its binary or map.
+#[derive(Default)]
+pub struct Sources {
+    binaries: HashMap<u64, Slot<Binary, Tables>>,
+    maps: HashMap<u64, Slot<PerfMap, Index>>,
+    swept: Option<Instant>,
+}
+
+struct Slot<Owner, T> {
+    owner: Weak<Owner>,
+    used: Instant,
+    loaded: T,
+}
+
+impl<Owner, T> Slot<Owner, T> {
+    fn new(owner: &Arc<Owner>, loaded: T) -> Self {
+        Self { owner: Arc::downgrade(owner), used: Instant::now(), loaded }
+    }
+
+    fn get(&mut self) -> &mut T {
+        self.used = Instant::now();
+        &mut self.loaded
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.owner.strong_count() > 0 && self.used.elapsed() < IDLE
+    }
+}
+
+impl Sources {
+    /// The functions at an offset in a binary, the innermost first.
+    pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Vec<Symbol> {
+        let Some(address) = binary.elf().and_then(|elf| elf.address_of(file_offset)) else {
+            return Vec::new();
+        };
+        let in_go = binary.go().and_then(|table| table.function(address)?.symbols(address));
+        if let Some(symbols) = in_go.filter(|_| binary.is_intact()) {
+            return symbols;
+        }
+        if !self.binaries.contains_key(&binary.id()) {
+            let tables = Tables::load(binary, MAX_LOADED.saturating_sub(self.size()));
+            self.binaries.insert(binary.id(), Slot::new(binary, tables));
+        }
+        self.binaries.get_mut(&binary.id()).map(|slot| slot.get().find(address)).unwrap_or_default()
+    }
+
+    /// The name that a perf map gives to an address now.
+    pub fn jit(&mut self, map: &Arc<PerfMap>, address: u64) -> Option<Name> {
+        let file = map.open()?;
+        let slot = self.maps.entry(map.id()).or_insert_with(|| Slot::new(map, Index::default()));
+        slot.get().find(&file, address)
+    }
+
+    pub fn sweep(&mut self) {
+        self.maps.retain(|_, slot| slot.is_wanted());
+        self.binaries.retain(|_, slot| slot.is_wanted());
+        let last_sweep = self.swept.replace(Instant::now());
+        while self.size() > MAX_KEPT {
+            let idle = self.binaries.iter().filter(|(_, slot)| Some(slot.used) < last_sweep);
+            let Some((&id, _)) = idle.min_by_key(|(_, slot)| slot.used) else { break };
+            self.binaries.remove(&id);
+        }
+    }
+
+    fn size(&self) -> u64 {
+        self.binaries.values().map(|slot| slot.loaded.size()).sum()
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    symbols: Option<SymbolTable>,
+    dwarf: Option<Dwarf>,
+}
+
+impl Tables {
+    fn load(binary: &Binary, room: u64) -> Self {
+        let path = &binary.module().path;
+        let Some(elf) = binary.elf() else { return Self::default() };
+        let debug_file =
+            binary.debug_file().cloned().or_else(|| DebugFile::find(&Root::own()?, path, elf));
+        let separate = debug_file.as_ref().and_then(DebugFile::separate).map(|elf| &**elf);
+        let supplement = debug_file.as_ref().and_then(|file| file.supplement.as_deref());
+
+        let symbols = SymbolTable::load(elf, separate)
+            .inspect_err(|error| tracing::warn!("no symbols for {path:?}: {error:#}"))
+            .ok();
+        // Go's own table says as much as its DWARF, which is large.
+        let described =
+            Some(separate.unwrap_or(elf)).filter(|elf| elf.section(".debug_info").is_some());
+        let dwarf = described.filter(|_| binary.go().is_none()).and_then(|elf| {
+            Dwarf::load(elf, supplement, room)
+                .inspect_err(|error| {
+                    tracing::info!("not using the debug information of {path:?}: {error:#}")
+                })
+                .ok()
+        });
+        if !binary.is_intact() {
+            tracing::warn!("no symbols for {path:?}: it was overwritten");
+            return Self::default();
+        }
+        Self { symbols, dwarf }
+    }
+
+    fn size(&self) -> u64 {
+        self.symbols.as_ref().map_or(0, |table| table.size)
+            + self.dwarf.as_ref().map_or(0, |dwarf| dwarf.size)
+    }
+
+    /// The symbol table names the outermost function, so that debug information only adds.
+    fn find(&self, address: u64) -> Vec<Symbol> {
+        let mut symbols = self.dwarf.as_ref().map(|dwarf| dwarf.find(address)).unwrap_or_default();
+        let name = self.symbols.as_ref().and_then(|table| table.find(address)).map(names::function);
+        match (symbols.last_mut(), name) {
+            (Some(outer), Some(name)) => outer.name = name,
+            (None, Some(name)) => symbols.push(Symbol { name, file: None, line: None }),
+            (Some(outer), None) if outer.name.is_empty() => symbols.clear(),
+            (_, None) => {}
+        }
+        symbols
+    }
+}
