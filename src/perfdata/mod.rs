@@ -1,40 +1,20 @@
-//! The perf.data writer and reader.
+//! The perf.data writer and reader. `docs/file-format.md` describes the file.
+//!
+//! A file says everything twice. The `view` is what perf and hotspot read: samples, with the
+//! records that name their threads and addresses. The `journal` is what offcpud reads: the
+//! updates themselves, in records that other readers pass over.
 
-use crate::model::{Header, Update};
-use std::fs::File;
-use std::path::Path;
+mod abi;
+mod announce;
+mod container;
+mod foreign;
+mod journal;
+mod reader;
+mod records;
+#[cfg(test)]
+mod tests;
+mod view;
+mod writer;
 
-/// Writes a recording. The file is whole after `new` and after every drain.
-pub struct Writer;
-
-impl Writer {
-    pub fn new(_file: File, _header: &Header) -> std::io::Result<Self> {
-        todo!()
-    }
-    pub fn write(&mut self, _update: Update) -> std::io::Result<()> {
-        todo!()
-    }
-    /// Returns the file's size.
-    pub fn finish(self) -> std::io::Result<u64> {
-        todo!()
-    }
-}
-
-/// Reads a recording as a stream. Equal stacks, threads and objects share one `Arc`.
-pub struct Reader;
-
-impl Reader {
-    pub fn open(_path: &Path) -> anyhow::Result<Self> {
-        todo!()
-    }
-    pub fn header(&self) -> &Header {
-        todo!()
-    }
-}
-
-impl Iterator for Reader {
-    type Item = anyhow::Result<Update>;
-    fn next(&mut self) -> Option<Self::Item> {
-        todo!()
-    }
-}
+pub use reader::Reader;
+pub use writer::{Layout, Writer};

@@ -1,0 +1,141 @@
+//! Follows the threads and mappings of one of perf's files, and makes waits of its samples.
+
+use super::DUMPED_FROM;
+use super::event::{Event, Map, Sample};
+use crate::model::{
+    Cgroup, CgroupId, Delivery, Ending, Frame, Life, LifeEvent, Mapping, Module, Name, Pid, Stack,
+    State, Thread, Tid, Timestamp, Update, Wait,
+};
+use crate::perfdata::abi;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// perf keeps this many frames of an off-CPU stack.
+const PERF_DEPTH: usize = 32;
+
+/// Exits remove nothing, because dumped samples come after them.
+#[derive(Default)]
+pub struct Tasks {
+    end: Timestamp,
+    names: FxHashMap<Tid, (Pid, Name)>,
+    /// Later mappings cover earlier ones.
+    mappings: FxHashMap<Pid, Vec<Arc<Mapping>>>,
+    cgroups: FxHashMap<CgroupId, Arc<Cgroup>>,
+    threads: FxHashSet<Arc<Thread>>,
+    frames: FxHashMap<(u64, Option<Arc<Mapping>>), Arc<Frame>>,
+    stacks: FxHashSet<Arc<Stack>>,
+}
+
+impl Tasks {
+    pub fn new(end: Timestamp) -> Self {
+        Self { end, ..Self::default() }
+    }
+
+    pub fn apply(&mut self, time: u64, event: Event) -> Option<Update> {
+        let life = |pid, tid, event| {
+            (time > 0).then_some(Update::Life(Life { time: Timestamp(time), pid, tid, event }))
+        };
+        match event {
+            Event::Sample(sample) => return Some(Update::Wait(self.wait(time, &sample))),
+            Event::Fork { pid, tid, parent_pid, parent_tid } => {
+                self.names.insert(tid, (pid, self.name(parent_tid)));
+                // A fork without a time describes a process whose own mappings follow.
+                if pid != parent_pid && tid.0 == pid.0 {
+                    let inherited = self.mappings.get(&parent_pid).filter(|_| time > 0);
+                    self.mappings.insert(pid, inherited.cloned().unwrap_or_default());
+                }
+                return life(pid, tid, LifeEvent::Born { parent_pid, parent_tid });
+            }
+            Event::Exit { pid, tid } => return life(pid, tid, LifeEvent::Exited),
+            Event::Comm { pid, tid, name, exec } => {
+                self.names.insert(tid, (pid, name));
+                if exec {
+                    self.mappings.remove(&pid);
+                }
+            }
+            Event::Map(Map { pid, range, file_offset, path, build_id }) => {
+                let module = Arc::new(Module { path, build_id, segments: Vec::new() });
+                let mapping = Mapping { start: range.start, end: range.end, file_offset, module };
+                self.mappings.entry(pid).or_default().push(Arc::new(mapping));
+            }
+            Event::Cgroup(cgroup) => drop(self.cgroups.insert(cgroup.id, Arc::new(cgroup))),
+            Event::Tick | Event::Lost(_) | Event::RoundEnd => {}
+        }
+        None
+    }
+
+    fn name(&self, tid: Tid) -> Name {
+        self.names.get(&tid).map_or_else(|| format!(":{tid}").as_str().into(), |(_, n)| n.clone())
+    }
+
+    fn wait(&mut self, time: u64, sample: &Sample) -> Wait {
+        let dumped = time >= DUMPED_FROM;
+        let (pid, tid) = self.ids(sample);
+        let thread = Thread { pid, tid, comm: self.name(tid), process: self.name(Tid(pid.0)) };
+        let id = CgroupId(sample.cgroup);
+        let unknown = || Arc::new(Cgroup { id, path: "[unknown]".into() });
+        let duration = Duration::from_nanos(sample.period);
+        Wait {
+            thread: shared(&mut self.threads, thread),
+            cgroup: self.cgroups.entry(id).or_insert_with(unknown).clone(),
+            stack: self.stack(pid, &sample.chain),
+            state: State::Interruptible,
+            delivery: if dumped { Delivery::Dumped } else { Delivery::Direct },
+            time: if dumped { self.end } else { Timestamp(time) },
+            cpu: sample.cpu,
+            duration,
+            runqueue: Duration::ZERO,
+            count: 1,
+            longest: if dumped { Duration::ZERO } else { duration },
+            open: false,
+            sampled: false,
+            iowait: false,
+            throttled: false,
+            primitive: None,
+            object: None,
+            waker: None,
+            rival: None,
+        }
+    }
+
+    /// perf 6.16 to 7.2 swap the two ids in direct samples.
+    fn ids(&self, &Sample { pid, tid, .. }: &Sample) -> (Pid, Tid) {
+        let is_thread = |pid, tid| self.names.get(&Tid(tid)).is_some_and(|(of, _)| of.0 == pid);
+        if is_thread(tid, pid) && !is_thread(pid, tid) {
+            (Pid(tid), Tid(pid))
+        } else {
+            (Pid(pid), Tid(tid))
+        }
+    }
+
+    fn stack(&mut self, pid: Pid, chain: &[u64]) -> Arc<Stack> {
+        let mut stack = Stack::default();
+        let mut in_kernel = false;
+        for &address in chain.iter().filter(|&&address| address != 0) {
+            if address >= abi::CONTEXT_MAX {
+                in_kernel = address == abi::CONTEXT_KERNEL;
+                continue;
+            }
+            let mappings = self.mappings.get(&pid).into_iter().flatten();
+            let mapping = mappings.rev().find(|m| (m.start..m.end).contains(&address)).cloned();
+            let frame = self.frames.entry((address, mapping)).or_insert_with_key(|(_, mapping)| {
+                Arc::new(Frame { address, mapping: mapping.clone(), symbols: Arc::default() })
+            });
+            if in_kernel { &mut stack.kernel } else { &mut stack.user }.push(frame.clone());
+        }
+        if stack.user.is_empty() || stack.user.len() == PERF_DEPTH {
+            stack.ending = Ending::Truncated;
+        }
+        shared(&mut self.stacks, stack)
+    }
+}
+
+fn shared<T: Eq + Hash>(known: &mut FxHashSet<Arc<T>>, value: T) -> Arc<T> {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        let value = Arc::new(value);
+        known.insert(value.clone());
+        value
+    })
+}

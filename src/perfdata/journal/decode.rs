@@ -1,0 +1,245 @@
+//! Entries to updates. Nothing that a file says is trusted.
+
+use super::ENTRY_LIMIT;
+use super::stored::{self, Id, flag, kind};
+use crate::model::{
+    BuildId, Cgroup, CgroupId, Delivery, Frame, Header, Mapping, Meanwhile, Module, Name, Object,
+    Peer, Pid, Segment, Stack, Symbol, Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+};
+use anyhow::{Context, Result, bail, ensure};
+use postcard::from_bytes;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Decodes a journal that arrives in stretches.
+#[derive(Default)]
+pub struct Decoder {
+    bytes: Vec<u8>,
+    position: usize,
+    time: u64,
+    tables: Tables,
+}
+
+impl Decoder {
+    pub fn feed(&mut self, stretch: &[u8]) {
+        self.bytes.drain(..std::mem::take(&mut self.position));
+        self.bytes.extend_from_slice(stretch);
+    }
+
+    /// The first entry, or `None` until enough has been fed.
+    pub fn header(&mut self) -> Result<Option<Header>> {
+        let Some((kind, body)) = self.entry()? else { return Ok(None) };
+        ensure!(kind == kind::HEADER, "it does not begin with a header");
+        Ok(Some(from_bytes::<stored::Header>(&self.bytes[body])?.into()))
+    }
+
+    /// The next update, or `None` until more has been fed.
+    pub fn update(&mut self) -> Result<Option<Update>> {
+        while let Some((kind, body)) = self.entry()? {
+            let body = &self.bytes[body];
+            return Ok(Some(match kind {
+                kind::WAIT => Update::Wait(self.tables.wait(from_bytes(body)?, &mut self.time)?),
+                kind::LIFE => Update::Life(from_bytes::<stored::Life>(body)?.into()),
+                kind::DRAIN => Update::Drain(from_bytes::<stored::Drain>(body)?.into()),
+                _ => {
+                    self.tables.define(kind, body)?;
+                    continue;
+                }
+            }));
+        }
+        Ok(None)
+    }
+
+    fn entry(&mut self) -> Result<Option<(u8, Range<usize>)>> {
+        let (kind, size, rest) = match postcard::take_from_bytes(&self.bytes[self.position..]) {
+            Ok(((kind, size), rest)) => (kind, size, rest.len()),
+            Err(postcard::Error::DeserializeUnexpectedEnd) => return Ok(None),
+            Err(error) => bail!(error),
+        };
+        ensure!(ENTRY_LIMIT >= size, "an entry claims a size of {size} bytes");
+        if size > rest {
+            return Ok(None);
+        }
+        let start = self.bytes.len() - rest;
+        self.position = start + size;
+        Ok(Some((kind, start..self.position)))
+    }
+}
+
+/// The definitions of one kind.
+struct Table<T>(Vec<T>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Clone> Table<T> {
+    fn get(&self, id: Id) -> Result<T> {
+        self.0.get(id as usize).cloned().context("an entry refers to something never defined")
+    }
+
+    fn optional(&self, id: Option<Id>) -> Result<Option<T>> {
+        id.map(|id| self.get(id)).transpose()
+    }
+
+    fn all(&self, ids: &[Id]) -> Result<Vec<T>> {
+        let mut values = Vec::with_capacity(ids.len());
+        for &id in ids {
+            values.push(self.get(id)?);
+        }
+        Ok(values)
+    }
+}
+
+#[derive(Default)]
+struct Tables {
+    names: Table<Name>,
+    symbols: Table<Arc<[Symbol]>>,
+    modules: Table<Arc<Module>>,
+    mappings: Table<Arc<Mapping>>,
+    frames: Table<Arc<Frame>>,
+    stacks: Table<Arc<Stack>>,
+    threads: Table<Arc<Thread>>,
+    cgroups: Table<Arc<Cgroup>>,
+    objects: Table<Arc<Object>>,
+}
+
+impl Tables {
+    fn define(&mut self, kind: u8, body: &[u8]) -> Result<()> {
+        match kind {
+            kind::NAME => self.names.0.push(from_bytes::<&str>(body)?.into()),
+            kind::SYMBOLS => {
+                let symbols = from_bytes::<Vec<stored::Symbol>>(body)?.into_iter();
+                let symbols = symbols.map(|symbol| self.symbol(symbol)).collect::<Result<_>>()?;
+                self.symbols.0.push(symbols);
+            }
+            kind::MODULE => self.modules.0.push(Arc::new(module(from_bytes(body)?))),
+            kind::MAPPING => {
+                let stored::Mapping { start, end, file_offset, module } = from_bytes(body)?;
+                let module = self.modules.get(module)?;
+                self.mappings.0.push(Arc::new(Mapping { start, end, file_offset, module }));
+            }
+            kind::FRAME => {
+                let stored::Frame { address, mapping, symbols } = from_bytes(body)?;
+                let mapping = self.mappings.optional(mapping)?;
+                let address = address.wrapping_add(mapping.as_ref().map_or(0, |m| m.start));
+                let symbols = self.symbols.get(symbols)?;
+                self.frames.0.push(Arc::new(Frame { address, mapping, symbols }));
+            }
+            kind::STACK => {
+                let stored::Stack { kernel, user, ending } = from_bytes(body)?;
+                let (kernel, user) = (self.frames.all(&kernel)?, self.frames.all(&user)?);
+                self.stacks.0.push(Arc::new(Stack { kernel, user, ending: ending.into() }));
+            }
+            kind::THREAD => {
+                let stored::Thread { pid, tid, comm, process } = from_bytes(body)?;
+                let (comm, process) = (self.names.get(comm)?, self.names.get(process)?);
+                let thread = Thread { pid: Pid(pid), tid: Tid(tid), comm, process };
+                self.threads.0.push(Arc::new(thread));
+            }
+            kind::CGROUP => {
+                let stored::Cgroup { id, path } = from_bytes(body)?;
+                let path = self.names.get(path)?;
+                self.cgroups.0.push(Arc::new(Cgroup { id: CgroupId(id), path }));
+            }
+            kind::OBJECT => {
+                let object = self.object(from_bytes(body)?)?;
+                self.objects.0.push(Arc::new(object));
+            }
+            kind::FORGET => *self = Self::default(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn symbol(&self, stored::Symbol { name, file, line }: stored::Symbol) -> Result<Symbol> {
+        Ok(Symbol { name: self.names.get(name)?, file: self.names.optional(file)?, line })
+    }
+
+    fn object(&self, object: stored::Object) -> Result<Object> {
+        Ok(match object {
+            stored::Object::Futex { address, owner } => {
+                Object::Futex { address, owner: owner.map(Tid) }
+            }
+            stored::Object::File { path } => Object::File { path: self.names.get(path)? },
+            stored::Object::Pipe { inode } => Object::Pipe { inode },
+            stored::Object::Inet { local, remote } => {
+                Object::Socket(Peer::Inet { local: local.into(), remote: remote.map(Into::into) })
+            }
+            stored::Object::Unix { path } => {
+                Object::Socket(Peer::Unix { path: self.names.optional(path)? })
+            }
+            stored::Object::OtherSocket { family } => Object::Socket(Peer::Other { family }),
+            stored::Object::Many => Object::Many,
+        })
+    }
+
+    fn waker(&self, waker: stored::Waker) -> Result<Option<Waker>> {
+        Ok(match waker {
+            stored::Waker::Unknown => None,
+            stored::Waker::Interrupt(source) => Some(Waker::Interrupt(source.into())),
+            stored::Waker::Thread { thread, stack, meanwhile } => {
+                Some(Waker::Thread(ThreadWaker {
+                    thread: self.threads.get(thread)?,
+                    stack: self.stacks.get(stack)?,
+                    meanwhile: meanwhile.map(|meanwhile| self.meanwhile(meanwhile)).transpose()?,
+                }))
+            }
+        })
+    }
+
+    fn meanwhile(&self, meanwhile: stored::Meanwhile) -> Result<Meanwhile> {
+        Ok(Meanwhile {
+            stack: self.stacks.get(meanwhile.stack)?,
+            state: meanwhile.state.into(),
+            object: self.objects.optional(meanwhile.object)?,
+            overlap: Duration::from_nanos(meanwhile.overlap),
+        })
+    }
+
+    fn wait(&self, wait: stored::Wait, time: &mut u64) -> Result<Wait> {
+        let has = |flag| wait.flags & flag != 0;
+        let longest = if has(flag::WHOLE) { wait.duration } else { wait.longest };
+        *time = time.wrapping_add_signed(wait.time);
+        Ok(Wait {
+            thread: self.threads.get(wait.thread)?,
+            cgroup: self.cgroups.get(wait.cgroup)?,
+            stack: self.stacks.get(wait.stack)?,
+            state: wait.state.into(),
+            delivery: if has(flag::DIRECT) { Delivery::Direct } else { Delivery::Dumped },
+            time: Timestamp(*time),
+            cpu: wait.cpu,
+            duration: Duration::from_nanos(wait.duration),
+            runqueue: Duration::from_nanos(wait.runqueue),
+            count: wait.count,
+            longest: Duration::from_nanos(longest),
+            open: has(flag::OPEN),
+            sampled: has(flag::SAMPLED),
+            iowait: has(flag::IOWAIT),
+            throttled: has(flag::THROTTLED),
+            primitive: self.names.optional(wait.primitive)?,
+            object: self.objects.optional(wait.object)?,
+            waker: self.waker(wait.waker)?,
+            rival: self.threads.optional(wait.rival)?,
+        })
+    }
+}
+
+fn module(stored::Module { path, build_id, segments }: stored::Module) -> Module {
+    let segment = |stored::Segment { file_offset, file_size, address, flags }| Segment {
+        file_offset,
+        file_size,
+        address,
+        flags,
+    };
+    Module {
+        path: OsString::from_vec(path).into(),
+        build_id: build_id.map(BuildId),
+        segments: segments.into_iter().map(segment).collect(),
+    }
+}

@@ -1,0 +1,239 @@
+//! Updates to entries. Each distinct name, frame, stack and so on is defined once, ahead of use.
+
+use super::ENTRY_LIMIT;
+use super::stored::{self, Id, flag, kind, nanos};
+use crate::model::{
+    Cgroup, Delivery, Frame, Header, Mapping, Module, Name, Object, Peer, Segment, Stack, Symbol,
+    Thread, ThreadWaker, Update, Wait, Waker,
+};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+use std::io;
+
+/// Beyond this many definitions, writer and reader start afresh, which bounds their memory.
+const DEFINITION_LIMIT: usize = 1 << 21;
+
+/// The entry that a journal begins with.
+pub fn begin(header: &Header) -> io::Result<Vec<u8>> {
+    let mut encoder = Encoder::default();
+    encoder.put(kind::HEADER, &stored::Header::from(header));
+    encoder.encode(&[])
+}
+
+/// Encodes the updates of one journal.
+#[derive(Default)]
+pub struct Encoder {
+    out: Vec<u8>,
+    body: Vec<u8>,
+    too_large: bool,
+    time: u64,
+    by_content: [FxHashMap<Box<[u8]>, Id>; kind::DEFINITIONS],
+    /// Addresses identify values only while one call of `encode` borrows them.
+    by_address: [FxHashMap<(usize, usize), Id>; kind::DEFINITIONS],
+}
+
+impl Encoder {
+    /// The next stretch of the journal.
+    pub fn encode(&mut self, updates: &[Update]) -> io::Result<Vec<u8>> {
+        if self.by_content.iter().map(FxHashMap::len).sum::<usize>() > DEFINITION_LIMIT {
+            self.by_content = Default::default();
+            self.put(kind::FORGET, &());
+        }
+        for update in updates {
+            match update {
+                Update::Wait(wait) => self.put_wait(wait),
+                Update::Life(life) => self.put(kind::LIFE, &stored::Life::from(life)),
+                Update::Drain(drain) => self.put(kind::DRAIN, &stored::Drain::from(drain)),
+            }
+        }
+        self.by_address = Default::default();
+        if self.too_large {
+            return Err(io::Error::other(
+                "a name or stack is larger than a file's limit of 16 MiB",
+            ));
+        }
+        Ok(std::mem::take(&mut self.out))
+    }
+
+    fn put(&mut self, kind: u8, value: &impl Serialize) {
+        self.serialize(value);
+        self.put_body(kind);
+    }
+
+    fn serialize(&mut self, value: &impl Serialize) {
+        self.body.clear();
+        self.too_large |= postcard::to_io(value, &mut self.body).is_err();
+        self.too_large |= self.body.len() > ENTRY_LIMIT;
+    }
+
+    fn put_body(&mut self, kind: u8) {
+        self.too_large |= postcard::to_io(&(kind, self.body.len()), &mut self.out).is_err();
+        self.out.extend_from_slice(&self.body);
+    }
+
+    /// The id of `value`, which `store` describes if it has not been seen at this address.
+    fn define<T: ?Sized, S: Serialize>(
+        &mut self,
+        kind: u8,
+        value: &T,
+        store: impl FnOnce(&mut Self) -> S,
+    ) -> Id {
+        let table = usize::from(kind);
+        let address = (std::ptr::from_ref(value).addr(), size_of_val(value));
+        if let Some(&id) = self.by_address[table].get(&address) {
+            return id;
+        }
+        let stored = store(self);
+        self.serialize(&stored);
+        let id = self.by_content[table].get(&*self.body).copied().unwrap_or_else(|| {
+            let id = self.by_content[table].len() as Id;
+            self.by_content[table].insert(self.body.as_slice().into(), id);
+            self.put_body(kind);
+            id
+        });
+        self.by_address[table].insert(address, id);
+        id
+    }
+
+    fn name(&mut self, name: &Name) -> Id {
+        let text: &str = name;
+        self.define(kind::NAME, text, |_| text)
+    }
+
+    fn symbols(&mut self, symbols: &[Symbol]) -> Id {
+        self.define(kind::SYMBOLS, symbols, |this| {
+            let store = |Symbol { name, file, line }: &Symbol| stored::Symbol {
+                name: this.name(name),
+                file: file.as_ref().map(|file| this.name(file)),
+                line: *line,
+            };
+            symbols.iter().map(store).collect::<Vec<_>>()
+        })
+    }
+
+    fn module(&mut self, module: &Module) -> Id {
+        let Module { path, build_id, segments } = module;
+        let store = |&Segment { file_offset, file_size, address, flags }| stored::Segment {
+            file_offset,
+            file_size,
+            address,
+            flags,
+        };
+        self.define(kind::MODULE, module, |_| stored::Module {
+            path: path.as_os_str().as_encoded_bytes().to_vec(),
+            build_id: build_id.as_ref().map(|id| id.0.clone()),
+            segments: segments.iter().map(store).collect(),
+        })
+    }
+
+    fn mapping(&mut self, mapping: &Mapping) -> Id {
+        let Mapping { start, end, file_offset, ref module } = *mapping;
+        self.define(kind::MAPPING, mapping, |this| stored::Mapping {
+            start,
+            end,
+            file_offset,
+            module: this.module(module),
+        })
+    }
+
+    fn frame(&mut self, frame: &Frame) -> Id {
+        let Frame { address, mapping, symbols } = frame;
+        self.define(kind::FRAME, frame, |this| stored::Frame {
+            address: address.wrapping_sub(mapping.as_ref().map_or(0, |mapping| mapping.start)),
+            mapping: mapping.as_ref().map(|mapping| this.mapping(mapping)),
+            symbols: this.symbols(symbols),
+        })
+    }
+
+    fn stack(&mut self, stack: &Stack) -> Id {
+        let Stack { kernel, user, ending } = stack;
+        self.define(kind::STACK, stack, |this| stored::Stack {
+            kernel: kernel.iter().map(|frame| this.frame(frame)).collect(),
+            user: user.iter().map(|frame| this.frame(frame)).collect(),
+            ending: (*ending).into(),
+        })
+    }
+
+    fn thread(&mut self, thread: &Thread) -> Id {
+        let Thread { pid, tid, comm, process } = thread;
+        self.define(kind::THREAD, thread, |this| stored::Thread {
+            pid: pid.0,
+            tid: tid.0,
+            comm: this.name(comm),
+            process: this.name(process),
+        })
+    }
+
+    fn cgroup(&mut self, cgroup: &Cgroup) -> Id {
+        let Cgroup { id, path } = cgroup;
+        self.define(kind::CGROUP, cgroup, |this| stored::Cgroup { id: id.0, path: this.name(path) })
+    }
+
+    fn object(&mut self, object: &Object) -> Id {
+        self.define(kind::OBJECT, object, |this| match *object {
+            Object::Futex { address, owner } => {
+                stored::Object::Futex { address, owner: owner.map(|tid| tid.0) }
+            }
+            Object::File { ref path } => stored::Object::File { path: this.name(path) },
+            Object::Pipe { inode } => stored::Object::Pipe { inode },
+            Object::Socket(Peer::Inet { local, remote }) => {
+                stored::Object::Inet { local: local.into(), remote: remote.map(Into::into) }
+            }
+            Object::Socket(Peer::Unix { ref path }) => {
+                stored::Object::Unix { path: path.as_ref().map(|path| this.name(path)) }
+            }
+            Object::Socket(Peer::Other { family }) => stored::Object::OtherSocket { family },
+            Object::Many => stored::Object::Many,
+        })
+    }
+
+    fn waker(&mut self, waker: Option<&Waker>) -> stored::Waker {
+        match waker {
+            None => stored::Waker::Unknown,
+            Some(Waker::Interrupt(source)) => stored::Waker::Interrupt((*source).into()),
+            Some(Waker::Thread(ThreadWaker { thread, stack, meanwhile })) => {
+                stored::Waker::Thread {
+                    thread: self.thread(thread),
+                    stack: self.stack(stack),
+                    meanwhile: meanwhile.as_ref().map(|meanwhile| stored::Meanwhile {
+                        stack: self.stack(&meanwhile.stack),
+                        state: meanwhile.state.into(),
+                        object: meanwhile.object.as_ref().map(|object| self.object(object)),
+                        overlap: nanos(meanwhile.overlap),
+                    }),
+                }
+            }
+        }
+    }
+
+    fn put_wait(&mut self, wait: &Wait) {
+        let whole = wait.longest == wait.duration;
+        let flags = [
+            (wait.delivery == Delivery::Direct, flag::DIRECT),
+            (wait.open, flag::OPEN),
+            (wait.sampled, flag::SAMPLED),
+            (wait.iowait, flag::IOWAIT),
+            (wait.throttled, flag::THROTTLED),
+            (whole, flag::WHOLE),
+        ];
+        let stored = stored::Wait {
+            thread: self.thread(&wait.thread),
+            cgroup: self.cgroup(&wait.cgroup),
+            stack: self.stack(&wait.stack),
+            state: wait.state.into(),
+            flags: flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum(),
+            primitive: wait.primitive.as_ref().map(|name| self.name(name)),
+            object: wait.object.as_ref().map(|object| self.object(object)),
+            rival: wait.rival.as_ref().map(|thread| self.thread(thread)),
+            waker: self.waker(wait.waker.as_ref()),
+            cpu: wait.cpu,
+            count: wait.count,
+            time: wait.time.0.wrapping_sub(self.time) as i64,
+            duration: nanos(wait.duration),
+            runqueue: nanos(wait.runqueue),
+            longest: if whole { 0 } else { nanos(wait.longest) },
+        };
+        self.time = wait.time.0;
+        self.put(kind::WAIT, &stored);
+    }
+}

@@ -1,0 +1,88 @@
+//! Turns updates into rounds of records.
+
+use super::abi::{Put, record};
+use super::container::{Container, Storage};
+use super::journal::{self, Encoder};
+use super::view::View;
+use crate::model::{Header, Update};
+use std::fs::File;
+use std::io;
+
+/// A period with more updates than this is written in several rounds.
+const ROUND_LIMIT: usize = 1 << 15;
+/// The buffer's size between rounds.
+const BUFFER_KEPT: usize = 1 << 20;
+
+/// What a file holds for perf. offcpud reads the same from each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// Samples with the raw payload that `perf record --off-cpu` writes since 6.16.
+    Full,
+    /// Samples without it: `perf script` up to 6.12 prints it as a hex dump.
+    WithoutRaw,
+}
+
+/// Writes a recording. The file is whole after `new` and after every drain, and stays so when a
+/// write fails. All later writes then fail too.
+pub struct Writer<S = File> {
+    container: Container<S>,
+    encoder: Encoder,
+    view: View,
+    pending: Vec<Update>,
+    records: Vec<u8>,
+    failure: Option<io::ErrorKind>,
+}
+
+impl<S: Storage> Writer<S> {
+    /// Begins a recording in an empty file.
+    pub fn new(file: S, header: &Header) -> io::Result<Self> {
+        Self::with_layout(file, header, Layout::Full)
+    }
+
+    /// Begins a recording in an empty file.
+    pub fn with_layout(file: S, header: &Header, layout: Layout) -> io::Result<Self> {
+        let raw = layout == Layout::Full;
+        let mut records = Vec::new();
+        journal::put_carriers(&mut records, &journal::begin(header)?);
+        Ok(Self {
+            container: Container::create(file, header, raw, records)?,
+            encoder: Encoder::default(),
+            view: View::new(header.start, raw),
+            pending: Vec::new(),
+            records: Vec::new(),
+            failure: None,
+        })
+    }
+
+    /// Takes an update. It reaches the file with the next drain at the latest.
+    pub fn write(&mut self, update: Update) -> io::Result<()> {
+        self.check()?;
+        let drained = matches!(update, Update::Drain(_));
+        self.pending.push(update);
+        if drained || self.pending.len() >= ROUND_LIMIT {
+            self.write_round(drained).inspect_err(|error| self.failure = Some(error.kind()))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the file's size.
+    pub fn finish(mut self) -> io::Result<u64> {
+        self.check()?;
+        self.write_round(true)?;
+        self.container.finish(self.view.build_ids())
+    }
+
+    fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
+    fn write_round(&mut self, drained: bool) -> io::Result<()> {
+        journal::put_carriers(&mut self.records, &self.encoder.encode(&self.pending)?);
+        self.view.put_round(&mut self.records, &self.pending, drained);
+        self.pending.clear();
+        self.records.record(record::FINISHED_ROUND, 0, |_| {});
+        self.container.append(&mut self.records)?;
+        self.records.shrink_to(BUFFER_KEPT);
+        Ok(())
+    }
+}
