@@ -209,7 +209,8 @@ impl Search {
             .or_else(|| neighbours.iter().find_map(|&pid| under(&Root::of(pid)?)))
             .or_else(|| under(&Root::own()?))?;
         // The root is out of reach once the process is gone, so this cannot wait for a first name.
-        let debug_file = root.and_then(|root| DebugFile::find(&root, &path, &elf));
+        let debug_file =
+            root.or_else(Root::own).and_then(|root| DebugFile::find(&root, &path, &elf));
         Some(Binary::new(path, elf, debug_file))
     }
 }

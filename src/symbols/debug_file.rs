@@ -25,6 +25,23 @@ pub struct DebugFile {
 }
 
 impl DebugFile {
+    /// A separate file that is known to belong to the binary.
+    pub fn new(separate: Elf, supplement: Option<Elf>) -> Self {
+        Self {
+            separate: Some(separate.into()),
+            checksum: None,
+            supplement: supplement.map(Arc::new),
+        }
+    }
+
+    /// The one that the recorder's own system has for a build id, whoever runs the binary.
+    pub fn installed(id: &BuildId) -> Option<Self> {
+        let root = Root::own()?;
+        let debug = open(&root, &path_by_build_id(id), Some(id))?;
+        let supplement = find_supplement(&root, DEBUG_DIRECTORY.as_ref(), &debug);
+        Some(Self { separate: Some(debug), checksum: None, supplement })
+    }
+
     /// Looks under `root` for what the binary `elf`, which lies at `path`, does not hold itself.
     pub fn find(root: &Root, path: &Path, elf: &Elf) -> Option<Self> {
         let directory = path.parent()?;

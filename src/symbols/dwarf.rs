@@ -9,6 +9,8 @@ use crate::model::{BuildId, Name, Symbol};
 use anyhow::{Context, ensure};
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
+use gimli::{EndianSlice, LittleEndian};
+use object::{Object, ObjectSection};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 
@@ -26,6 +28,9 @@ const SECTIONS: [&str; 10] = [
     ".debug_str_offsets",
 ];
 
+/// blazesym recurses once for each level of inlining, so deeper nesting could overflow the stack.
+const MAX_NESTING: isize = 512;
+
 /// A binary's DWARF.
 pub struct Dwarf {
     resolver: ElfResolver,
@@ -34,8 +39,14 @@ pub struct Dwarf {
 }
 
 impl Dwarf {
-    /// Loads the DWARF of `elf`, if its copy takes at most `room` bytes.
-    pub fn load(elf: &Elf, supplement: Option<&Elf>, room: u64) -> anyhow::Result<Self> {
+    /// Loads the DWARF of `elf`, if its copy takes at most `room` bytes. Unless it is trusted, all
+    /// of it is read once to check it.
+    pub fn load(
+        elf: &Elf,
+        supplement: Option<&Elf>,
+        is_trusted: bool,
+        room: u64,
+    ) -> anyhow::Result<Self> {
         let mut image = copy(elf, room)?;
         let mut size = image.size();
         let mut supplement_copy = None;
@@ -47,7 +58,11 @@ impl Dwarf {
             let link = [path_of(&*file).as_os_str().as_bytes(), &[0], &id.0].concat();
             image.add(".gnu_debugaltlink", &link[..])?;
         }
-        Ok(Self { resolver: image::resolver(&image.finish()?)?, size })
+        let file = image.finish()?;
+        if !is_trusted {
+            check_nesting(&file)?;
+        }
+        Ok(Self { resolver: image::resolver(&file)?, size })
     }
 
     /// The functions at a virtual address, the innermost first. Empty if it is not described.
@@ -58,6 +73,7 @@ impl Dwarf {
         };
         let inlined =
             outer.inlined.iter().rev().map(|inner| (&*inner.name, inner.code_info.as_ref()));
+        // blazesym leaves a function unnamed where dwz has moved its description to a supplement.
         let mut functions: Vec<_> = inlined.filter(|(name, _)| !name.is_empty()).collect();
         functions.push((outer.name, outer.code_info.as_deref()));
         functions.into_iter().map(|(name, place)| symbol(name, place)).collect()
@@ -95,4 +111,32 @@ fn with_build_id(mut image: Image, id: &BuildId) -> std::io::Result<File> {
     let header = [4, id.0.len() as u32, object::elf::NT_GNU_BUILD_ID.0].map(u32::to_le_bytes);
     image.add(".note.gnu.build-id", &[header.as_flattened(), b"GNU\0", &id.0].concat()[..])?;
     image.finish()
+}
+
+fn check_nesting(image: &File) -> anyhow::Result<()> {
+    // SAFETY: only we have this file, and it is no longer written to.
+    let bytes = unsafe { memmap2::Mmap::map(image) }?;
+    let image = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*bytes)?;
+    let dwarf = gimli::Dwarf::load(|id| {
+        let data = image.section_by_name(id.name()).map_or(Ok(&[][..]), |section| section.data());
+        data.map(|data| EndianSlice::new(data, LittleEndian))
+    })?;
+    let mut units = dwarf.units();
+    while let Some(unit) = units.next()? {
+        let abbreviations = dwarf.abbreviations(&unit)?;
+        let mut entries = unit.entries_raw(&abbreviations, None)?;
+        // Surplus null entries lower the depth, so it counts from the lowest that it has been.
+        let mut lowest = 0;
+        while !entries.is_empty() {
+            lowest = entries.next_depth().min(lowest);
+            ensure!(
+                entries.next_depth() - lowest < MAX_NESTING,
+                "its entries are nested too deeply"
+            );
+            if let Some(abbreviation) = entries.read_abbreviation()? {
+                entries.skip_attributes(abbreviation.attributes())?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -29,7 +29,13 @@ pub fn rank(name: &[u8], is_exported: bool) -> u32 {
 pub fn flatten(mut symbols: Vec<Candidate>, other_starts: &[u64]) -> Vec<(Range<u64>, u32)> {
     symbols
         .sort_unstable_by_key(|symbol| (symbol.start, !symbol.has_size, symbol.rank, symbol.name));
-    symbols.dedup_by_key(|symbol| symbol.start);
+    symbols.dedup_by(|alias, shown| {
+        let is_alias = alias.start == shown.start;
+        if is_alias && alias.has_size == shown.has_size {
+            shown.end = shown.end.max(alias.end);
+        }
+        is_alias
+    });
     let mut ranges = Vec::with_capacity(symbols.len());
     // The symbols with a size that reach past the current address, the innermost last.
     let mut around: Vec<&Candidate> = Vec::new();

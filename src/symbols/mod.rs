@@ -7,6 +7,7 @@
 mod binaries;
 mod binary;
 mod debug_file;
+mod debuginfod;
 mod dwarf;
 mod elf;
 mod functions;
@@ -19,6 +20,8 @@ mod perf_map;
 mod root;
 mod sources;
 mod symbol_table;
+#[cfg(test)]
+mod tests;
 
 pub use binaries::{Binaries, Identity, MappedFile};
 pub use binary::Binary;

@@ -4,10 +4,10 @@
 
 use super::binary::Binary;
 use super::debug_file::DebugFile;
+use super::debuginfod;
 use super::dwarf::Dwarf;
 use super::names;
 use super::perf_map::{Index, PerfMap};
-use super::root::Root;
 use super::symbol_table::SymbolTable;
 use crate::model::{Name, Symbol};
 use std::collections::HashMap;
@@ -100,22 +100,26 @@ impl Tables {
     fn load(binary: &Binary, room: u64) -> Self {
         let path = &binary.module().path;
         let Some(elf) = binary.elf() else { return Self::default() };
-        let debug_file =
-            binary.debug_file().cloned().or_else(|| DebugFile::find(&Root::own()?, path, elf));
+        // Go's own table says as much as its DWARF, which is large.
+        let wants_dwarf = binary.go().is_none();
+        let lacking =
+            elf.build_id.as_ref().filter(|_| wants_dwarf && elf.section(".debug_info").is_none());
+        let installed = lacking.and_then(DebugFile::installed);
+        let is_trusted = installed.is_some();
+        let debug_file = installed
+            .or_else(|| binary.debug_file().cloned())
+            .or_else(|| debuginfod::CLIENT.as_ref()?.find(lacking?));
         let separate = debug_file.as_ref().and_then(DebugFile::separate).map(|elf| &**elf);
         let supplement = debug_file.as_ref().and_then(|file| file.supplement.as_deref());
 
         let symbols = SymbolTable::load(elf, separate)
             .inspect_err(|error| tracing::warn!("no symbols for {path:?}: {error:#}"))
             .ok();
-        // Go's own table says as much as its DWARF, which is large.
         let described =
             Some(separate.unwrap_or(elf)).filter(|elf| elf.section(".debug_info").is_some());
-        let dwarf = described.filter(|_| binary.go().is_none()).and_then(|elf| {
-            Dwarf::load(elf, supplement, room)
-                .inspect_err(|error| {
-                    tracing::info!("not using the debug information of {path:?}: {error:#}")
-                })
+        let dwarf = described.filter(|_| wants_dwarf).and_then(|elf| {
+            Dwarf::load(elf, supplement, is_trusted, room)
+                .inspect_err(|error| tracing::warn!("not using the DWARF of {path:?}: {error:#}"))
                 .ok()
         });
         if !binary.is_intact() {
