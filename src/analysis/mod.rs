@@ -1,1 +1,36 @@
 //! Pure functions over waits: reasons, the wait-for graph, findings.
+//!
+//! A [`Classifier`] applies the [`Rules`] to one wait. A [`ProfileBuilder`] sums a stream of them
+//! into a [`Profile`], from which come [`rows`], the [`Graph`] and the [`findings`].
+
+mod builder;
+mod classify;
+mod deadlock;
+mod filter;
+mod findings;
+mod frames;
+mod graph;
+mod intern;
+mod judge;
+mod labels;
+mod node;
+mod profile;
+mod reason;
+mod rows;
+mod rules;
+mod stats;
+
+pub use builder::{ProfileBuilder, wall_clock};
+pub use classify::{Classifier, Part};
+pub use deadlock::Deadlock;
+pub use filter::Filter;
+pub use findings::{Finding, findings};
+pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
+pub use graph::{Edge, Graph, Step};
+pub use labels::{interrupt_label, object_label, thread_label, waker_label};
+pub use node::{Node, Share, WakerGroup, tally};
+pub use profile::{Entry, Profile, Recording, Totals};
+pub use reason::{Class, Reason, Site, Verdict};
+pub use rows::{By, Row, rows};
+pub use rules::Rules;
+pub use stats::{Moment, Stats};

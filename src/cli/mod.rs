@@ -1,5 +1,8 @@
 //! The command line: one thin module per subcommand.
 
+mod input;
+mod output;
+mod report;
 mod targets;
 
 use clap::{Parser, Subcommand};
@@ -16,13 +19,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Report(report::Args),
+}
 
 /// Runs the subcommand that the arguments name.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
     start_logging();
-    let outcome: anyhow::Result<ExitCode> = match cli.command {};
+    let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Report(args) => report::run(args),
+    };
     outcome.unwrap_or_else(|error| {
         eprintln!("offcpud: {error:#}");
         ExitCode::FAILURE

@@ -1,1 +1,81 @@
 //! One module per output format.
+
+mod folded;
+mod json;
+pub mod story;
+pub mod style;
+mod text;
+pub mod units;
+
+use crate::analysis::{By, Profile};
+use std::io::{self, Write};
+use std::path::Path;
+
+/// What a report is written as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// Findings and tables for a terminal
+    Text,
+    /// One line per stack, for flame-graph tools
+    Folded,
+    /// Findings and rows for scripts
+    Json,
+}
+
+impl Format {
+    /// The format that a file's extension stands for.
+    pub fn of_path(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "txt" => Some(Self::Text),
+            "folded" | "collapsed" => Some(Self::Folded),
+            "json" => Some(Self::Json),
+            _ => None,
+        }
+    }
+}
+
+/// How a profile is shown. The default gives nothing away and suits a pipe.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Presentation")]
+pub struct Options {
+    /// Sum time by this key
+    #[arg(long, value_name = "KEY", ignore_case = true)]
+    pub by: Option<By>,
+    /// Add file:line to frames that have debug information
+    #[arg(long)]
+    pub lines: bool,
+    /// Add the waker's stack to folded lines, after a `--` frame
+    #[arg(long)]
+    pub wakers: bool,
+    /// List idle waits too (text)
+    #[arg(long)]
+    pub idle: bool,
+    /// Show whole stacks (text)
+    #[arg(long)]
+    pub stacks: bool,
+    /// Show the frame or evidence that decided each reason and verdict (text)
+    #[arg(long)]
+    pub explain: bool,
+    /// Show this many findings and rows instead of one screenful; 0 for all (text)
+    #[arg(long, value_name = "N")]
+    pub top: Option<usize>,
+    /// Whether the reader may see addresses in the kernel and in processes.
+    #[arg(skip)]
+    pub addresses: bool,
+    #[arg(skip)]
+    pub style: style::Style,
+}
+
+/// Writes a profile's `entries` in a format. `out` should be buffered.
+pub fn render(
+    profile: &Profile,
+    format: Format,
+    options: &Options,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    match format {
+        Format::Text => text::write(profile, options, out),
+        Format::Folded => folded::write(profile, options, out),
+        Format::Json => json::write(profile, options, out),
+    }
+}

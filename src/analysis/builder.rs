@@ -1,0 +1,362 @@
+//! Sums a stream of updates into a profile.
+
+use super::classify::split;
+use super::intern::Interner;
+use super::stats::mean;
+use super::{Classifier, Entry, Moment, Profile, Recording, Rules, Stats, judge};
+use crate::model::{
+    Cgroup, Delivery, Drain, Header, Health, Interrupt, Meanwhile, Name, Object, Stack, State,
+    Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+};
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, SystemTime};
+
+/// How many direct waits the timelines hold. The longest stay.
+const MAX_TIMELINE: usize = 50_000;
+/// How far the starts of two pieces may differ for them to be of one wait.
+const SAME_START: Duration = Duration::from_millis(1);
+
+/// Builds a [`Profile`] in memory that grows with the distinct waits, not with their number.
+///
+/// Call [`begin`](Self::begin) for each file or live recording, then [`add`](Self::add) its updates.
+#[derive(Default)]
+pub struct ProfileBuilder {
+    classifier: Classifier,
+    threads: Interner<Thread>,
+    cgroups: Interner<Cgroup>,
+    stacks: Interner<Stack>,
+    objects: Interner<Object>,
+    index: FxHashMap<Key, usize>,
+    entries: Vec<Entry>,
+    /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
+    open: FxHashMap<Tid, Wait>,
+    direct: BinaryHeap<Reverse<(Moment, usize)>>,
+    left_off_timeline: u64,
+    header: Option<Header>,
+    /// One instant on the current input's two clocks.
+    clock: Option<(Timestamp, SystemTime)>,
+    drained: Option<(SystemTime, SystemTime)>,
+    length: Duration,
+    health: Health,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    thread: u32,
+    cgroup: u32,
+    stack: u32,
+    state: State,
+    detail: Detail,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Detail {
+    Blocked { primitive: Option<Name>, iowait: bool, open: bool, object: Option<u32>, by: By },
+    Ready { throttled: bool, rival: Option<u32> },
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum By {
+    Unknown,
+    Interrupt(Interrupt),
+    Thread { thread: u32, stack: u32, meanwhile: Option<(u32, State, Option<u32>)> },
+}
+
+impl ProfileBuilder {
+    /// A builder that classifies by `rules`.
+    pub fn new(rules: Rules) -> Self {
+        Self { classifier: Classifier::new(rules), ..Self::default() }
+    }
+
+    /// Starts another input.
+    pub fn begin(&mut self, header: &Header) {
+        if self.header.as_ref().is_some_and(|first| first.boot_id != header.boot_id) {
+            self.close_open_waits();
+        }
+        self.header.get_or_insert_with(|| header.clone());
+        self.clock = Some((header.start, header.start_wall));
+    }
+
+    /// Adds one update of the current input.
+    pub fn add(&mut self, update: &Update) {
+        match update {
+            Update::Wait(wait) => self.add_wait(wait),
+            Update::Drain(drain) => self.add_drain(drain),
+            Update::Life(_) => {}
+        }
+    }
+
+    /// Ends the input, and revises verdicts by who waits for whom.
+    pub fn finish(mut self) -> Profile {
+        self.close_open_waits();
+        let mut entries = self.entries;
+        for Reverse((moment, entry)) in self.direct {
+            entries[entry].timeline.push(moment);
+        }
+        for entry in &mut entries {
+            if entry.is_first_part() {
+                entry.timeline.extend(entry.stats.longest);
+            }
+            entry.timeline.sort_by_key(|moment| moment.end);
+            entry.timeline.dedup();
+        }
+        entries.sort_by_key(|entry| Reverse(entry.stats.time));
+        let (start, end) = self.drained.unwrap_or_else(|| {
+            let moments = || entries.iter().filter_map(|entry| entry.stats.longest);
+            let origin = self.clock.map_or(SystemTime::UNIX_EPOCH, |(_, wall)| wall);
+            (origin, moments().map(|moment| moment.end).max().unwrap_or(origin))
+        });
+        let length = match self.drained {
+            Some(_) => self.length,
+            None => end.duration_since(start).unwrap_or_default(),
+        };
+        let (header, health, left_off_timeline) =
+            (self.header, self.health, self.left_off_timeline);
+        let recording = Recording { header, start, end, length, health, left_off_timeline };
+        let mut profile = Profile { recording, entries, hidden: Vec::new() };
+        judge::revise(&mut profile);
+        profile
+    }
+
+    fn add_drain(&mut self, drain: &Drain) {
+        let (start, end) = (self.wall(drain.start), self.wall(drain.end));
+        let (first, last) = self.drained.unwrap_or((start, end));
+        self.drained = Some((first.min(start), last.max(end)));
+        self.length = self.length.saturating_add(drain.end.since(drain.start));
+        add_health(&mut self.health, &drain.health);
+        if drain.last {
+            self.close_open_waits();
+        }
+    }
+
+    fn add_wait(&mut self, wait: &Wait) {
+        let is_later_piece = wait.count <= 1 && wait.longest > wait.duration;
+        if !wait.open && !is_later_piece {
+            return self.charge(wait, false);
+        }
+        let mut wait = wait.clone();
+        if let Some(earlier) = self.open.remove(&wait.thread.tid) {
+            if continues(&earlier, &wait) {
+                join(&earlier, &mut wait);
+            } else if earlier.time > wait.time && !wait.open {
+                self.open.insert(wait.thread.tid, earlier);
+            } else {
+                self.charge(&earlier, false);
+            }
+        }
+        if wait.open {
+            self.open.insert(wait.thread.tid, wait);
+        } else {
+            self.charge(&wait, false);
+        }
+    }
+
+    fn close_open_waits(&mut self) {
+        let mut open: Vec<_> = std::mem::take(&mut self.open).into_values().collect();
+        open.sort_by_key(|wait| wait.thread.tid);
+        // A piece from an earlier drain belongs to a wait whose end was summed with others.
+        let newest = open.iter().map(|wait| wait.time).max().unwrap_or_default();
+        let end = self.drained.map_or(self.wall(newest), |(_, end)| end);
+        for wait in open {
+            let before_end = end.duration_since(self.wall(wait.time)).unwrap_or_default();
+            self.charge(&wait, wait.count > 0 || before_end < Duration::from_millis(250));
+        }
+    }
+
+    fn charge(&mut self, wait: &Wait, still_waiting: bool) {
+        let (first, after) = split(wait);
+        let never_blocked = wait.state == State::Runnable;
+        let moment = Moment {
+            length: wait.longest,
+            end: self.wall(wait.time),
+            runqueue: if never_blocked { wait.longest } else { mean(after, wait.count) },
+            cpu: wait.cpu,
+            open: wait.open,
+        };
+        let at = self.entry(wait, never_blocked);
+        let entry = &mut self.entries[at];
+        entry.still_waiting |= still_waiting;
+        entry.stats.count = entry.stats.count.saturating_add(wait.count);
+        add_time(&mut entry.stats, wait, first, wait.duration, moment);
+        if let (Some(sum), Some(Waker::Thread(ThreadWaker { meanwhile: Some(part), .. }))) =
+            (overlap(&mut entry.waker), &wait.waker)
+        {
+            *sum = sum.saturating_add(part.overlap);
+        }
+        if wait.delivery == Delivery::Direct && !wait.longest.is_zero() {
+            self.keep_direct(moment, at);
+        }
+        if !after.is_zero() {
+            let at = self.entry(wait, true);
+            let stats = &mut self.entries[at].stats;
+            stats.wakeups = stats.wakeups.saturating_add(wait.count);
+            add_time(stats, wait, after, after, Moment { length: moment.runqueue, ..moment });
+        }
+    }
+
+    fn keep_direct(&mut self, moment: Moment, entry: usize) {
+        if self.direct.len() < MAX_TIMELINE {
+            return self.direct.push(Reverse((moment, entry)));
+        }
+        self.left_off_timeline += 1;
+        if let Some(mut shortest) = self.direct.peek_mut()
+            && shortest.0.0.length < moment.length
+        {
+            *shortest = Reverse((moment, entry));
+        }
+    }
+
+    /// The entry for a wait's run-queue time if `ready`, else for its blocked time.
+    fn entry(&mut self, wait: &Wait, ready: bool) -> usize {
+        let key = self.key(wait, ready);
+        if let Some(&at) = self.index.get(&key) {
+            return at;
+        }
+        let mut wait = wait.clone();
+        wait.stack = self.stacks.shared(&wait.stack);
+        let class = match ready {
+            true => self.classifier.classify_runqueue(&wait),
+            false => self.classifier.classify(&wait),
+        };
+        let waker = wait.waker.filter(|_| !ready).map(|waker| self.shared_waker(waker));
+        self.entries.push(Entry {
+            thread: self.threads.shared(&wait.thread),
+            cgroup: self.cgroups.shared(&wait.cgroup),
+            stack: wait.stack,
+            state: wait.state,
+            class,
+            object: wait.object.filter(|_| !ready).map(|object| self.objects.shared(&object)),
+            waker_site: match &waker {
+                Some(Waker::Thread(waker)) => Some(self.classifier.site(&waker.stack)),
+                _ => None,
+            },
+            waker,
+            rival: wait.rival.filter(|_| ready).map(|rival| self.threads.shared(&rival)),
+            stats: Stats::default(),
+            timeline: Vec::new(),
+            still_waiting: false,
+        });
+        self.index.insert(key, self.entries.len() - 1);
+        self.entries.len() - 1
+    }
+
+    fn key(&mut self, wait: &Wait, ready: bool) -> Key {
+        let detail = if ready {
+            let rival = wait.rival.as_ref().map(|rival| self.threads.id(rival));
+            Detail::Ready { throttled: wait.throttled, rival }
+        } else {
+            let by = match &wait.waker {
+                None => By::Unknown,
+                Some(Waker::Interrupt(interrupt)) => By::Interrupt(*interrupt),
+                Some(Waker::Thread(waker)) => By::Thread {
+                    thread: self.threads.id(&waker.thread),
+                    stack: self.stacks.id(&waker.stack),
+                    meanwhile: waker.meanwhile.as_ref().map(|own| {
+                        let object = own.object.as_ref().map(|object| self.objects.id(object));
+                        (self.stacks.id(&own.stack), own.state, object)
+                    }),
+                },
+            };
+            let object = wait.object.as_ref().map(|object| self.objects.id(object));
+            let (primitive, iowait, open) = (wait.primitive.clone(), wait.iowait, wait.open);
+            Detail::Blocked { primitive, iowait, open, object, by }
+        };
+        Key {
+            thread: self.threads.id(&wait.thread),
+            cgroup: self.cgroups.id(&wait.cgroup),
+            stack: self.stacks.id(&wait.stack),
+            state: wait.state,
+            detail,
+        }
+    }
+
+    fn shared_waker(&mut self, waker: Waker) -> Waker {
+        let Waker::Thread(waker) = waker else { return waker };
+        Waker::Thread(ThreadWaker {
+            thread: self.threads.shared(&waker.thread),
+            stack: self.stacks.shared(&waker.stack),
+            meanwhile: waker.meanwhile.map(|own| Meanwhile {
+                stack: self.stacks.shared(&own.stack),
+                state: own.state,
+                object: own.object.map(|object| self.objects.shared(&object)),
+                overlap: Duration::ZERO,
+            }),
+        })
+    }
+
+    fn wall(&self, time: Timestamp) -> SystemTime {
+        let (origin, wall) = self.clock.unwrap_or((Timestamp(0), SystemTime::UNIX_EPOCH));
+        wall_clock(origin, wall, time)
+    }
+}
+
+/// The wall clock at `time`, given that it read `wall` at `origin`.
+pub fn wall_clock(origin: Timestamp, wall: SystemTime, time: Timestamp) -> SystemTime {
+    let shifted = match time >= origin {
+        true => wall.checked_add(time.since(origin)),
+        false => wall.checked_sub(origin.since(time)),
+    };
+    shifted.unwrap_or(wall)
+}
+
+/// Adds `time` of waits whose lengths come to `lengths`, the longest being `longest`.
+fn add_time(stats: &mut Stats, wait: &Wait, time: Duration, lengths: Duration, longest: Moment) {
+    stats.time = stats.time.saturating_add(time);
+    stats.sampled |= wait.sampled;
+    if wait.open {
+        stats.unfinished = stats.unfinished.saturating_add(time);
+    }
+    if !wait.longest.is_zero() {
+        stats.longest = stats.longest.max(Some(longest));
+        stats.add_lengths(wait.count, lengths, longest.length);
+    }
+}
+
+fn overlap(waker: &mut Option<Waker>) -> Option<&mut Duration> {
+    match waker {
+        Some(Waker::Thread(waker)) => Some(&mut waker.meanwhile.as_mut()?.overlap),
+        _ => None,
+    }
+}
+
+fn continues(earlier: &Wait, later: &Wait) -> bool {
+    let grown = later.longest.saturating_sub(earlier.longest);
+    earlier.count == 0
+        && later.time.since(earlier.time).abs_diff(grown) < SAME_START
+        && earlier.thread == later.thread
+        && earlier.cgroup == later.cgroup
+        && earlier.state == later.state
+        && earlier.stack == later.stack
+}
+
+fn join(earlier: &Wait, later: &mut Wait) {
+    let last_piece = later.duration;
+    later.duration = later.duration.saturating_add(earlier.duration);
+    later.runqueue = later.runqueue.saturating_add(earlier.runqueue);
+    // A waker that waited through the whole last piece is taken to have waited before it too.
+    if let Some(overlap) = overlap(&mut later.waker)
+        && *overlap >= last_piece - last_piece / 10
+    {
+        *overlap = overlap.saturating_add(earlier.duration);
+    }
+}
+
+fn add_health(sum: &mut Health, period: &Health) {
+    for (sum, count) in [
+        (&mut sum.captured, period.captured),
+        (&mut sum.skipped, period.skipped),
+        (&mut sum.spilled, period.spilled),
+        (&mut sum.stack_copies, period.stack_copies),
+        (&mut sum.lost_records, period.lost_records),
+        (&mut sum.missed_switches, period.missed_switches),
+        (&mut sum.anomalies, period.anomalies),
+        (&mut sum.untracked_threads, period.untracked_threads),
+    ] {
+        *sum = sum.saturating_add(count);
+    }
+    sum.unattributed = sum.unattributed.saturating_add(period.unattributed);
+    sum.map_entries = sum.map_entries.max(period.map_entries);
+    sum.map_capacity = sum.map_capacity.max(period.map_capacity);
+}

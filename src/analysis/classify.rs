@@ -1,0 +1,286 @@
+//! Applies the rules to one wait at a time.
+
+use super::intern::address;
+use super::rules::{Rule, RuleId};
+use super::{Class, Reason, Rules, Site, Verdict};
+use crate::model::{Ending, Frame, Name, Object, Peer, Stack, State, Symbol, Wait};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How many entries a cache holds before it starts afresh. Those of stacks keep them alive.
+const CACHED: usize = 8192;
+/// How many names a cache holds before it starts afresh.
+const CACHED_NAMES: usize = 65536;
+/// How many of the program's own frames make a site.
+const SITE_FRAMES: usize = 4;
+
+/// The blocked or the run-queue time of a wait.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Part {
+    pub class: Class,
+    pub duration: Duration,
+    /// The wait's count in its first part, zero in the second.
+    pub count: u64,
+}
+
+/// Gives waits their reasons and verdicts, in bounded memory.
+///
+/// It sees one wait at a time. A [`Profile`](super::Profile) revises verdicts by who waits for whom.
+#[derive(Default)]
+pub struct Classifier {
+    rules: Rules,
+    kernel_names: FxHashMap<Name, Arc<[RuleId]>>,
+    user_names: FxHashMap<Name, (Arc<[RuleId]>, bool)>,
+    file_names: FxHashMap<Name, bool>,
+    /// Keyed by address; the `Arc` beside the value keeps that from being reused.
+    sites: FxHashMap<usize, (Arc<Stack>, Arc<Site>)>,
+    classes: FxHashMap<(usize, Option<Name>), (Arc<Stack>, Class)>,
+}
+
+/// A user function on a stack.
+struct Function {
+    symbol: Symbol,
+    named: bool,
+    plumbing: bool,
+    rules: Arc<[RuleId]>,
+}
+
+impl Classifier {
+    /// A classifier that follows `rules`.
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, ..Self::default() }
+    }
+
+    /// The class of a wait's first part: its blocked time, or all of it if it never blocked.
+    pub fn classify(&mut self, wait: &Wait) -> Class {
+        if wait.state == State::Runnable {
+            return self.classify_runqueue(wait);
+        }
+        let mut class = self.by_frames(wait);
+        match wait.state {
+            State::Stopped => class.overrule(Reason::Stopped, Verdict::Stall, "the task state"),
+            State::Idle if class.verdict == Verdict::Unclear => {
+                class.overrule(class.reason, Verdict::Idle, "the task state");
+            }
+            _ if class.verdict != Verdict::Unclear => {}
+            // io_uring's wait for completions is accounted as I/O wait too.
+            _ if wait.iowait && class.reason == Reason::Other => {
+                class.overrule(Reason::Disk, Verdict::Stall, "the kernel's I/O wait flag");
+            }
+            State::Uninterruptible if !wait.stack.user.is_empty() => {
+                class.verdict = Verdict::Stall;
+                class.evidence = Some("the task state");
+            }
+            _ if class.reason == Reason::Network
+                && !wait.open
+                && side(wait.object.as_deref()) == Side::Client =>
+            {
+                class.overrule(Reason::Network, Verdict::Stall, "it is the connecting end");
+                class.what = Some("a server's reply".into());
+            }
+            _ => {}
+        }
+        class
+    }
+
+    /// The class of a wait's run-queue time.
+    pub fn classify_runqueue(&mut self, wait: &Wait) -> Class {
+        let reason = match wait.state {
+            _ if wait.throttled => Reason::Throttled,
+            State::Runnable => Reason::Preempted,
+            _ => Reason::Runqueue,
+        };
+        let (evidence, site) = (Some("it was ready to run"), self.site(&wait.stack));
+        Class { reason, verdict: Verdict::Stall, frame: None, evidence, what: None, site }
+    }
+
+    /// Splits a wait into one or two parts, whose durations and counts add up to its own.
+    pub fn parts(&mut self, wait: &Wait) -> SmallVec<[Part; 2]> {
+        let (first, second) = split(wait);
+        let mut parts =
+            smallvec![Part { class: self.classify(wait), duration: first, count: wait.count }];
+        if !second.is_zero() {
+            parts.push(Part { class: self.classify_runqueue(wait), duration: second, count: 0 });
+        }
+        parts
+    }
+
+    /// Where a stack stands in the program's own code.
+    pub fn site(&mut self, stack: &Arc<Stack>) -> Arc<Site> {
+        let key = address(stack);
+        if let Some((_, site)) = self.sites.get(&key) {
+            return site.clone();
+        }
+        let site = Arc::new(site_of(&self.functions(stack), stack.ending));
+        remember(&mut self.sites, CACHED, key, (stack.clone(), site)).1
+    }
+
+    fn by_frames(&mut self, wait: &Wait) -> Class {
+        let key = (address(&wait.stack), wait.primitive.clone());
+        if let Some((_, class)) = self.classes.get(&key) {
+            return class.clone();
+        }
+        let symbols = wait.stack.kernel.iter().flat_map(|frame| frame.symbols.iter());
+        let mut kernel = Vec::new();
+        for name in wait.primitive.iter().chain(symbols.map(|symbol| &symbol.name)) {
+            kernel.extend(self.kernel_rules(name).iter().map(|&id| (id, name)));
+        }
+        kernel.sort_by_key(|&(id, _)| id);
+        let functions = self.functions(&wait.stack);
+        let mut class = Class {
+            reason: Reason::Other,
+            verdict: Verdict::Unclear,
+            frame: None,
+            evidence: None,
+            what: None,
+            site: self.site(&wait.stack),
+        };
+        for table in 0..self.rules.table_count() {
+            self.apply_table(table, &kernel, &functions, &mut class);
+        }
+        remember(&mut self.classes, CACHED, key, (wait.stack.clone(), class)).1
+    }
+
+    fn apply_table(
+        &self,
+        table: usize,
+        kernel: &[(RuleId, &Name)],
+        functions: &[Function],
+        class: &mut Class,
+    ) {
+        // Only this table's own verdict binds it, so that it can overrule earlier tables.
+        let mut decided = None;
+        let mut apply = |id: RuleId, frame: &Name, depth: usize| {
+            let rule = self.rules.get(id);
+            let fits = id.table == table
+                && (rule.when.is_empty() || rule.when.contains(&class.reason))
+                && rule.depth.is_none_or(|most| depth <= most)
+                && (decided.is_none() || decided == rule.verdict);
+            if fits {
+                class.apply(rule, frame);
+                decided = rule.verdict;
+            }
+            fits
+        };
+        kernel.iter().find(|(id, name)| apply(*id, name, 0));
+        let mut depth = 0;
+        for function in functions {
+            function.rules.iter().find(|&&id| apply(id, &function.symbol.name, depth));
+            depth += usize::from(!function.plumbing);
+        }
+    }
+
+    fn kernel_rules(&mut self, name: &Name) -> Arc<[RuleId]> {
+        self.kernel_names.get(name).cloned().unwrap_or_else(|| {
+            let rules = self.rules.naming_kernel(name).into();
+            remember(&mut self.kernel_names, CACHED_NAMES, name.clone(), rules)
+        })
+    }
+
+    fn functions(&mut self, stack: &Stack) -> Vec<Function> {
+        let mut functions = Vec::with_capacity(stack.user.len());
+        for frame in &stack.user {
+            let library = self.is_in_library(frame);
+            if frame.symbols.is_empty() {
+                let name = frame.placeholder().as_str().into();
+                let symbol = Symbol { name, file: None, line: None };
+                let rules = Arc::default();
+                functions.push(Function { symbol, named: false, plumbing: library, rules });
+            }
+            for symbol in frame.symbols.iter().cloned() {
+                let name = &symbol.name;
+                let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
+                    let known = (self.rules.naming_user(name).into(), self.rules.is_plumbing(name));
+                    remember(&mut self.user_names, CACHED_NAMES, name.clone(), known)
+                });
+                let plumbing = plumbing || library;
+                functions.push(Function { symbol, named: true, plumbing, rules });
+            }
+        }
+        functions
+    }
+
+    fn is_in_library(&mut self, frame: &Frame) -> bool {
+        let Some(mapping) = &frame.mapping else { return false };
+        let name = mapping.module.file_name();
+        self.file_names.get(&name).copied().unwrap_or_else(|| {
+            let library = self.rules.is_library(&name);
+            remember(&mut self.file_names, CACHED_NAMES, name, library)
+        })
+    }
+}
+
+impl Class {
+    fn apply(&mut self, rule: &Rule, frame: &Name) {
+        if rule.what.is_some() || rule.reason.is_some_and(|reason| reason != self.reason) {
+            self.what = rule.what.clone();
+        }
+        self.reason = rule.reason.unwrap_or(self.reason);
+        self.verdict = rule.verdict.unwrap_or(self.verdict);
+        self.frame = Some(frame.clone());
+    }
+
+    fn overrule(&mut self, reason: Reason, verdict: Verdict, evidence: &'static str) {
+        (self.reason, self.verdict) = (reason, verdict);
+        (self.evidence, self.what) = (Some(evidence), None);
+    }
+}
+
+/// The durations of a wait's first part and of the run-queue time after it.
+pub(super) fn split(wait: &Wait) -> (Duration, Duration) {
+    let after = if wait.state == State::Runnable { Duration::ZERO } else { wait.runqueue };
+    let after = after.min(wait.duration);
+    (wait.duration - after, after)
+}
+
+/// Which end of a connection a socket is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Side {
+    Client,
+    Server,
+    Unknown,
+}
+
+/// Linux gives `connect` an even port from 32768 up, and a server that binds port 0 an odd one.
+pub(super) fn side(object: Option<&Object>) -> Side {
+    let Some(Object::Socket(Peer::Inet { local, remote })) = object else { return Side::Unknown };
+    let connected_to = |own: u16, other: u16| {
+        own >= 32768 && (other < 32768 || (own.is_multiple_of(2) && !other.is_multiple_of(2)))
+    };
+    match remote.map(|remote| remote.port()) {
+        Some(remote) if connected_to(local.port(), remote) => Side::Client,
+        Some(remote) if !connected_to(remote, local.port()) => Side::Unknown,
+        _ => Side::Server,
+    }
+}
+
+fn site_of(functions: &[Function], ending: Ending) -> Site {
+    let own = || functions.iter().filter(|function| !function.plumbing);
+    // Exported names say more than the offsets between them, unless there are hardly any.
+    let named_only = own().filter(|function| function.named).count() > 1;
+    let frames = own().filter(|function| function.named || !named_only).take(SITE_FRAMES);
+    let inner = functions.iter().take_while(|function| function.plumbing).filter(|f| f.named);
+    // Without own frames the outermost function is the thread's entry, which says nothing.
+    let call = if own().next().is_some() { inner.last() } else { inner.take(1).last() };
+    Site {
+        call: call.map(|function| function.symbol.name.clone()),
+        frames: frames.map(|function| function.symbol.clone()).collect(),
+        depth: (ending == Ending::Complete).then(|| own().count()),
+    }
+}
+
+fn remember<K: Hash + Eq, V: Clone>(
+    cache: &mut FxHashMap<K, V>,
+    most: usize,
+    key: K,
+    value: V,
+) -> V {
+    if cache.len() >= most {
+        cache.clear();
+    }
+    cache.insert(key, value.clone());
+    value
+}

@@ -1,0 +1,54 @@
+//! Cycles of threads that wait for each other's glibc mutexes.
+
+use super::{Entry, Profile, Reason};
+use crate::model::{Object, Tid};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The owners are read one after another, so a cycle of short waits may never have existed.
+const MIN_LENGTH: Duration = Duration::from_millis(50);
+
+/// Threads of which each waits for a mutex that the next holds, and the last for the first's.
+#[derive(Clone, Debug)]
+pub struct Deadlock<'a> {
+    pub waits: Vec<&'a Entry>,
+}
+
+/// The thread that holds the mutex for which an entry's thread still waits.
+pub(super) fn owner(entry: &Entry) -> Option<Tid> {
+    let Object::Futex { owner: Some(owner), .. } = entry.object.as_deref()? else { return None };
+    // Any memory can look like a held mutex, so the frames must say that it is one.
+    let frames = entry.stack.kernel.iter().chain(entry.stack.user.iter().take(4));
+    let mut names = frames.flat_map(|frame| frame.symbols.iter()).map(|symbol| &symbol.name);
+    let locks = ["pthread_mutex_", "lll_lock_wait", "futex_lock_pi"];
+    let is_mutex = entry.still_waiting
+        && entry.class.reason == Reason::Lock
+        && names.any(|name| locks.iter().any(|lock| name.contains(lock)));
+    is_mutex.then_some(*owner)
+}
+
+/// The deadlocks that stood at the end of a profile, if one of their threads passed the filters.
+pub(super) fn deadlocks(profile: &Profile) -> Vec<Deadlock<'_>> {
+    let is_old = |entry: &Entry| entry.stats.longest.is_some_and(|wait| wait.length >= MIN_LENGTH);
+    let mut waiters: BTreeMap<Tid, (&Entry, Tid, bool)> = BTreeMap::new();
+    for (at, entry) in profile.unfiltered().enumerate() {
+        if let Some(owner) = owner(entry).filter(|_| is_old(entry)) {
+            waiters.insert(entry.thread.tid, (entry, owner, at < profile.entries.len()));
+        }
+    }
+    let mut found = Vec::new();
+    while let Some(mut next) = waiters.keys().next().copied() {
+        let mut path = Vec::new();
+        while let Some((entry, owner, shown)) = waiters.remove(&next) {
+            path.push((entry, shown));
+            next = owner;
+        }
+        // Those before the cycle only queue behind it.
+        let start = path.iter().position(|(entry, _)| entry.thread.tid == next);
+        let cycle = &path[start.unwrap_or(path.len())..];
+        if cycle.iter().any(|&(_, shown)| shown) {
+            found.push(Deadlock { waits: cycle.iter().map(|&(entry, _)| entry).collect() });
+        }
+    }
+    found
+}

@@ -1,0 +1,67 @@
+//! Which waits a report holds.
+
+use super::{Class, Reason, Verdict, shown_frames};
+use crate::model::{Cgroup, Stack, Thread};
+use regex::Regex;
+
+/// A wait passes if it meets every condition that is given, each with any of its values.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filter {
+    /// Only these processes
+    #[arg(short, long = "pid", value_delimiter = ',', value_name = "PID,…")]
+    pub pids: Vec<u32>,
+    /// Only these threads
+    #[arg(short, long = "tid", value_delimiter = ',', value_name = "TID,…")]
+    pub tids: Vec<u32>,
+    /// Only threads of this name, or of a process of this name
+    #[arg(long = "comm", value_name = "NAME")]
+    pub comms: Vec<String>,
+    /// Only this cgroup and its descendants
+    #[arg(short = 'G', long = "cgroup", value_name = "PATH")]
+    pub cgroups: Vec<String>,
+    /// Only time with these reasons
+    #[arg(long = "reason", value_delimiter = ',', value_name = "REASON,…", ignore_case = true)]
+    pub reasons: Vec<Reason>,
+    /// Only stacks with a frame that this regular expression matches
+    #[arg(long, value_name = "REGEX")]
+    pub grep: Option<Regex>,
+    /// Leave out idle time
+    #[arg(long)]
+    pub no_idle: bool,
+}
+
+impl Filter {
+    /// Whether time of this class passes, for an entry or one part of a wait.
+    pub fn keeps(&self, thread: &Thread, cgroup: &Cgroup, stack: &Stack, class: &Class) -> bool {
+        fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
+            values.is_empty() || values.iter().any(test)
+        }
+        any(&self.pids, |&pid| pid == thread.pid.0)
+            && any(&self.tids, |&tid| tid == thread.tid.0)
+            && any(&self.comms, |name| {
+                is_named(&thread.comm, name) || is_named(&thread.process, name)
+            })
+            && any(&self.cgroups, |path| lies_under(&cgroup.path, path))
+            && any(&self.reasons, |&reason| reason == class.reason)
+            && !(self.no_idle && class.verdict == Verdict::Idle)
+            && self.grep.as_ref().is_none_or(|regex| {
+                shown_frames(stack, false).iter().any(|frame| regex.is_match(&frame.name))
+            })
+    }
+}
+
+/// The kernel keeps the first 15 bytes of a name.
+fn is_named(comm: &str, name: &str) -> bool {
+    comm == name || (comm.len() == 15 && name.starts_with(comm))
+}
+
+/// `ancestor` may be given as a directory under /sys/fs/cgroup, and with or without slashes.
+fn lies_under(path: &str, ancestor: &str) -> bool {
+    let mounts = ["/sys/fs/cgroup/unified", "/sys/fs/cgroup/perf_event", "/sys/fs/cgroup"];
+    let ancestor = std::path::Path::new(ancestor);
+    let mut inside =
+        mounts.iter().chain(&["/"]).filter_map(|root| ancestor.strip_prefix(root).ok());
+    std::path::Path::new(path.trim_start_matches('/'))
+        .starts_with(inside.next().unwrap_or(ancestor))
+}

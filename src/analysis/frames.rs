@@ -1,0 +1,51 @@
+//! A stack as every format shows it.
+
+use crate::model::{Frame, Stack, Symbol};
+use std::borrow::Cow;
+
+/// One function of a stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ShownFrame<'a> {
+    /// The function, `file+0xoffset` or a marker; never an address.
+    pub name: Cow<'a, str>,
+    pub kind: FrameKind,
+}
+
+/// Where a frame comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FrameKind {
+    /// `[truncated]`, `[lost]` or `[unsampled]`.
+    Marker,
+    User,
+    Kernel,
+}
+
+/// The frames from the outermost inward: the marker, user functions, kernel functions. Inlined
+/// functions are frames of their own. With `lines`, names end in ` (file:line)` where known.
+pub fn shown_frames(stack: &Stack, lines: bool) -> Vec<ShownFrame<'_>> {
+    let mut shown = Vec::with_capacity(stack.user.len() + stack.kernel.len() + 1);
+    let marker = stack.ending.marker();
+    shown.extend(marker.map(|name| ShownFrame { name: name.into(), kind: FrameKind::Marker }));
+    for (frames, kind) in [(&stack.user, FrameKind::User), (&stack.kernel, FrameKind::Kernel)] {
+        for frame in frames.iter().rev() {
+            shown.extend(names(frame, lines).map(|name| ShownFrame { name, kind }));
+        }
+    }
+    shown
+}
+
+/// A function's name, with ` (file:line)` if `lines` is set and they are known.
+pub fn symbol_label(symbol: &Symbol, lines: bool) -> Cow<'_, str> {
+    match (&symbol.file, symbol.line) {
+        (Some(path), Some(line)) if lines => {
+            let file = path.rsplit('/').next().unwrap_or(path);
+            format!("{} ({file}:{line})", symbol.name).into()
+        }
+        _ => Cow::Borrowed(&symbol.name),
+    }
+}
+
+fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
+    let placeholder = frame.symbols.is_empty().then(|| frame.placeholder().into());
+    frame.symbols.iter().rev().map(move |symbol| symbol_label(symbol, lines)).chain(placeholder)
+}

@@ -1,0 +1,137 @@
+//! Revises verdicts by what no single wait shows: who waits for whom.
+
+use super::classify::{Side, side};
+use super::{Entry, Graph, Node, Profile, Reason, Verdict};
+use crate::model::{Interrupt, Object, Waker};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Each round carries a verdict one link along a chain.
+const MAX_ROUNDS: usize = 4;
+
+/// A change to an entry's class.
+#[derive(Clone, Copy)]
+struct Ruling {
+    verdict: Verdict,
+    reason: Option<Reason>,
+    evidence: &'static str,
+}
+
+const PARKED: Ruling =
+    Ruling { verdict: Verdict::Idle, reason: None, evidence: "a pool parked in its start routine" };
+const CONTENDED: Ruling = Ruling {
+    verdict: Verdict::Stall,
+    reason: Some(Reason::Lock),
+    evidence: "its waiters hand one futex to each other",
+};
+const HELD_UP: Ruling =
+    Ruling { verdict: Verdict::Stall, reason: None, evidence: "its waker was stalled" };
+const HOLDS_UP: Ruling =
+    Ruling { verdict: Verdict::Stall, reason: None, evidence: "others wait behind it" };
+
+/// Revises the verdicts of a profile that has not been filtered.
+pub(super) fn revise(profile: &mut Profile) {
+    for round in 0..MAX_ROUNDS {
+        let rulings = rulings(&Graph::new(profile), round == 0);
+        for entry in &mut profile.entries {
+            if let Some(ruling) = rulings.get(&std::ptr::from_ref(entry)) {
+                let class = &mut entry.class;
+                if let Some(reason) = ruling.reason.filter(|&reason| reason != class.reason) {
+                    (class.reason, class.what) = (reason, None);
+                }
+                (class.verdict, class.evidence) = (ruling.verdict, Some(ruling.evidence));
+            }
+        }
+        // Only a new stall can change the next round.
+        if !rulings.values().any(|ruling| ruling.verdict == Verdict::Stall) {
+            break;
+        }
+    }
+}
+
+fn rulings(graph: &Graph, first_round: bool) -> FxHashMap<*const Entry, Ruling> {
+    let mut rulings = FxHashMap::default();
+    for (at, node) in graph.nodes.iter().enumerate() {
+        let ruling = match node.class().verdict {
+            Verdict::Unclear if first_round && is_parked_pool(graph, node) => PARKED,
+            Verdict::Unclear if is_contended(node) => CONTENDED,
+            Verdict::Unclear if graph.matters(node) && is_held_up(graph, at) => HELD_UP,
+            _ => continue,
+        };
+        rulings.extend(node.entries.iter().map(|&entry| (std::ptr::from_ref(entry), ruling)));
+    }
+    for (at, node) in graph.nodes.iter().enumerate() {
+        if node.class().verdict == Verdict::Stall && graph.matters(node) {
+            let holders = holding_up(graph, at).into_iter();
+            rulings.extend(holders.map(|entry| (std::ptr::from_ref(entry), HOLDS_UP)));
+        }
+    }
+    rulings
+}
+
+/// Several threads that spent the recording in their start routine or one call below it, and
+/// that nothing but timers woke. A hung request stands deeper.
+fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
+    let class = node.class();
+    let deepest = match class.reason {
+        Reason::Condvar | Reason::Poll => 2,
+        Reason::Sleep => 1,
+        _ => return false,
+    };
+    if class.site.depth.is_none_or(|depth| depth > deepest) {
+        return false;
+    }
+    // The wake-up that tells a pool to exit is no work.
+    let threads = node.threads();
+    let is_timer = |entry: &Entry| matches!(entry.waker, Some(Waker::Interrupt(Interrupt::Timer)));
+    let woken = node.entries.iter().filter(|entry| entry.waker.is_some() && !is_timer(entry));
+    let wakeups = woken.fold(0, |sum: u64, entry| sum.saturating_add(entry.stats.count));
+    threads.len() > 1 && wakeups <= threads.len() as u64 && threads[1].time >= graph.length / 2
+}
+
+/// Waiters for a lock share its futex and wake each other. Idle workers are woken by a producer.
+fn is_contended(node: &Node) -> bool {
+    if !matches!(node.class().reason, Reason::Lock | Reason::Other) || !node.is_woken_by(node) {
+        return false;
+    }
+    let objects = node.objects();
+    let Some(hottest) = objects.first().filter(|on| on.time > node.stats.time / 2) else {
+        return false;
+    };
+    let on_it = node.entries.iter().filter(|entry| entry.object.as_deref() == Some(hottest.of));
+    let waiters: FxHashSet<_> = on_it.map(|entry| entry.thread.tid).collect();
+    matches!(hottest.of, Object::Futex { .. }) && waiters.len() > 1
+}
+
+/// Whether a wait for another thread's result leads to a stall. Event loops and parents wait for
+/// many things at once, and a server's client is no part of its work.
+fn is_held_up(graph: &Graph, at: usize) -> bool {
+    let node = &graph.nodes[at];
+    let awaits_result = match node.class().reason {
+        Reason::Condvar | Reason::Lock | Reason::Pipe | Reason::Other => true,
+        Reason::Network => side(node.entries[0].object.as_deref()) == Side::Unknown,
+        _ => false,
+    };
+    awaits_result
+        && node.attributed >= node.stats.time / 2
+        && graph.cause(at).is_some_and(|step| {
+            let class = graph.nodes[step.node].class();
+            step.share >= 0.5 && class.verdict == Verdict::Stall && !class.reason.is_cpu()
+        })
+}
+
+/// The entries that do not look like stalls but that a stalled node waits behind. Their
+/// pool-mates, which hold nothing, stay as they are.
+fn holding_up<'a>(graph: &Graph<'a>, at: usize) -> Vec<&'a Entry> {
+    let edge = graph.cause(at).and_then(|step| graph.edge(at, step.node));
+    let Some(edge) = edge.filter(|edge| graph.nodes[edge.to].class().verdict != Verdict::Stall)
+    else {
+        return Vec::new();
+    };
+    let target = &graph.nodes[edge.to];
+    let own: FxHashMap<_, _> = target.threads().iter().map(|own| (own.of.tid, own.time)).collect();
+    let holders: FxHashSet<_> = (edge.threads.iter())
+        .filter(|waker| own.get(&waker.of.tid).is_some_and(|&own| waker.time >= own / 10))
+        .map(|waker| waker.of.tid)
+        .collect();
+    target.entries.iter().copied().filter(|entry| holders.contains(&entry.thread.tid)).collect()
+}

@@ -1,0 +1,42 @@
+//! The words for threads, wakers and objects that all formats share.
+
+use crate::model::{Interrupt, Object, Peer, Thread, Waker};
+
+/// `comm/tid`.
+pub fn thread_label(thread: &Thread) -> String {
+    format!("{}/{}", thread.comm, thread.tid)
+}
+
+/// `timer`, `disk`, `network` or `interrupt`.
+pub fn interrupt_label(interrupt: Interrupt) -> &'static str {
+    match interrupt {
+        Interrupt::Timer => "timer",
+        Interrupt::Disk => "disk",
+        Interrupt::Network => "network",
+        Interrupt::Other => "interrupt",
+    }
+}
+
+/// A waking thread's or interrupt's label.
+pub fn waker_label(waker: &Waker) -> String {
+    match waker {
+        Waker::Thread(waker) => thread_label(&waker.thread),
+        Waker::Interrupt(interrupt) => interrupt_label(*interrupt).to_owned(),
+    }
+}
+
+/// What was waited on. A futex shows its address only if `addresses` is set.
+pub fn object_label(object: &Object, addresses: bool) -> String {
+    match object {
+        Object::Futex { address, .. } if addresses => format!("futex {address:#x}"),
+        Object::Futex { .. } => "futex".to_owned(),
+        Object::File { path } => path.to_string(),
+        Object::Pipe { inode } => format!("pipe:[{inode}]"),
+        Object::Socket(Peer::Inet { remote: Some(remote), .. }) => format!("socket to {remote}"),
+        Object::Socket(Peer::Inet { local, .. }) => format!("socket at {local}"),
+        Object::Socket(Peer::Unix { path: Some(path) }) => format!("unix socket {path}"),
+        Object::Socket(Peer::Unix { path: None }) => "unix socket".to_owned(),
+        Object::Socket(Peer::Other { family }) => format!("socket of family {family}"),
+        Object::Many => "[many]".to_owned(),
+    }
+}

@@ -1,0 +1,158 @@
+//! A node of the wait-for graph: threads that were doing the same thing.
+
+use super::{Class, Edge, Entry, Site, Stats, deadlock, object_label};
+use crate::model::{Interrupt, Name, Object, Stack, Thread, Tid, Waker};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
+use std::hash::Hash;
+use std::time::Duration;
+
+/// The waits of one program for one reason, at one call site or on one lock.
+#[derive(Clone, Debug)]
+pub struct Node<'a> {
+    /// Never empty. The longest in total comes first, as in all lists here.
+    pub entries: Vec<&'a Entry>,
+    pub stats: Stats,
+    /// The filters took these entries out. The node is there for chains to lead through.
+    pub filtered_out: bool,
+    /// The time for which a waker or a lock's owner is known.
+    pub attributed: Duration,
+    pub edges: Vec<Edge<'a>>,
+}
+
+/// Something, with the time that falls to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Share<T> {
+    pub of: T,
+    pub time: Duration,
+}
+
+/// Wakers that are alike.
+#[derive(Clone, Debug)]
+pub enum WakerGroup<'a> {
+    Interrupt(Interrupt),
+    /// Threads of one program at one call site, with one of their stacks.
+    Threads {
+        threads: Vec<&'a Thread>,
+        site: &'a Site,
+        stack: &'a Stack,
+    },
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn new(mut entries: Vec<&'a Entry>, filtered_out: bool) -> Self {
+        entries.sort_by_key(|entry| Reverse(entry.stats.time));
+        let (mut stats, mut attributed) = (Stats::default(), Duration::ZERO);
+        for entry in &entries {
+            stats.merge(&entry.stats);
+            if entry.waker.is_some() || deadlock::owner(entry).is_some() {
+                attributed = attributed.saturating_add(entry.stats.time);
+            }
+        }
+        Self { entries, stats, filtered_out, attributed, edges: Vec::new() }
+    }
+
+    /// The class of its largest entry. All have this verdict and, but for `preempted` and
+    /// `runqueue`, which share a node, this reason.
+    pub fn class(&self) -> &'a Class {
+        &self.entries[0].class
+    }
+
+    /// Who waited.
+    pub fn threads(&self) -> Vec<Share<&'a Thread>> {
+        self.tally(|entry| Some((entry.thread.tid, &*entry.thread)))
+    }
+
+    /// Where they waited, as the largest entry of each call site.
+    pub fn sites(&self) -> Vec<Share<&'a Entry>> {
+        self.tally(|entry| Some((&entry.class.site, entry)))
+    }
+
+    /// What they waited on.
+    pub fn objects(&self) -> Vec<Share<&'a Object>> {
+        self.tally(|entry| entry.object.as_deref().map(|on| (object_label(on, true), on)))
+    }
+
+    /// Who had the CPU that they wanted.
+    pub fn rivals(&self) -> Vec<Share<&'a Thread>> {
+        self.tally(|entry| entry.rival.as_deref().map(|rival| (rival, rival)))
+    }
+
+    /// Who held the mutexes for which they still waited at the end.
+    pub fn owners(&self) -> Vec<Share<Tid>> {
+        self.tally(|entry| deadlock::owner(entry).map(|owner| (owner, owner)))
+    }
+
+    /// Who ended the waits.
+    pub fn wakers(&self) -> Vec<Share<WakerGroup<'a>>> {
+        #[derive(PartialEq, Eq, Hash)]
+        enum Key<'a> {
+            Interrupt(Interrupt),
+            Threads(&'a Name, &'a Site),
+        }
+        let mut index = FxHashMap::default();
+        let mut members = FxHashSet::default();
+        let mut groups: Vec<Share<WakerGroup>> = Vec::new();
+        for entry in &self.entries {
+            let (key, of) = match (&entry.waker, entry.waker_site.as_deref()) {
+                (Some(Waker::Interrupt(by)), _) => {
+                    (Key::Interrupt(*by), WakerGroup::Interrupt(*by))
+                }
+                (Some(Waker::Thread(by)), Some(site)) => (
+                    Key::Threads(&by.thread.process, site),
+                    WakerGroup::Threads { threads: Vec::new(), site, stack: &by.stack },
+                ),
+                _ => continue,
+            };
+            let at = *index.entry(key).or_insert_with(|| {
+                groups.push(Share { of, time: Duration::ZERO });
+                groups.len() - 1
+            });
+            groups[at].time = groups[at].time.saturating_add(entry.stats.time);
+            if let (WakerGroup::Threads { threads, .. }, Some(by)) =
+                (&mut groups[at].of, entry.waking_thread())
+                && members.insert((at, by))
+            {
+                threads.push(by);
+            }
+        }
+        groups.sort_by_key(|group| Reverse(group.time));
+        groups
+    }
+
+    /// Whether the threads of `other` ended most of these waits.
+    pub(super) fn is_woken_by(&self, other: &Self) -> bool {
+        let tids: FxHashSet<_> = other.entries.iter().map(|entry| entry.thread.tid).collect();
+        let by_them =
+            |entry: &Entry| entry.waking_thread().is_some_and(|by| tids.contains(&by.tid));
+        self.time_where(by_them) > self.attributed / 2
+    }
+
+    /// The time of the entries that pass a test.
+    pub fn time_where(&self, test: impl Fn(&Entry) -> bool) -> Duration {
+        let passing = self.entries.iter().filter(|entry| test(entry));
+        passing.fold(Duration::ZERO, |sum, entry| sum.saturating_add(entry.stats.time))
+    }
+
+    fn tally<K: Hash + Eq, T>(&self, of: impl Fn(&'a Entry) -> Option<(K, T)>) -> Vec<Share<T>> {
+        tally(self.entries.iter().filter_map(|entry| {
+            let (key, value) = of(entry)?;
+            Some((key, value, entry.stats.time))
+        }))
+    }
+}
+
+/// Sums times by key, and keeps each key's first value. The longest in total comes first.
+pub fn tally<K: Hash + Eq, T>(items: impl Iterator<Item = (K, T, Duration)>) -> Vec<Share<T>> {
+    let mut index = FxHashMap::default();
+    let mut shares: Vec<Share<T>> = Vec::new();
+    for (key, of, time) in items {
+        let at = *index.entry(key).or_insert_with(|| {
+            shares.push(Share { of, time: Duration::ZERO });
+            shares.len() - 1
+        });
+        shares[at].time = shares[at].time.saturating_add(time);
+    }
+    shares.sort_by_key(|share| Reverse(share.time));
+    shares
+}

@@ -1,0 +1,203 @@
+//! The table of rules that turn frames into reasons and verdicts. `builtin.toml` describes it.
+
+mod pattern;
+
+use super::{Reason, Verdict};
+use crate::model::Name;
+use anyhow::{Context, bail};
+use pattern::{Pattern, canonical};
+use serde::{Deserialize, Deserializer, de};
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+/// The longest rules file that is read.
+const MAX_FILE: u64 = 1 << 20;
+
+/// The built-in rules and those that the user added. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// The built-in table first. Each later one overrules those before it.
+    tables: Vec<Arc<Table>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    #[serde(default, deserialize_with = "one_or_many")]
+    libraries: Vec<Pattern>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    plumbing: Vec<Pattern>,
+    #[serde(default)]
+    rule: Vec<toml::Spanned<Rule>>,
+}
+
+/// One row of a table.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Rule {
+    #[serde(default, deserialize_with = "one_or_many")]
+    kernel: Vec<Pattern>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    user: Vec<Pattern>,
+    #[serde(default, deserialize_with = "words")]
+    pub when: Vec<Reason>,
+    pub depth: Option<usize>,
+    #[serde(default, deserialize_with = "word")]
+    pub reason: Option<Reason>,
+    #[serde(default, deserialize_with = "word")]
+    pub verdict: Option<Verdict>,
+    pub what: Option<Name>,
+}
+
+/// A rule's table, and its row there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RuleId {
+    pub table: usize,
+    row: usize,
+}
+
+impl Default for Rules {
+    /// The built-in rules.
+    fn default() -> Self {
+        static BUILTIN: LazyLock<Arc<Table>> = LazyLock::new(|| {
+            Arc::new(Table::parse(include_str!("builtin.toml")).expect("tests read this table"))
+        });
+        Self { tables: vec![BUILTIN.clone()] }
+    }
+}
+
+impl Rules {
+    /// The built-in rules, extended by those in `files`.
+    pub fn load(files: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
+        files.iter().map(AsRef::as_ref).try_fold(Self::default(), |rules, path| {
+            read_text(path)
+                .and_then(|text| rules.extended(&text))
+                .with_context(|| format!("cannot use the rules in {}", path.display()))
+        })
+    }
+
+    /// These rules, overruled by a table in TOML.
+    pub fn extended(mut self, text: &str) -> anyhow::Result<Self> {
+        self.tables.push(Arc::new(Table::parse(text)?));
+        Ok(self)
+    }
+
+    pub(super) fn table_count(&self) -> usize {
+        self.tables.len()
+    }
+
+    pub(super) fn get(&self, id: RuleId) -> &Rule {
+        self.tables[id.table].rule[id.row].get_ref()
+    }
+
+    /// The rules that name a kernel function, in order.
+    pub(super) fn naming_kernel(&self, function: &str) -> Vec<RuleId> {
+        self.naming(function, |rule| &rule.kernel)
+    }
+
+    /// The rules that name a user function, in order.
+    pub(super) fn naming_user(&self, function: &str) -> Vec<RuleId> {
+        self.naming(function, |rule| &rule.user)
+    }
+
+    /// Whether a function is the means of waiting rather than the program's own code.
+    pub(super) fn is_plumbing(&self, function: &str) -> bool {
+        let function = canonical(function);
+        self.tables.iter().any(|table| any_matches(&table.plumbing, &function))
+    }
+
+    /// Whether all functions of a file are plumbing.
+    pub(super) fn is_library(&self, file_name: &str) -> bool {
+        self.tables.iter().any(|table| any_matches(&table.libraries, file_name))
+    }
+
+    fn naming(&self, function: &str, patterns: fn(&Rule) -> &Vec<Pattern>) -> Vec<RuleId> {
+        let function = canonical(function);
+        let mut ids = Vec::new();
+        for (table, rules) in self.tables.iter().enumerate() {
+            for (row, rule) in rules.rule.iter().enumerate() {
+                if any_matches(patterns(rule.get_ref()), &function) {
+                    ids.push(RuleId { table, row });
+                }
+            }
+        }
+        ids
+    }
+}
+
+fn any_matches(patterns: &[Pattern], name: &str) -> bool {
+    patterns.iter().any(|pattern| pattern.matches(name))
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE {
+        bail!("it is longer than 1 MiB; give a TOML file of [[rule]] tables");
+    }
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    text.context("it is not UTF-8 text; save it as UTF-8")
+}
+
+impl Table {
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        let text = text.trim_start_matches('\u{feff}');
+        let table: Self = toml::from_str(text)?;
+        for rule in &table.rule {
+            if let Some(fault) = rule.get_ref().fault() {
+                let line = text[..rule.span().start].matches('\n').count() + 1;
+                bail!("the rule at line {line} {fault}");
+            }
+        }
+        Ok(table)
+    }
+}
+
+impl Rule {
+    fn fault(&self) -> Option<&'static str> {
+        if self.kernel.is_empty() == self.user.is_empty() {
+            Some("needs either `user` or `kernel`, with the functions that it matches")
+        } else if self.reason.is_none() && self.verdict.is_none() && self.what.is_none() {
+            Some("does nothing; give it a `reason`, a `verdict` or a `what`")
+        } else if self.reason.iter().chain(&self.when).any(|reason| reason.is_cpu()) {
+            Some("names runqueue, preempted or throttled, which only the scheduler can tell")
+        } else if self.depth.is_some() && self.user.is_empty() {
+            Some("has a `depth`, which only a `user` rule can have")
+        } else {
+            None
+        }
+    }
+}
+
+fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: de::DeserializeOwned,
+{
+    let values = match toml::Value::deserialize(deserializer)? {
+        toml::Value::Array(values) => values,
+        one => vec![one],
+    };
+    let parse = |value: toml::Value| {
+        T::deserialize(value).map_err(|error| de::Error::custom(error.message()))
+    };
+    values.into_iter().map(parse).collect()
+}
+
+/// Reads a keyword in any letter case.
+fn keyword<T: de::DeserializeOwned, E: de::Error>(text: &str) -> Result<T, E> {
+    T::deserialize(de::value::StringDeserializer::new(text.trim().to_lowercase()))
+}
+
+fn word<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: de::DeserializeOwned,
+{
+    keyword(&String::deserialize(deserializer)?).map(Some)
+}
+
+fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Reason>, D::Error> {
+    one_or_many::<D, String>(deserializer)?.iter().map(|text| keyword(text)).collect()
+}

@@ -1,0 +1,226 @@
+//! The JSON report. docs/reports.md describes it.
+
+use super::story::story;
+use super::{Options, units};
+use crate::analysis::{
+    By, Deadlock, Entry, Finding, Graph, Node, Profile, Reason, Row, Site, Stats, WakerGroup,
+    findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
+};
+use crate::model::{Stack, Thread};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use std::io::{self, Write};
+use std::time::Duration;
+
+/// Raised when a field goes or changes its meaning, not when one is added.
+const VERSION: u32 = 1;
+/// How many threads, objects, wakers and rivals a finding lists.
+const LISTED: usize = 20;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    version: u32,
+    recording: Value,
+    totals: Value,
+    findings: Vec<Value>,
+    by: By,
+    rows: Rows<'a>,
+}
+
+/// Becomes JSON a row at a time, since rows by stack can be many.
+struct Rows<'a>(&'a [Row<'a>], By, &'a Options);
+
+impl Serialize for Rows<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|each| row(each, self.1, self.2)))
+    }
+}
+
+/// Writes one object.
+pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let (by, totals, graph) =
+        (options.by.unwrap_or(By::Stack), profile.totals(), Graph::new(profile));
+    let rows = rows(profile, by, options.lines, options.addresses);
+    let report = Report {
+        version: VERSION,
+        recording: recording(profile),
+        totals: json!({
+            "seconds": totals.time.as_secs_f64(),
+            "count": totals.count,
+            "stall_seconds": totals.stall.as_secs_f64(),
+            "unclear_seconds": totals.unclear.as_secs_f64(),
+            "idle_seconds": totals.idle.as_secs_f64(),
+        }),
+        findings: findings(profile, &graph).iter().map(|it| finding(&graph, it, options)).collect(),
+        by,
+        rows: Rows(&rows, by, options),
+    };
+    serde_json::to_writer_pretty(&mut *out, &report)?;
+    writeln!(out)
+}
+
+fn recording(profile: &Profile) -> Value {
+    let (recording, endings) = (&profile.recording, profile.endings());
+    let (header, health) = (recording.header.as_ref(), &recording.health);
+    json!({
+        "hostname": header.map(|header| &header.hostname),
+        "kernel": header.map(|header| &header.kernel_release),
+        "start": units::rfc3339(recording.start),
+        "end": units::rfc3339(recording.end),
+        "seconds": recording.length.as_secs_f64(),
+        "sampled": profile.entries.iter().any(|entry| entry.stats.sampled),
+        "truncated_seconds": endings.truncated.as_secs_f64(),
+        "lost_seconds": endings.lost.as_secs_f64(),
+        "unsampled_seconds": endings.unsampled.as_secs_f64(),
+        "unattributed_seconds": health.unattributed.as_secs_f64(),
+        "untracked_threads": health.untracked_threads,
+        "lost_records": health.lost_records,
+    })
+}
+
+fn row(row: &Row, by: By, options: &Options) -> Map<String, Value> {
+    let seconds = |(reason, time): (Reason, Duration)| (reason.name(), time.as_secs_f64());
+    let mut fields = stats(&row.stats);
+    let reasons = row.top_reasons().into_iter().map(seconds).collect();
+    put(&mut fields, [("key", json!(row.key)), ("reasons", reasons)]);
+    let verdicts = [
+        ("stall_seconds", row.totals.stall),
+        ("unclear_seconds", row.totals.unclear),
+        ("idle_seconds", row.totals.idle),
+    ];
+    put(&mut fields, verdicts.map(|(name, time)| (name, json!(time.as_secs_f64()))));
+    if let Some(thread) = row.thread {
+        put(&mut fields, [("pid", json!(thread.pid)), ("process", json!(thread.process))]);
+        if matches!(by, By::Thread | By::Waker) {
+            put(&mut fields, [("tid", json!(thread.tid)), ("comm", json!(thread.comm))]);
+        }
+    }
+    if by == By::Stack {
+        let first = row.entries.iter().find(|entry| entry.is_first_part());
+        put(&mut fields, place(first.unwrap_or(&row.entries[0]), options));
+    }
+    let longest = row.entries.iter().find(|entry| entry.stats.longest == row.stats.longest);
+    if let Some(waker) = longest.and_then(|entry| entry.waker.as_ref()) {
+        put(&mut fields, [("longest_waker", json!(crate::analysis::waker_label(waker)))]);
+    }
+    fields
+}
+
+fn stats(stats: &Stats) -> Map<String, Value> {
+    let seconds = |time: Option<Duration>| json!(time.map(|time| time.as_secs_f64()));
+    let mut fields = Map::new();
+    put(
+        &mut fields,
+        [
+            ("seconds", json!(stats.time.as_secs_f64())),
+            ("count", json!(stats.count)),
+            ("wakeups", json!(stats.wakeups)),
+            ("p50_seconds", seconds(stats.quantile(0.5))),
+            ("p99_seconds", seconds(stats.quantile(0.99))),
+            ("longest_seconds", seconds(stats.longest.map(|wait| wait.length))),
+            ("longest_end", json!(stats.longest.map(|wait| units::rfc3339(wait.end)))),
+        ],
+    );
+    fields
+}
+
+fn place(entry: &Entry, options: &Options) -> [(&'static str, Value); 5] {
+    [
+        ("reason", json!(entry.class.reason)),
+        ("verdict", json!(entry.class.verdict)),
+        ("decided_by", json!(entry.class.decided_by())),
+        ("site", site(&entry.class.site, options)),
+        ("stack", stack(&entry.stack, options)),
+    ]
+}
+
+fn finding(graph: &Graph, finding: &Finding, options: &Options) -> Value {
+    let mut fields = match finding {
+        Finding::Deadlock(cycle) => deadlock(cycle, options),
+        Finding::Stall { node: at, chain } => {
+            let causes = chain.iter().map(|step| {
+                let mut fields = node(&graph.nodes[step.node], options);
+                put(&mut fields, [("explains", json!(step.share))]);
+                fields
+            });
+            let mut fields = node(&graph.nodes[*at], options);
+            put(&mut fields, [("kind", json!("stall")), ("causes", causes.collect())]);
+            fields
+        }
+    };
+    let paragraphs = story(graph, finding, options).paragraphs;
+    let headlines: Vec<_> = paragraphs.into_iter().map(|paragraph| paragraph.headline).collect();
+    put(&mut fields, [("summary", json!(headlines.join("; ")))]);
+    fields.into()
+}
+
+fn node(node: &Node, options: &Options) -> Map<String, Value> {
+    let timed = |(mut value, time): (Value, Duration)| {
+        value["seconds"] = json!(time.as_secs_f64());
+        value
+    };
+    let list = |items: &mut dyn Iterator<Item = _>| items.take(LISTED).map(timed).collect();
+    let object = |on| json!({ "key": object_label(on, options.addresses) });
+    let threads = node.threads();
+    let mut fields = stats(&node.stats);
+    put(&mut fields, place(node.sites()[0].of, options));
+    put(
+        &mut fields,
+        [
+            ("what", json!(node.class().phrase())),
+            ("cgroup", json!(node.entries[0].cgroup.path)),
+            ("thread_count", json!(threads.len())),
+            ("threads", list(&mut threads.iter().map(|it| (thread(it.of), it.time)))),
+            ("objects", list(&mut node.objects().iter().map(|it| (object(it.of), it.time)))),
+            ("rivals", list(&mut node.rivals().iter().map(|it| (thread(it.of), it.time)))),
+            ("wakers", list(&mut node.wakers().iter().map(|it| (waker(&it.of, options), it.time)))),
+        ],
+    );
+    fields
+}
+
+fn deadlock(cycle: &Deadlock, options: &Options) -> Map<String, Value> {
+    let mut total = Stats::default();
+    cycle.waits.iter().for_each(|entry| total.merge(&entry.stats));
+    let members =
+        cycle.waits.iter().zip(cycle.waits.iter().cycle().skip(1)).map(|(entry, next)| {
+            let mut member = thread(&entry.thread);
+            member["object"] =
+                json!(entry.object.as_ref().map(|on| object_label(on, options.addresses)));
+            member["held_by"] = json!(next.thread.tid);
+            member["stack"] = stack(&entry.stack, options);
+            member
+        });
+    let mut fields = stats(&total);
+    let (kind, reason) = (json!("deadlock"), json!(Reason::Lock));
+    put(&mut fields, [("kind", kind), ("reason", reason), ("threads", members.collect())]);
+    fields
+}
+
+fn waker(group: &WakerGroup, options: &Options) -> Value {
+    match group {
+        WakerGroup::Interrupt(source) => json!({ "kind": interrupt_label(*source) }),
+        WakerGroup::Threads { threads, site: at, stack: frames } => json!({
+            "kind": "thread",
+            "threads": threads.iter().take(LISTED).map(|it| thread(it)).collect::<Value>(),
+            "site": site(at, options),
+            "stack": stack(frames, options),
+        }),
+    }
+}
+
+fn thread(thread: &Thread) -> Value {
+    json!(thread)
+}
+
+fn site(site: &Site, options: &Options) -> Value {
+    site.frames.iter().map(|symbol| symbol_label(symbol, options.lines)).collect()
+}
+
+fn stack(stack: &Stack, options: &Options) -> Value {
+    shown_frames(stack, options.lines).into_iter().map(|frame| frame.name).collect()
+}
+
+fn put<const N: usize>(fields: &mut Map<String, Value>, more: [(&str, Value); N]) {
+    fields.extend(more.map(|(name, value)| (name.to_owned(), value)));
+}

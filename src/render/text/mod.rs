@@ -1,0 +1,195 @@
+//! The report for a terminal: findings first, on one screen.
+
+mod tables;
+
+use super::Options;
+use super::story::{Paragraph, story};
+use super::style::clip;
+use super::units::{count, counted, date_and_time, duration, percent};
+use crate::analysis::{
+    By, Finding, FrameKind, Graph, Profile, Verdict, findings, rows, shown_frames,
+};
+use crate::model::Stack;
+use std::io::{self, Write};
+
+/// The lines that findings may take. The first is always told in full.
+const FINDING_LINES: usize = 18;
+/// The findings that get one line each after those.
+const BRIEF_FINDINGS: usize = 3;
+
+/// Lines of text, each cut to the screen's width.
+struct Page<'a> {
+    options: &'a Options,
+    lines: Vec<String>,
+}
+
+impl Page<'_> {
+    fn fit(&self, text: &str) -> String {
+        clip(text.trim_end(), self.options.style.width)
+    }
+
+    fn line(&mut self, text: &str) {
+        self.lines.push(self.fit(text));
+    }
+
+    fn note(&mut self, text: &str) {
+        self.lines.push(self.options.style.dim(&self.fit(text)));
+    }
+
+    fn heading(&mut self, text: &str) {
+        self.lines.extend([String::new(), self.options.style.bold(&self.fit(text))]);
+    }
+
+    /// How many rows to show where one screen has room for `usual`.
+    fn limit(&self, usual: usize) -> usize {
+        self.options.top.map_or(usual, |top| if top == 0 { usize::MAX } else { top })
+    }
+
+    /// A whole stack from the inside out, as debuggers print it. Its names are not cut.
+    fn stack(&mut self, stack: &Stack, indent: usize, with_kernel: bool) {
+        for frame in shown_frames(stack, self.options.lines).iter().rev() {
+            let text = format!("{:indent$}{}", "", frame.name);
+            if frame.kind != FrameKind::Kernel {
+                self.lines.push(text);
+            } else if with_kernel {
+                self.lines.push(self.options.style.dim(&format!("{text} [k]")));
+            }
+        }
+    }
+}
+
+/// Writes the findings and the largest other waits, or the table that `--by` asks for.
+pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
+    let mut page = Page { options, lines: Vec::new() };
+    summary(&mut page, profile);
+    match options.by {
+        _ if profile.entries.is_empty() => page.heading(match profile.is_filtered() {
+            true => "No wait passes the filters.",
+            false => "The recording holds no waits.",
+        }),
+        Some(by) => tables::rows(&mut page, profile, by),
+        None => overview(&mut page, profile),
+    }
+    page.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+}
+
+fn summary(page: &mut Page, profile: &Profile) {
+    let (recording, totals) = (&profile.recording, profile.totals());
+    let host = recording.header.as_ref().filter(|header| !header.hostname.is_empty());
+    page.line(&format!(
+        "{}{} from {}: {}, {}",
+        duration(recording.length),
+        host.map(|header| format!(" on {}", header.hostname)).unwrap_or_default(),
+        date_and_time(recording.start),
+        counted(rows(profile, By::Thread, false, false).len() as u64, "thread"),
+        counted(totals.count, "wait"),
+    ));
+    let [time, stall, unclear, idle] =
+        [totals.time, totals.stall, totals.unclear, totals.idle].map(duration);
+    page.line(&format!("{time} off-CPU: {stall} stalled, {unclear} unclear, {idle} idle"));
+
+    let (endings, health) = (profile.endings(), &recording.health);
+    let mut caveats = Vec::new();
+    if profile.entries.iter().any(|entry| entry.stats.sampled) {
+        caveats.push("short waits were sampled".to_owned());
+    }
+    for (time, least, what) in [
+        (endings.lost, Default::default(), "[lost]"),
+        (endings.unsampled, totals.time / 100, "[unsampled]"),
+        (endings.truncated, totals.time / 100, "[truncated]"),
+    ] {
+        if time > least {
+            caveats.push(format!("{} is {what}", percent(time, totals.time)));
+        }
+    }
+    if health.untracked_threads > 0 {
+        caveats.push(format!("{} went untracked", counted(health.untracked_threads, "thread")));
+    }
+    if !health.unattributed.is_zero() {
+        caveats.push(format!("{} of exited threads is missing", duration(health.unattributed)));
+    }
+    if !caveats.is_empty() {
+        page.line(&format!("Note: {}", caveats.join("; ")));
+    }
+}
+
+fn overview(page: &mut Page, profile: &Profile) {
+    let graph = Graph::new(profile);
+    let findings = findings(profile, &graph);
+    if findings.is_empty() {
+        page.heading("No findings: no wait is known to have held work up.");
+    }
+    list_findings(page, &graph, &findings);
+    let (total, spare) = (profile.totals().time, if findings.is_empty() { 8 } else { 3 });
+    if findings.is_empty() {
+        tables::nodes(page, &graph, Verdict::Stall, total, 3);
+    }
+    tables::nodes(page, &graph, Verdict::Unclear, total, spare);
+    if page.options.idle {
+        tables::nodes(page, &graph, Verdict::Idle, total, 20);
+    }
+    tables::threads(page, profile, 3);
+    page.line("");
+    page.note("More: --stacks, --idle, --explain, --top 0, --by reason|thread|stack|waker|object");
+}
+
+fn list_findings(page: &mut Page, graph: &Graph, findings: &[Finding]) {
+    let (start, mut briefs) = (page.lines.len(), 0);
+    for (rank, finding) in findings.iter().enumerate() {
+        if rank == page.limit(usize::MAX) || briefs == BRIEF_FINDINGS {
+            let more = count((findings.len() - rank) as u64);
+            return page.note(&format!("   … and {more} more"));
+        }
+        let paragraphs = story(graph, finding, page.options).paragraphs;
+        let before = page.lines.len();
+        if briefs == 0 {
+            page.line("");
+            tell(page, rank + 1, &paragraphs, matches!(finding, Finding::Deadlock(_)));
+        }
+        let is_roomy = rank == 0 || page.options.top.is_some() || page.options.stacks;
+        if briefs > 0 || (!is_roomy && page.lines.len() - start > FINDING_LINES) {
+            page.lines.truncate(before + usize::from(briefs == 0));
+            let site = paragraphs[0].facts.iter().find(|(label, _)| *label == "in");
+            let site = site.map(|(_, site)| format!(" in {site}")).unwrap_or_default();
+            page.line(&format!("{}. {}{site}", rank + 1, paragraphs[0].headline));
+            briefs += 1;
+        }
+    }
+}
+
+fn tell(page: &mut Page, number: usize, paragraphs: &[Paragraph], is_deadlock: bool) {
+    let style = page.options.style;
+    for (at, paragraph) in paragraphs.iter().enumerate() {
+        let (lead, indent) = match at {
+            0 => (format!("{number}."), 3),
+            _ => ("   └".to_owned(), 5),
+        };
+        let is_root = at == if is_deadlock { 0 } else { paragraphs.len() - 1 };
+        for (row, text) in wrap(&paragraph.headline, style.width - indent).iter().enumerate() {
+            let text = format!("{:1$} {text}", if row == 0 { &lead } else { "" }, indent - 1);
+            page.lines.push(if is_root { style.alert(&text) } else { style.bold(&text) });
+        }
+        for (label, fact) in &paragraph.facts {
+            // A path's last component is the one that matters, so it is never cut.
+            let room = if *label == "on" { usize::MAX } else { style.width - indent - 9 };
+            let label = style.dim(&format!("{label:8}"));
+            page.lines.push(format!("{:indent$}{label} {}", "", clip(fact, room)));
+        }
+        if let Some(stack) = paragraph.stack.filter(|_| is_deadlock || page.options.stacks) {
+            page.stack(stack, indent + 4, page.options.stacks);
+        }
+    }
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut rows: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match rows.last_mut() {
+            Some(row) if row.chars().count() + word.chars().count() < width => {
+                row.extend([" ", word]);
+            }
+            _ => rows.push(word.to_owned()),
+        }
+    }
+    rows
+}

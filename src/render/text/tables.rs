@@ -1,0 +1,133 @@
+//! The tables of the text report.
+
+use super::Page;
+use crate::analysis::{self, By, Graph, Profile, Row, Stats, Verdict, object_label, waker_label};
+use crate::render::story::{lengths, pool_of, site_label};
+use crate::render::units::{count, duration, percent};
+use std::cmp::Reverse;
+use std::time::Duration;
+
+/// The largest nodes of one verdict.
+pub fn nodes(page: &mut Page, graph: &Graph, verdict: Verdict, total: Duration, usual: usize) {
+    let nodes = graph.nodes.iter().filter(|n| !n.filtered_out && n.class().verdict == verdict);
+    let nodes: Vec<_> = nodes.collect();
+    if nodes.is_empty() {
+        return;
+    }
+    let title = match verdict {
+        Verdict::Stall => "Small stalls",
+        Verdict::Unclear => "Unclear: idle or stalled",
+        Verdict::Idle => "Idle",
+    };
+    let shown = page.limit(usual).min(nodes.len());
+    header(page, "", &format!("{title}{}", of_all(shown, nodes.len())));
+    for node in &nodes[..shown] {
+        let (class, entry) = (node.class(), node.sites()[0].of);
+        let threads: Vec<_> = node.threads().into_iter().map(|share| share.of).collect();
+        let mut text = format!("{} [{}]", pool_of(&threads), class.reason.name());
+        if node.stats.unfinished >= node.stats.time {
+            text += " never woke";
+        }
+        if let [only] = &node.objects()[..]
+            && !matches!(only.of, crate::model::Object::Futex { .. })
+        {
+            text += &format!(" on {}", object_label(only.of, page.options.addresses));
+        }
+        let site = site_label(&entry.class.site, &entry.stack, page.options.lines);
+        page.line(&format!("{}  {text} in {site}", numbers(&node.stats, total)));
+        if let Some(decided_by) = class.decided_by().filter(|_| page.options.explain) {
+            page.note(&format!("{:INDENT$}decided by {decided_by}", ""));
+        }
+        if page.options.stacks {
+            page.stack(&entry.stack, INDENT, true);
+        }
+    }
+}
+
+/// The threads with the most stalled time, then the most unclear time.
+pub fn threads(page: &mut Page, profile: &Profile, usual: usize) {
+    let mut rows = analysis::rows(profile, By::Thread, false, false);
+    rows.sort_by_key(|row| Reverse((row.totals.stall, row.totals.unclear)));
+    let (shown, total) = (page.limit(usual).min(rows.len()), profile.totals().time);
+    header(page, "", &format!("Threads, most stalled first{}", of_all(shown, rows.len())));
+    for row in &rows[..shown] {
+        page.line(&format!("{}  {}: {}", numbers(&row.stats, total), row.key, reasons(row)));
+    }
+}
+
+/// The rows of one key.
+pub fn rows(page: &mut Page, profile: &Profile, by: By) {
+    let rows = analysis::rows(profile, by, page.options.lines, page.options.addresses);
+    let shown = page.limit(if by == By::Stack { 10 } else { 30 }).min(rows.len());
+    let total = profile.totals().time;
+    let title = format!("By {}{}", format!("{by:?}").to_lowercase(), of_all(shown, rows.len()));
+    let extra = format!("{:>9} {:>9} {:>9} {:>9}", "stalled", "idle", "p99", "longest");
+    header(page, if by == By::Stack { "" } else { &extra }, &title);
+    for row in &rows[..shown] {
+        if by == By::Stack {
+            stack_row(page, row, total);
+            continue;
+        }
+        let cell = |time: Option<Duration>| {
+            time.filter(|time| !time.is_zero()).map_or("-".to_owned(), duration)
+        };
+        let text = format!(
+            "{} {:>9} {:>9} {:>9} {:>9}  {}",
+            numbers(&row.stats, total),
+            cell(Some(row.totals.stall)),
+            cell(Some(row.totals.idle)),
+            cell(row.stats.quantile(0.99)),
+            cell(row.stats.longest.map(|wait| wait.length)),
+            row.key,
+        );
+        // Keys are what the reader goes on with, so only what follows them is cut.
+        match by {
+            By::Reason | By::Cgroup | By::Object => page.lines.push(text),
+            _ => page.line(&format!("{text}: {}", reasons(row))),
+        }
+    }
+}
+
+fn stack_row(page: &mut Page, row: &Row, total: Duration) {
+    let entry = row.entries.iter().find(|entry| entry.is_first_part()).unwrap_or(&row.entries[0]);
+    let mut threads: Vec<_> = row.entries.iter().map(|entry| &*entry.thread).collect();
+    threads.sort_by_key(|thread| thread.tid);
+    threads.dedup_by_key(|thread| thread.tid);
+    let (who, verdict) = (pool_of(&threads), entry.class.verdict.name());
+    let text = format!("{}  {who}, {verdict}: {}", numbers(&row.stats, total), reasons(row));
+    page.lines.push(page.options.style.bold(&page.fit(&text)));
+    let longest = row.entries.iter().find(|entry| entry.stats.longest == row.stats.longest);
+    let waker = longest.and_then(|entry| entry.waker.as_ref()).map(waker_label);
+    let waker = waker.map(|waker| format!(", woken by {waker}")).unwrap_or_default();
+    page.note(&format!("    waits: {}{waker}", lengths(&row.stats)));
+    if let Some(decided_by) = entry.class.decided_by().filter(|_| page.options.explain) {
+        page.note(&format!("    decided by {decided_by}"));
+    }
+    page.stack(&entry.stack, 4, true);
+    page.line("");
+}
+
+/// Where the text after [`numbers`] has begun.
+const INDENT: usize = 29;
+
+fn header(page: &mut Page, extra: &str, title: &str) {
+    let gap = if extra.is_empty() { "" } else { " " };
+    page.heading(&format!("{:>9} {:>5} {:>9}{gap}{extra}  {title}", "time", "share", "waits"));
+}
+
+fn numbers(stats: &Stats, total: Duration) -> String {
+    let waits = if stats.count == 0 { stats.wakeups } else { stats.count };
+    format!("{:>9} {:>5} {:>9}", duration(stats.time), percent(stats.time, total), count(waits))
+}
+
+fn of_all(shown: usize, all: usize) -> String {
+    if shown < all { format!(" ({shown} of {})", count(all as u64)) } else { String::new() }
+}
+
+fn reasons(row: &Row) -> String {
+    let notable = row.top_reasons().into_iter().filter(|&(_, time)| time >= row.stats.time / 50);
+    let parts = notable
+        .take(3)
+        .map(|(reason, time)| format!("{} {}", reason.name(), percent(time, row.stats.time)));
+    parts.collect::<Vec<_>>().join(", ")
+}
