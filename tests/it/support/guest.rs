@@ -1,12 +1,11 @@
 //! Debian's kernels in QEMU, under software emulation.
 //!
-//! A guest's root is an initramfs that has the files it needs at their paths on the host. So the
-//! test binary finds offcpud and the workloads there as it does here.
+//! A guest's root is an initramfs with offcpud, and with this test binary if tests are to run there.
 
 use super::offcpud::binary;
 use super::peers::fetched;
 use super::process::{Process, run, stdout_of};
-use super::workload::{self, Workload};
+use super::workload::Workload;
 use super::{repository, scratch};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -19,22 +18,36 @@ const GUEST_PATIENCE: Duration = Duration::from_secs(1200);
 
 /// The kernel of a Debian suite.
 #[derive(Clone, Debug)]
-pub struct Kernel(String);
+pub struct Kernel {
+    suite: String,
+    arm: bool,
+}
 
 impl Kernel {
-    /// bullseye has 5.10, bookworm 6.1, trixie 6.12 and sid the newest.
+    /// For x86-64. bullseye has 5.10, bookworm 6.1, trixie 6.12 and sid the newest.
     pub fn of(suite: &str) -> Self {
-        Self(suite.to_owned())
+        Self { suite: suite.to_owned(), arm: false }
     }
 
-    /// That of the suite in `OFFCPUD_KERNEL`, or else 6.1.
+    /// The `SUITE` or `SUITE:arm64` in `OFFCPUD_KERNEL`, or else 6.1. For arm64, `OFFCPUD_BIN`
+    /// and `OFFCPUD_TESTS_BIN` must name static builds of offcpud and of these tests.
     pub fn chosen() -> Self {
-        Self(std::env::var("OFFCPUD_KERNEL").unwrap_or_else(|_| "bookworm".to_owned()))
+        let name = std::env::var("OFFCPUD_KERNEL").unwrap_or_else(|_| "bookworm".to_owned());
+        Self { arm: name.ends_with(":arm64"), ..Self::of(name.trim_end_matches(":arm64")) }
     }
 
     /// A directory with `vmlinuz` and `modules/RELEASE`.
     pub fn directory(&self) -> PathBuf {
-        fetched(&["kernel", &self.0])
+        fetched(&["kernel", &self.suite, if self.arm { "arm64" } else { "amd64" }])
+    }
+
+    /// QEMU with its machine, and the console there.
+    fn machine(&self) -> (&'static [&'static str], &'static str) {
+        if self.arm {
+            (&["qemu-system-aarch64", "-machine", "virt", "-cpu", "cortex-a72"], "ttyAMA0")
+        } else {
+            (&["qemu-system-x86_64"], "ttyS0")
+        }
     }
 }
 
@@ -67,10 +80,16 @@ impl Guest {
     pub fn new(kernel: Kernel) -> Self {
         let (kernel_arguments, qemu_arguments) = Default::default();
         let guest = Self { kernel, directory: scratch(), kernel_arguments, qemu_arguments };
-        guest
-            .file_at("/bin/busybox", "/bin/busybox")
-            .file_at(repository("tests/tools/guest-init"), "/init")
-            .program(binary())
+        // util-linux, because busybox's `setpriv` and `unshare` lack options that tests use.
+        let guest = if guest.kernel.arm {
+            let tools = fetched(&["tree", "bookworm", "arm64", "busybox-static", "util-linux"]);
+            stdout_of(Command::new("cp").arg("-a").arg(tools).arg(guest.root()));
+            guest
+        } else {
+            let guest = guest.program("/usr/bin/setpriv").program("/usr/bin/unshare");
+            guest.file_at("/bin/busybox", "/bin/busybox")
+        };
+        guest.file_at(repository("tests/tools/guest-init"), "/init").program(binary())
     }
 
     /// Where its root file system is being put together.
@@ -93,11 +112,13 @@ impl Guest {
         libraries.fold(self.file_at(&path, &path), |guest, file| guest.file_at(file, file))
     }
 
-    /// Builds these C workloads the default way and copies them in.
+    /// Builds these C workloads the default way, and puts each at `/workloads/NAME`.
     pub fn workloads(self, names: &[&str]) -> Self {
-        names
-            .iter()
-            .fold(self, |guest, name| guest.program(Workload::new(&format!("{name}.c")).build()))
+        let compiler = if self.kernel.arm { "aarch64-linux-gnu-gcc" } else { "gcc" };
+        names.iter().fold(self, |guest, name| {
+            let built = Workload::new(&format!("{name}.c")).compiler(compiler).build();
+            guest.program(&built).file_at(built, format!("/workloads/{name}"))
+        })
     }
 
     /// Copies the kernel's modules of these names in, with those that they depend on, and has
@@ -123,15 +144,10 @@ impl Guest {
     /// Runs this test binary inside with these arguments. Some tests must run, and all must pass.
     #[track_caller]
     pub fn pass_tests(self, arguments: &[&str]) {
-        let tests = std::env::current_exe().unwrap();
-        let sources = repository("tests/workloads");
-        // busybox's own lack the options that tests use.
-        let guest = self.program("/usr/bin/setpriv").program("/usr/bin/unshare");
-        let guest = guest.program(&tests).file_at(&sources, &sources);
-        fs::create_dir_all(guest.root().join(workload::cache().strip_prefix("/").unwrap()))
-            .unwrap();
+        let tests = std::env::var_os("OFFCPUD_TESTS_BIN");
+        let tests = tests.map_or_else(|| std::env::current_exe().unwrap(), PathBuf::from);
         let script = format!("'{}' --color=never {}", tests.display(), arguments.join(" "));
-        let console = guest.run(&script);
+        let console = self.program(tests).run(&script);
         println!("{console}");
         assert!(!console.contains("running 0 tests"), "no test matches {arguments:?}");
     }
@@ -156,13 +172,14 @@ impl Guest {
         let kernel_arguments = self.kernel_arguments.join(" ");
 
         let mut qemu = Command::new("setpriv");
-        qemu.args(["--pdeathsig=KILL", "qemu-system-x86_64", "-accel", "tcg", "-smp", "2"]);
+        let (machine, console) = self.kernel.machine();
+        qemu.arg("--pdeathsig=KILL").args(machine).args(["-accel", "tcg", "-smp", "2"]);
         qemu.args(["-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio"]);
         qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.directory().join("vmlinuz"));
         qemu.arg("-initrd").arg(initramfs).args(&self.qemu_arguments).arg("-append");
         // A busy host can starve the timer check and the watchdog. Self-tests only slow the boot.
         let lenient = "no_timer_check nosoftlockup cryptomgr.notests";
-        qemu.arg(format!("console=ttyS0 quiet panic=-1 {lenient} {kernel_arguments}"));
+        qemu.arg(format!("console={console} quiet panic=-1 {lenient} {kernel_arguments}"));
 
         // Two guests at once would starve each other.
         let turn = File::create(std::env::temp_dir().join("offcpud-guest.lock")).unwrap();

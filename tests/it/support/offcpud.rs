@@ -5,6 +5,7 @@ use super::process::{Process, stdout_of, wrapped};
 use super::scratch;
 use rustix::process::Signal;
 use serde::Deserialize;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -138,7 +139,31 @@ impl Recording {
 
     #[track_caller]
     pub fn threads(&self) -> Vec<ThreadRow> {
-        serde_json::from_value(self.json(&["--by", "thread"])["rows"].take()).unwrap()
+        self.threads_where(&[])
+    }
+
+    /// The time and the number of the waits that pass `report`'s filters.
+    #[track_caller]
+    pub fn tally(&self, filters: &[&str]) -> (Duration, u64) {
+        let rows = self.threads_where(filters);
+        (rows.iter().map(ThreadRow::time).sum(), rows.iter().map(|row| row.count).sum())
+    }
+
+    /// The time of each cgroup, by its path.
+    #[track_caller]
+    pub fn cgroups(&self) -> BTreeMap<String, Duration> {
+        let report = self.json(&["--by", "cgroup"]);
+        let entry = |row: &serde_json::Value| {
+            let time = Duration::from_secs_f64(row["seconds"].as_f64().unwrap());
+            (row["key"].as_str().unwrap().to_owned(), time)
+        };
+        report["rows"].as_array().unwrap().iter().map(entry).collect()
+    }
+
+    #[track_caller]
+    fn threads_where(&self, filters: &[&str]) -> Vec<ThreadRow> {
+        let mut report = self.json(&[&["--by", "thread"], filters].concat());
+        serde_json::from_value(report["rows"].take()).unwrap()
     }
 }
 

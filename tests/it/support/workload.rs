@@ -17,8 +17,11 @@ pub struct Workload {
     name: String,
 }
 
-/// A command for `tests/workloads/NAME.c`, built the default way.
+/// A command for `tests/workloads/NAME.c`, built the default way. A guest has it ready-built.
 pub fn workload(name: &str) -> Command {
+    if super::guest::is_inside() {
+        return Command::new(format!("/workloads/{name}"));
+    }
     Command::new(Workload::new(&format!("{name}.c")).build())
 }
 
@@ -60,10 +63,9 @@ impl Workload {
     }
 
     /// The binary, which other tests share: copy it before changing it.
-    ///
-    /// It is compiled only if the cache lacks it, so a guest needs the cache and no compiler.
     pub fn build(&self) -> PathBuf {
-        let directory = cache().join(format!("{:016x}", self.fingerprint()));
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads");
+        let directory = cache.join(format!("{:016x}", self.fingerprint()));
         let binary = directory.join(&self.name);
         if !binary.exists() {
             fs::create_dir_all(&directory).unwrap();
@@ -96,11 +98,6 @@ impl Workload {
         }
         hasher.finish()
     }
-}
-
-/// Where built workloads are kept.
-pub fn cache() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("workloads")
 }
 
 /// What one `stopwatch_print` of `waits.h` reported.
