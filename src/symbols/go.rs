@@ -87,8 +87,9 @@ impl GoTable {
             LAYOUTS.iter().find(|layout| layout.magic == u32::from_le_bytes([a, b, c, d]))?;
         // Small offsets can be added to without overflow.
         let offset = |word: usize| elf.offset_of(module[word]).filter(|&offset| offset < 1 << 48);
-        Some(Self {
-            elf: elf.clone(),
+        // Go 1.27 kept the magic, but put a length where `etypes` was and two more words after it.
+        let gofunc = layout.gofunc + if module[layout.gofunc - 2] < module[layout.gofunc - 3] { 3 } else { 0 };
+        Some(Self { elf: elf.clone(),
             layout,
             quantum: quantum.into(),
             count: u32::try_from(header[1]).ok()?.into(),
@@ -98,7 +99,7 @@ impl GoTable {
             files: offset(7)?,
             values: offset(10)?,
             functions: offset(13)?,
-            function_data: offset(layout.gofunc),
+            function_data: offset(gofunc),
         })
     }
 
