@@ -84,6 +84,8 @@ pub mod feature {
     pub const CMDLINE: u32 = 11;
     pub const EVENT_DESC: u32 = 12;
     pub const CLOCK_DATA: u32 = 29;
+    /// Ours: frames that were named after they had been written.
+    pub const LATE_FRAMES: u32 = 63;
 }
 
 /// Appends little-endian fields.

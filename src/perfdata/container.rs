@@ -87,18 +87,29 @@ impl<S: Storage> Container<S> {
         self.put_header(true)
     }
 
-    /// Lists the binaries that samples lie in, and returns the file's size.
-    pub fn finish(mut self, build_ids: &BTreeMap<PathBuf, BuildId>) -> io::Result<u64> {
+    /// Lists the binaries that samples lie in, adds the late frames, and returns the file's size.
+    pub fn finish(
+        mut self,
+        build_ids: &BTreeMap<PathBuf, BuildId>,
+        late_frames: &[u8],
+    ) -> io::Result<u64> {
         let mut body = std::mem::take(&mut self.kernel_build_id);
         for (path, id) in build_ids {
             put_build_id(&mut body, misc::USER, path.as_os_str().as_encoded_bytes(), id);
         }
-        let offset = self.size();
-        self.storage.put(&body, offset)?;
+        // The table's new entry is its last, so the header stays true of the others meanwhile.
+        let offset = self.size() + if late_frames.is_empty() { 0 } else { SECTION_SIZE as u64 };
         self.features.insert(feature::BUILD_ID, (offset, body.len() as u64));
+        if !late_frames.is_empty() {
+            let section = (offset + body.len() as u64, late_frames.len() as u64);
+            self.features.insert(feature::LATE_FRAMES, section);
+            body.extend_from_slice(late_frames);
+        }
+        self.storage.put(&body, offset)?;
         let mut table = Vec::new();
         self.put_table(&mut table);
         self.storage.put(&table, self.data_offset + self.data_size)?;
+        self.put_header(true)?;
         Ok(offset + body.len() as u64)
     }
 

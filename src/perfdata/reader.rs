@@ -1,5 +1,6 @@
 //! Opens a recording, ours or perf's.
 
+use super::abi::feature;
 use super::foreign::{Foreign, NoSamples};
 use super::journal::{self, Decoder, TooNew};
 use super::records::{FileHeader, Records, Unsupported};
@@ -50,7 +51,12 @@ impl Reader {
         let records = Records::new(stream, layout.data.size);
         let mut journal = Box::new(Journal { records, decoder: Decoder::default() });
         let (header, source) = match journal.header().map_err(explain)? {
-            Some(header) => (header, Source::Journal(journal)),
+            Some(header) => {
+                if let Some(late) = layout.feature(&file, feature::LATE_FRAMES) {
+                    journal.name_late(&late).map_err(explain)?;
+                }
+                (header, Source::Journal(journal))
+            }
             None => {
                 let (header, foreign) = Foreign::open(file, &layout).map_err(explain)?;
                 (header, Source::Foreign(Box::new(foreign)))
@@ -102,6 +108,15 @@ impl Journal {
                 return Ok(Some(header));
             }
         }
+    }
+
+    fn name_late(&mut self, section: &[u8]) -> Result<()> {
+        let mut records = Records::new(section, section.len() as u64);
+        let mut late = Decoder::default();
+        while let Some(record) = records.next_record()? {
+            late.feed(journal::carried(&record)?.unwrap_or_default());
+        }
+        self.decoder.name_late(late)
     }
 
     fn update(&mut self) -> Result<Option<Update>> {

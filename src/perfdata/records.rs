@@ -1,10 +1,14 @@
 //! Reads a perf.data file's header and walks its records, in constant memory.
 
 use super::abi::{self, Fields, RECORD_HEADER_SIZE, record};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 
 const BUFFER_SIZE: usize = 256 << 10;
+/// The largest section that is read whole.
+pub const SECTION_LIMIT: u64 = 64 << 20;
 
 /// A stretch of the file, as the file claims it.
 #[derive(Clone, Copy)]
@@ -17,6 +21,16 @@ impl Section {
     pub fn parse(fields: &mut Fields) -> Result<Self> {
         Ok(Self { offset: fields.u64()?, size: fields.u64()? })
     }
+}
+
+/// The bytes of a section.
+pub fn read_section(file: &File, Section { offset, size }: Section) -> Result<Vec<u8>> {
+    let end = offset.checked_add(size).filter(|_| size <= SECTION_LIMIT);
+    let end = end.with_context(|| format!("a section claims a size of {size} bytes"))?;
+    ensure!(end <= file.metadata()?.len(), "a section lies beyond the file's end");
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
 }
 
 /// The fixed start of a file.
@@ -52,6 +66,17 @@ impl FileHeader {
         let skipped = io::copy(&mut source.take(gap), &mut io::sink())?;
         ensure!(skipped == gap, "it is cut short before its first record");
         Ok(Self { attr_size, attrs, data, features: fields.u64()? })
+    }
+
+    /// The body of a feature, if the file has it whole.
+    pub fn feature(&self, file: &File, bit: u32) -> Option<Vec<u8>> {
+        if self.features & 1 << bit == 0 {
+            return None;
+        }
+        let index = u64::from((self.features & ((1 << bit) - 1)).count_ones());
+        let table = self.data.offset.saturating_add(self.data.size);
+        let entry = Section { offset: table.saturating_add(16 * index), size: 16 };
+        read_section(file, Section::parse(&mut Fields(&read_section(file, entry).ok()?)).ok()?).ok()
     }
 }
 

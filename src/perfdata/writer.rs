@@ -4,9 +4,10 @@ use super::abi::{Put, record};
 use super::container::{Container, Storage};
 use super::journal::{self, Encoder};
 use super::view::View;
-use crate::model::{Header, Update};
+use crate::model::{Frame, Header, Update};
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 
 /// A period with more updates than this is written in several rounds.
 const ROUND_LIMIT: usize = 1 << 15;
@@ -30,6 +31,7 @@ pub struct Writer<S = File> {
     view: View,
     pending: Vec<Update>,
     records: Vec<u8>,
+    late_frames: Vec<u8>,
     failure: Option<io::ErrorKind>,
 }
 
@@ -50,6 +52,7 @@ impl<S: Storage> Writer<S> {
             view: View::new(header.start, raw),
             pending: Vec::new(),
             records: Vec::new(),
+            late_frames: Vec::new(),
             failure: None,
         })
     }
@@ -65,11 +68,19 @@ impl<S: Storage> Writer<S> {
         Ok(())
     }
 
+    /// Gives names to frames that were written before they had them. Readers see these only once
+    /// the file is finished.
+    pub fn name_late(&mut self, frames: &[Arc<Frame>]) -> io::Result<()> {
+        self.late_frames.clear();
+        journal::put_carriers(&mut self.late_frames, &journal::frames(frames)?);
+        Ok(())
+    }
+
     /// Returns the file's size.
     pub fn finish(mut self) -> io::Result<u64> {
         self.check()?;
         self.write_round(true)?;
-        self.container.finish(self.view.build_ids())
+        self.container.finish(self.view.build_ids(), &self.late_frames)
     }
 
     fn check(&self) -> io::Result<()> {

@@ -88,8 +88,10 @@ impl GoTable {
         // Small offsets can be added to without overflow.
         let offset = |word: usize| elf.offset_of(module[word]).filter(|&offset| offset < 1 << 48);
         // Go 1.27 kept the magic, but put a length where `etypes` was and two more words after it.
-        let gofunc = layout.gofunc + if module[layout.gofunc - 2] < module[layout.gofunc - 3] { 3 } else { 0 };
-        Some(Self { elf: elf.clone(),
+        let gofunc = layout.gofunc
+            + if module[layout.gofunc - 2] < module[layout.gofunc - 3] { 3 } else { 0 };
+        Some(Self {
+            elf: elf.clone(),
             layout,
             quantum: quantum.into(),
             count: u32::try_from(header[1]).ok()?.into(),

@@ -1,6 +1,7 @@
 //! Addresses to names, with a cache in front and a deadline around the work.
 
 use super::binary::Binary;
+use super::debuginfod;
 use super::kernel::{Kernel, Modules};
 use super::perf_map::PerfMap;
 use super::sources::Sources;
@@ -28,6 +29,8 @@ pub struct Namer {
     /// What hung or panicked once is not tried again.
     bad_binaries: HashMap<u64, Weak<Binary>>,
     bad_maps: HashMap<u64, Weak<PerfMap>>,
+    /// Binaries whose debug files have been asked for.
+    awaited: HashMap<u64, Weak<Binary>>,
     deadline: Deadline,
 }
 
@@ -46,6 +49,7 @@ impl Namer {
             jit_cache: HashMap::new(),
             bad_binaries: HashMap::new(),
             bad_maps: HashMap::new(),
+            awaited: HashMap::new(),
             deadline: Deadline::default(),
         }
     }
@@ -66,52 +70,87 @@ impl Namer {
         }
         self.cached(Place::File { binary: binary.id(), offset: file_offset }, |namer| {
             let held = binary.clone();
-            let symbols = namer.ask(move |sources| sources.file(&held, file_offset));
-            if symbols.is_none() {
-                tracing::warn!(
-                    "no symbols for {:?}: reading it hung or failed",
-                    binary.module().path
-                );
+            let answer = namer.ask(move |sources| {
+                (sources.file(&held, file_offset), sources.is_provisional(&held))
+            });
+            let Some((symbols, is_provisional)) = answer else {
+                let path = &binary.module().path;
+                tracing::warn!("no symbols for {path:?}: reading it hung or failed");
                 namer.bad_binaries.insert(binary.id(), Arc::downgrade(binary));
+                return plain(None);
+            };
+            if is_provisional {
+                namer.awaited.insert(binary.id(), Arc::downgrade(binary));
             }
-            symbols.unwrap_or_default().into()
+            symbols.into()
         })
     }
 
-    /// Unlike the others, its answer can change: ask again after a sweep.
+    /// Its answer can change at any time.
     pub fn jit(&mut self, map: &Arc<PerfMap>, address: u64) -> Arc<[Symbol]> {
         if let Some(symbols) = self.jit_cache.get(&(map.id(), address)) {
             return symbols.clone();
         }
-        if self.bad_maps.contains_key(&map.id()) {
+        // A miss is not cached: its line may be written any moment.
+        let Some(symbols) = self.jit_all(map, vec![address]).remove(&address) else {
             return plain(None);
-        }
-        let held = map.clone();
-        let name = self.ask(move |sources| sources.jit(&held, address));
-        if name.is_none() {
-            tracing::warn!("no names for a process's JIT code: reading its perf map hung");
-            self.bad_maps.insert(map.id(), Arc::downgrade(map));
-        }
-        let symbols = plain(name.flatten());
-        // The missing line may be written any moment.
-        if !symbols.is_empty() && self.jit_cache.len() < CACHED_ADDRESSES.get() {
+        };
+        if self.jit_cache.len() < CACHED_ADDRESSES.get() {
             self.jit_cache.insert((map.id(), address), symbols.clone());
         }
         symbols
     }
 
-    /// Evicts. Called at every drain.
+    /// Those of the addresses that have a name.
+    pub(super) fn jit_all(
+        &mut self,
+        map: &Arc<PerfMap>,
+        addresses: Vec<u64>,
+    ) -> HashMap<u64, Arc<[Symbol]>> {
+        if self.bad_maps.contains_key(&map.id()) {
+            return HashMap::new();
+        }
+        let held = map.clone();
+        let names = self.ask(move |sources| sources.jit(&held, &addresses));
+        if names.is_none() {
+            tracing::warn!("no names for a process's JIT code: reading its perf map hung");
+            self.bad_maps.insert(map.id(), Arc::downgrade(map));
+        }
+        names.into_iter().flatten().map(|(address, name)| (address, plain(Some(name)))).collect()
+    }
+
+    /// Whether the binary's names may improve when its debug file has arrived.
+    pub(super) fn awaits_download(&self, binary: &Binary) -> bool {
+        self.awaited.contains_key(&binary.id())
+    }
+
+    /// Evicts, and takes in new kernel modules and downloads, after which answers may differ.
+    /// Called at every drain.
     pub fn sweep(&mut self) {
         self.jit_cache = HashMap::new();
         self.bad_binaries.retain(|_, binary| binary.strong_count() > 0);
         self.bad_maps.retain(|_, map| map.strong_count() > 0);
         self.refresh_modules();
+        self.take_in_downloads();
         self.ask(Sources::sweep);
     }
 
     fn refresh_modules(&mut self) {
         if self.modules.refresh() {
             self.cache.clear();
+        }
+    }
+
+    fn take_in_downloads(&mut self) {
+        let Some(client) = &*debuginfod::CLIENT else { return };
+        for binary in std::mem::take(&mut self.awaited).values().filter_map(Weak::upgrade) {
+            let Some(id) = &binary.module().build_id else { continue };
+            if client.is_pending(id) {
+                self.awaited.insert(binary.id(), Arc::downgrade(&binary));
+            } else if client.in_cache(id).is_some() {
+                self.cache.clear();
+                self.ask(move |sources| sources.forget(&binary));
+            }
         }
     }
 

@@ -111,9 +111,8 @@ struct Function {
 }
 
 impl Index {
-    /// The name at `address`, after reading what was added to `file`.
-    pub fn find(&mut self, file: &File, address: u64) -> Option<Name> {
-        self.update(file);
+    /// The name at `address`, as of the last update.
+    pub fn find(&self, file: &File, address: u64) -> Option<Name> {
         let (_, function) =
             self.functions.range(..=address).next_back().filter(|(_, f)| address < f.end)?;
         let text = read_at(file, function.line, 2048);
@@ -121,14 +120,15 @@ impl Index {
         (start..end).contains(&address).then(|| names::bounded(name))
     }
 
-    fn update(&mut self, file: &File) -> Option<()> {
+    /// Reads what was added to `file`.
+    pub fn update(&mut self, file: &File) {
         // Node appends. Java writes the whole map anew.
         if read_at(file, self.position - self.last_read.len() as u64, self.last_read.len())
             != self.last_read
         {
             *self = Self::default();
         }
-        let length = file.metadata().ok()?.len();
+        let length = file.metadata().map_or(0, |stat| stat.len());
         let mut position = self.position.max(length.saturating_sub(MAX_READ));
         let mut is_mid_line =
             position > self.position || self.last_read.last().is_some_and(|&byte| byte != b'\n');
@@ -151,7 +151,6 @@ impl Index {
             self.position = position;
             self.last_read = whole[whole.len().saturating_sub(256)..].to_vec();
         }
-        Some(())
     }
 
     /// Newer code replaces all that it overlaps.
@@ -196,33 +195,40 @@ mod tests {
     use proptest::prelude::*;
     use std::io::{Seek, Write};
 
+    impl Index {
+        fn now(&mut self, file: &File, address: u64) -> Option<Name> {
+            self.update(file);
+            self.find(file, address)
+        }
+    }
+
     #[test]
     fn a_line_counts_once_it_is_whole() {
         let (mut file, mut index) = (tempfile::tempfile().unwrap(), Index::default());
         file.write_all(b"1000 10 JS:*first a.js:1\n0x2000 0x0010 void Sec").unwrap();
-        assert_eq!(index.find(&file, 0x100f).as_deref(), Some("JS:*first a.js:1"));
-        assert_eq!(index.find(&file, 0x1010), None);
-        assert_eq!(index.find(&file, 0x2000), None);
+        assert_eq!(index.now(&file, 0x100f).as_deref(), Some("JS:*first a.js:1"));
+        assert_eq!(index.now(&file, 0x1010), None);
+        assert_eq!(index.now(&file, 0x2000), None);
         file.write_all(b"ond.run()\n").unwrap();
-        assert_eq!(index.find(&file, 0x2000).as_deref(), Some("void Second.run()"));
+        assert_eq!(index.now(&file, 0x2000).as_deref(), Some("void Second.run()"));
     }
 
     #[test]
     fn a_map_that_is_written_anew_is_read_anew() {
         let (mut file, mut index) = (tempfile::tempfile().unwrap(), Index::default());
         file.write_all(b"1000 10 old\n").unwrap();
-        assert_eq!(index.find(&file, 0x1000).as_deref(), Some("old"));
+        assert_eq!(index.now(&file, 0x1000).as_deref(), Some("old"));
         file.rewind().unwrap();
         file.write_all(b"2000 10 new\n3000 10 newer\n").unwrap();
-        assert_eq!(index.find(&file, 0x2000).as_deref(), Some("new"));
-        assert_eq!(index.find(&file, 0x1000), None);
+        assert_eq!(index.now(&file, 0x2000).as_deref(), Some("new"));
+        assert_eq!(index.now(&file, 0x1000), None);
     }
 
     #[test]
     fn a_huge_map_is_read_from_near_its_end() {
         let file = tempfile::tempfile().unwrap();
         file.write_all_at(b"\n1000 10 last\n", 1 << 40).unwrap();
-        assert_eq!(Index::default().find(&file, 0x1000).as_deref(), Some("last"));
+        assert_eq!(Index::default().now(&file, 0x1000).as_deref(), Some("last"));
     }
 
     proptest! {
@@ -241,7 +247,7 @@ mod tests {
                 live.push((start, start + size, format!("f{number}")));
                 for address in (number as u64..120).step_by(13) {
                     let expected = live.iter().find(|f| (f.0..f.1).contains(&address));
-                    let found = index.find(&file, address);
+                    let found = index.now(&file, address);
                     prop_assert_eq!(found.as_deref(), expected.map(|f| &*f.2));
                 }
             }

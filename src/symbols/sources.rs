@@ -67,11 +67,26 @@ impl Sources {
         self.binaries.get_mut(&binary.id()).map(|slot| slot.get().find(address)).unwrap_or_default()
     }
 
-    /// The name that a perf map gives to an address now.
-    pub fn jit(&mut self, map: &Arc<PerfMap>, address: u64) -> Option<Name> {
-        let file = map.open()?;
-        let slot = self.maps.entry(map.id()).or_insert_with(|| Slot::new(map, Index::default()));
-        slot.get().find(&file, address)
+    /// Whether a download might add to what [`Self::file`] gives.
+    pub fn is_provisional(&self, binary: &Binary) -> bool {
+        self.binaries.get(&binary.id()).is_some_and(|slot| slot.loaded.is_provisional)
+    }
+
+    /// Has a binary's tables loaded anew when they are next needed.
+    pub fn forget(&mut self, binary: &Binary) {
+        self.binaries.remove(&binary.id());
+    }
+
+    /// The names that a perf map now has for these addresses.
+    pub fn jit(&mut self, map: &Arc<PerfMap>, addresses: &[u64]) -> Vec<(u64, Name)> {
+        let Some(file) = map.open() else { return Vec::new() };
+        let index =
+            self.maps.entry(map.id()).or_insert_with(|| Slot::new(map, Index::default())).get();
+        index.update(&file);
+        addresses
+            .iter()
+            .filter_map(|&address| Some((address, index.find(&file, address)?)))
+            .collect()
     }
 
     pub fn sweep(&mut self) {
@@ -94,6 +109,7 @@ impl Sources {
 struct Tables {
     symbols: Option<SymbolTable>,
     dwarf: Option<Dwarf>,
+    is_provisional: bool,
 }
 
 impl Tables {
@@ -126,7 +142,9 @@ impl Tables {
             tracing::warn!("no symbols for {path:?}: it was overwritten");
             return Self::default();
         }
-        Self { symbols, dwarf }
+        let is_provisional =
+            debug_file.is_none() && lacking.is_some() && debuginfod::CLIENT.is_some();
+        Self { symbols, dwarf, is_provisional }
     }
 
     fn size(&self) -> u64 {

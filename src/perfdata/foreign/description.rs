@@ -2,15 +2,12 @@
 
 use crate::model::{BuildId, Header, Name, Timestamp};
 use crate::perfdata::abi::{self, Fields, feature, field, flag, misc};
-use crate::perfdata::records::{FileHeader, Record, Section};
-use anyhow::{Context, Result, ensure};
+use crate::perfdata::records::{FileHeader, Record, SECTION_LIMIT, Section, read_section};
+use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
-/// The largest section that is read whole.
-const SECTION_LIMIT: u64 = 64 << 20;
 /// perf's default for `--off-cpu-thresh`. The file does not state it.
 const THRESHOLD: Duration = Duration::from_millis(500);
 
@@ -121,28 +118,12 @@ impl Description {
     }
 }
 
-fn read_section(file: &File, Section { offset, size }: Section) -> Result<Vec<u8>> {
-    let end = offset.checked_add(size).filter(|_| size <= SECTION_LIMIT);
-    let end = end.with_context(|| format!("a section claims a size of {size} bytes"))?;
-    ensure!(end <= file.metadata()?.len(), "a section lies beyond the file's end");
-    let mut bytes = vec![0; size as usize];
-    file.read_exact_at(&mut bytes, offset)?;
-    Ok(bytes)
-}
-
 /// Features only add names, so those that a truncated file lacks are left out.
 fn read_features(file: &File, layout: &FileHeader) -> FxHashMap<u32, Vec<u8>> {
     use feature::{ARCH, BUILD_ID, CLOCK_DATA, CMDLINE, EVENT_DESC, HOSTNAME, NRCPUS, OSRELEASE};
-    let read = |bit: u32| {
-        let index = u64::from((layout.features & ((1 << bit) - 1)).count_ones());
-        let table = layout.data.offset.saturating_add(layout.data.size);
-        let entry = Section { offset: table.saturating_add(16 * index), size: 16 };
-        read_section(file, Section::parse(&mut Fields(&read_section(file, entry)?))?)
-    };
     [BUILD_ID, HOSTNAME, OSRELEASE, ARCH, NRCPUS, CMDLINE, EVENT_DESC, CLOCK_DATA]
         .into_iter()
-        .filter(|bit| layout.features & 1 << bit != 0)
-        .filter_map(|bit| Some((bit, read(bit).ok()?)))
+        .filter_map(|bit| Some((bit, layout.feature(file, bit)?)))
         .collect()
 }
 

@@ -8,6 +8,7 @@ use crate::model::{
 };
 use anyhow::{Context, Result, bail, ensure};
 use postcard::from_bytes;
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
@@ -27,6 +28,20 @@ impl Decoder {
     pub fn feed(&mut self, stretch: &[u8]) {
         self.bytes.drain(..std::mem::take(&mut self.position));
         self.bytes.extend_from_slice(stretch);
+    }
+
+    /// Has frames that are yet to be decoded take their names from those that `late` defines.
+    pub fn name_late(&mut self, mut late: Self) -> Result<()> {
+        ensure!(late.update()?.is_none(), "its late frames hold more than frames");
+        for frame in late.tables.frames.0 {
+            let place = (frame.address, frame.mapping.clone());
+            // Two processes can have different code at one address. Then neither gets a name.
+            let known = self.tables.late.entry(place).or_insert_with(|| frame.symbols.clone());
+            if *known != frame.symbols {
+                *known = Arc::default();
+            }
+        }
+        Ok(())
     }
 
     /// The first entry, or `None` until enough has been fed.
@@ -107,6 +122,7 @@ struct Tables {
     threads: Table<Arc<Thread>>,
     cgroups: Table<Arc<Cgroup>>,
     objects: Table<Arc<Object>>,
+    late: HashMap<(u64, Option<Arc<Mapping>>), Arc<[Symbol]>>,
 }
 
 impl Tables {
@@ -128,7 +144,15 @@ impl Tables {
                 let stored::Frame { address, mapping, symbols } = from_bytes(body)?;
                 let mapping = self.mappings.optional(mapping)?;
                 let address = address.wrapping_add(mapping.as_ref().map_or(0, |m| m.start));
-                let symbols = self.symbols.get(symbols)?;
+                let mut symbols = self.symbols.get(symbols)?;
+                // JIT code that had a name at the time keeps it: the address may have been reused.
+                let is_jit = mapping.as_ref().is_some_and(|mapping| mapping.module.is_anonymous());
+                if let Some(late) = self.late.get(&(address, mapping.clone()))
+                    && !late.is_empty()
+                    && (symbols.is_empty() || !is_jit)
+                {
+                    symbols = late.clone();
+                }
                 self.frames.0.push(Arc::new(Frame { address, mapping, symbols }));
             }
             kind::STACK => {
@@ -151,7 +175,9 @@ impl Tables {
                 let object = self.object(from_bytes(body)?)?;
                 self.objects.0.push(Arc::new(object));
             }
-            kind::FORGET => *self = Self::default(),
+            kind::FORGET => {
+                *self = Self { late: std::mem::take(&mut self.late), ..Self::default() }
+            }
             _ => {}
         }
         Ok(())

@@ -9,6 +9,7 @@ use crate::model::{
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::io;
+use std::sync::Arc;
 
 /// Beyond this many definitions, writer and reader start afresh, which bounds their memory.
 const DEFINITION_LIMIT: usize = 1 << 21;
@@ -17,6 +18,15 @@ const DEFINITION_LIMIT: usize = 1 << 21;
 pub fn begin(header: &Header) -> io::Result<Vec<u8>> {
     let mut encoder = Encoder::default();
     encoder.put(kind::HEADER, &stored::Header::from(header));
+    encoder.encode(&[])
+}
+
+/// A journal that only defines these frames.
+pub fn frames(frames: &[Arc<Frame>]) -> io::Result<Vec<u8>> {
+    let mut encoder = Encoder::default();
+    for frame in frames {
+        encoder.frame(frame);
+    }
     encoder.encode(&[])
 }
 

@@ -9,7 +9,7 @@ mod encode;
 mod stored;
 
 pub use decode::Decoder;
-pub use encode::{Encoder, begin};
+pub use encode::{Encoder, begin, frames};
 pub use stored::{nanos, wall_nanos};
 
 use super::abi::{Fields, Put, record};

@@ -6,7 +6,7 @@ mod view;
 
 use super::container::Storage;
 use super::{Layout, Reader, Writer, journal};
-use crate::model::{Stack, Update, Wait};
+use crate::model::{Frame, Stack, Symbol, Update, Wait};
 use arbitrary::{header, plain_drain, plain_wait, updates};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -156,6 +156,25 @@ fn a_definition_larger_than_a_record_is_read_back() {
     wait.primitive = Some("long".repeat(50_000).as_str().into());
     let updates = [Update::Wait(wait), plain_drain()];
     assert!(read(&written(&updates)).unwrap() == updates);
+}
+
+#[test]
+fn late_names_reach_earlier_frames_unless_they_conflict() {
+    let wait = plain_wait(1, 0, 3);
+    let renamed = |level: usize, name: &str| {
+        let symbols = Arc::from([Symbol { name: name.into(), file: None, line: None }]);
+        Arc::new(Frame { symbols, ..Frame::clone(&wait.stack.user[level]) })
+    };
+    let mut disk = Disk::new(usize::MAX);
+    let mut writer = Writer::new(&mut disk, &header()).unwrap();
+    writer.write(Update::Wait(wait.clone())).unwrap();
+    writer.write(plain_drain()).unwrap();
+    writer.name_late(&[renamed(0, "late"), renamed(1, "one"), renamed(1, "other")]).unwrap();
+    assert_eq!(writer.finish().unwrap(), disk.bytes().len() as u64);
+
+    let updates = read(disk.bytes()).unwrap();
+    let frames = &waits(&updates).next().unwrap().stack.user;
+    assert_eq!((&frames[0], &frames[1..]), (&renamed(0, "late"), &wait.stack.user[1..]));
 }
 
 #[test]
