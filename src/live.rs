@@ -1,61 +1,105 @@
 //! A live recording: capture and resolve, joined into a stream of updates.
 
-use crate::model::{Header, Pid, State, Tid, Update};
-use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
+pub use crate::capture::{Hook, Options, Scope};
 
-/// Whom to record. With no target at all, every user thread in sight.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Scope {
-    pub all: bool,
-    pub pids: Vec<Pid>,
-    pub tids: Vec<Tid>,
-    pub cgroups: Vec<PathBuf>,
-    pub units: Vec<String>,
-    pub command: Vec<OsString>,
-    pub kernel_threads: bool,
-    pub no_children: bool,
-}
+use crate::capture::{Capture, Stopper};
+use crate::model::{Header, Name, Update};
+use crate::resolve::{Assembler, Locator};
+use crate::symbols::Kernel;
+use anyhow::{Result, anyhow};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::process::Child;
+use std::sync::mpsc::sync_channel;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+use tokio::sync::mpsc;
 
-/// What to record, and how. `Options::default()` is what `record` uses without flags.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Options {
-    pub scope: Scope,
-    pub duration: Option<Duration>,
-    pub threshold: Duration,
-    pub exact: bool,
-    pub min_length: Duration,
-    pub max_length: Option<Duration>,
-    /// Empty for all.
-    pub states: Vec<State>,
-    pub wakers: bool,
-    pub drain_every: Duration,
-}
+/// How far naming may fall behind locating, which it does while it reads debug information.
+const NAMING_BACKLOG: usize = 16384;
+const UPDATE_BACKLOG: usize = 4096;
 
 /// A running recording. It ends at the duration, when the targets are gone, or when told to.
 pub struct Live {
     pub header: Header,
     /// Bounded; closes after the last drain. A slow reader costs stacks (`[lost]`), never memory.
-    pub updates: tokio::sync::mpsc::Receiver<Update>,
+    pub updates: mpsc::Receiver<Update>,
     /// The command, if the scope has one.
-    pub child: Option<std::process::Child>,
+    pub child: Option<Child>,
+    pub hook: Hook,
+    stopper: Stopper,
+    threads: [JoinHandle<Result<()>>; 3],
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<Result<()>>> {
+    Ok(thread::Builder::new().name(name.into()).spawn(|| {
+        work();
+        Ok(())
+    })?)
+}
+
+fn header(capture: &Capture, options: &Options, kernel: &Kernel) -> Header {
+    let system = rustix::system::uname();
+    let boot_id = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Header {
+        hostname: Name::from_bytes(system.nodename().to_bytes()),
+        kernel_release: Name::from_bytes(system.release().to_bytes()),
+        arch: Name::from_bytes(system.machine().to_bytes()),
+        boot_id: Name::from_bytes(boot_id.trim_ascii()),
+        cpus: capture.cpus,
+        command_line: std::env::args_os().map(|a| Name::from_bytes(a.as_encoded_bytes())).collect(),
+        start: capture.start,
+        start_wall: capture.start_wall,
+        threshold: options.threshold,
+        kernel: kernel.image(),
+    }
 }
 
 impl Live {
     /// Checks the scope, loads and attaches, and starts the command. No privilege to open perf
-    /// events is needed once it returns. It starts threads of its own and needs no runtime.
-    pub fn start(_options: &Options) -> anyhow::Result<Self> {
-        todo!()
+    /// events is needed once it returns, unless a CPU comes online. It needs no runtime.
+    pub fn start(options: &Options) -> Result<Self> {
+        let kernel = OnceLock::new();
+        let load = || &**kernel.get_or_init(|| Arc::new(Kernel::load()));
+        let capture = thread::scope(|scope| {
+            scope.spawn(load);
+            Capture::start(options, &load)
+        })?;
+        let kernel = kernel.into_inner().ok_or_else(|| anyhow!("cannot read kernel symbols"))?;
+        let header = header(&capture, options, &kernel);
+        // Every binary in use is held open. The command has started, so it keeps its own limit.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+
+        let Capture { events, rules, hierarchy, hook, child, stopper, thread, .. } = capture;
+        let (to_naming, located) = sync_channel(NAMING_BACKLOG);
+        let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
+        // When a stage's reader has gone, it stops the capture, and the rest drains away.
+        let stop = stopper.clone();
+        let locate = spawn("locate", move || {
+            let pass_on = |item| to_naming.send(item).unwrap_or_else(|_| stop.stop());
+            let mut locator = Locator::new(rules, pass_on);
+            events.into_iter().for_each(|event| locator.take(event));
+        })?;
+        let (stop, threshold) = (stopper.clone(), options.threshold);
+        let assemble = spawn("assemble", move || {
+            let emit = |update| to_reader.blocking_send(update).unwrap_or_else(|_| stop.stop());
+            let mut assembler = Assembler::new(kernel, hierarchy, threshold, emit);
+            located.into_iter().for_each(|item| assembler.take(item));
+        })?;
+        Ok(Self { header, updates, child, hook, stopper, threads: [assemble, locate, thread] })
     }
 
     /// Asks for the last drain. Read `updates` to its end afterwards.
     pub fn stop(&self) {
-        todo!()
+        self.stopper.stop();
     }
 
-    /// Waits for the recording's threads, and says whether they failed.
-    pub fn finish(self) -> anyhow::Result<()> {
-        todo!()
+    /// Stops, waits for the recording's threads, and says whether they failed.
+    pub fn finish(self) -> Result<()> {
+        self.stop();
+        drop(self.updates);
+        self.threads.into_iter().try_for_each(|thread| {
+            thread.join().map_err(|_| anyhow!("a thread of the recording failed, as told above"))?
+        })
     }
 }

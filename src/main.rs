@@ -3,12 +3,14 @@
 //! `docs/architecture.md` maps the modules.
 
 mod analysis;
+mod capture;
 mod cli;
 mod deadline;
 mod live;
 mod model;
 mod perfdata;
 mod render;
+mod resolve;
 mod symbols;
 #[cfg(test)]
 mod testing;

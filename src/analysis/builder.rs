@@ -125,7 +125,7 @@ impl ProfileBuilder {
         let (first, last) = self.drained.unwrap_or((start, end));
         self.drained = Some((first.min(start), last.max(end)));
         self.length = self.length.saturating_add(drain.end.since(drain.start));
-        add_health(&mut self.health, &drain.health);
+        self.health.add(&drain.health);
         if drain.last {
             self.close_open_waits();
         }
@@ -341,22 +341,4 @@ fn join(earlier: &Wait, later: &mut Wait) {
     {
         *overlap = overlap.saturating_add(earlier.duration);
     }
-}
-
-fn add_health(sum: &mut Health, period: &Health) {
-    for (sum, count) in [
-        (&mut sum.captured, period.captured),
-        (&mut sum.skipped, period.skipped),
-        (&mut sum.spilled, period.spilled),
-        (&mut sum.stack_copies, period.stack_copies),
-        (&mut sum.lost_records, period.lost_records),
-        (&mut sum.missed_switches, period.missed_switches),
-        (&mut sum.anomalies, period.anomalies),
-        (&mut sum.untracked_threads, period.untracked_threads),
-    ] {
-        *sum = sum.saturating_add(count);
-    }
-    sum.unattributed = sum.unattributed.saturating_add(period.unattributed);
-    sum.map_entries = sum.map_entries.max(period.map_entries);
-    sum.map_capacity = sum.map_capacity.max(period.map_capacity);
 }

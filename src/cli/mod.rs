@@ -1,9 +1,13 @@
 //! The command line: one thin module per subcommand.
 
+mod check;
 mod input;
 mod output;
+mod record;
 mod report;
 mod targets;
+mod tuning;
+mod values;
 
 use clap::{Parser, Subcommand};
 use std::io::IsTerminal;
@@ -20,7 +24,9 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Record(record::Args),
     Report(report::Args),
+    Check(check::Args),
 }
 
 /// Runs the subcommand that the arguments name.
@@ -28,6 +34,8 @@ pub fn run() -> ExitCode {
     let cli = Cli::parse();
     start_logging();
     let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Record(args) => record::run(args),
+        Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
     };
     outcome.unwrap_or_else(|error| {

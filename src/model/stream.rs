@@ -105,6 +105,19 @@ pub struct Health {
     pub map_capacity: u64,
 }
 
+impl Health {
+    /// Adds a period's losses, and keeps the fullest map.
+    pub fn add(&mut self, period: &Self) {
+        macro_rules! add {
+            ($($field:ident)*) => { $(self.$field = self.$field.saturating_add(period.$field);)* };
+        }
+        add!(captured skipped spilled stack_copies lost_records missed_switches anomalies);
+        add!(untracked_threads unattributed);
+        self.map_entries = self.map_entries.max(period.map_entries);
+        self.map_capacity = self.map_capacity.max(period.map_capacity);
+    }
+}
+
 /// Exact counts of durations in powers of two.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {

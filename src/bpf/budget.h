@@ -1,0 +1,39 @@
+/* Which waits get their stacks walked.
+ *
+ * Each capture moves its CPU's budget clock on by a fixed cost. While that clock leads real time
+ * by less than a burst, every wait is captured. Beyond that, a wait of length d is captured with
+ * probability min(1, d / Q) and stands for max(d, Q), which is unbiased for any Q that does not
+ * depend on d. The quantum Q doubles with each further step of lead, so it settles where captures
+ * come at the budget's rate, and falls by itself when they stop. */
+#pragma once
+
+#include "state.h"
+
+#define MIN_QUANTUM (1ULL << 14)
+
+static __always_inline u64 quantum_at(u64 budget_clock, u64 now)
+{
+	s64 lead = budget_clock - now - settings.burst;
+
+	if (settings.exact || lead <= 0)
+		return 0;
+	return MIN_QUANTUM << min(lead >> settings.step_shift, QUANTUM_STEPS);
+}
+
+static __always_inline void spend(struct cpu_state *cpu, u64 now)
+{
+	u64 limit = now + settings.burst + (QUANTUM_STEPS << settings.step_shift);
+
+	cpu->budget_clock = min(max(cpu->budget_clock, now) + settings.capture_cost, limit);
+}
+
+/* A wait has one lot, so one that wins for its blocked time also wins for its whole length. */
+static __always_inline bool wins(struct thread *thread, u64 length, u64 quantum)
+{
+	return !quantum || length > (thread->lot >> 24 & (quantum - 1));
+}
+
+static __always_inline void draw_next_lot(struct thread *thread)
+{
+	thread->lot = mix(thread->lot, thread->serial);
+}

@@ -1,0 +1,224 @@
+/* Which threads are recorded, and under which ids. */
+#pragma once
+
+#include "state.h"
+
+#define MAX_CGROUP_DEPTH 32
+#define MAX_ANCESTORS 64
+
+/* How deep our PID namespace lies. The iterator runs in it and finds that out first. */
+volatile u32 namespace_level;
+
+static __always_inline struct upid *upid_at(struct pid *pid, u64 level)
+{
+	return (void *)pid + bpf_core_field_offset(pid->numbers) +
+	       level * bpf_core_type_size(struct upid);
+}
+
+/* Global functions are verified once, not at every call, but take only scalars. A typed pointer
+ * becomes one by going through a helper. */
+static __always_inline u64 untyped(void *pointer)
+{
+	u64 address = 0;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+	return address;
+}
+
+/* A task's id in our namespace, or zero if it has none there. */
+__noinline int tid_of(u64 task)
+{
+	struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
+	u32 level = namespace_level;
+	struct upid *upid;
+
+	if (!pid || BPF_CORE_READ(pid, level) < level)
+		return 0;
+	upid = upid_at(pid, level);
+	if (BPF_CORE_READ(upid, ns, ns.inum) != settings.pid_namespace)
+		return 0;
+	return BPF_CORE_READ(upid, nr);
+}
+
+static __always_inline u32 pid_of(struct task_struct *task)
+{
+	return tid_of((u64)BPF_CORE_READ(task, group_leader));
+}
+
+static __always_inline bool is_target(u64 kind, u64 id)
+{
+	struct target target = { kind, id };
+
+	return bpf_map_lookup_elem(&targets, &target);
+}
+
+static __always_inline struct cgroup *cgroup_of(u64 css_set)
+{
+	struct css_set *set = (void *)css_set;
+	struct cgroup_subsys_state *css = 0;
+
+	if (settings.controller < 0)
+		return BPF_CORE_READ(set, dfl_cgrp);
+	bpf_probe_read_kernel(&css, sizeof(css),
+			      (void *)set + bpf_core_field_offset(set->subsys) +
+				      settings.controller * sizeof(css));
+	return BPF_CORE_READ(css, cgroup);
+}
+
+static __always_inline u64 id_of(struct cgroup *cgroup)
+{
+	return BPF_CORE_READ(cgroup, kn, id);
+}
+
+static __always_inline bool is_in_our_hierarchy(struct cgroup *cgroup)
+{
+	if (settings.controller < 0)
+		return !BPF_CORE_READ(cgroup, root, hierarchy_id);
+	return BPF_CORE_READ(cgroup, root, subsys_mask) >> settings.controller & 1;
+}
+
+__noinline int is_under_target_cgroup(u64 address)
+{
+	struct cgroup *cgroup = (void *)address;
+
+	for (int i = 0; settings.by_cgroup && i < MAX_CGROUP_DEPTH && cgroup; i++) {
+		if (is_target(TARGET_CGROUP, id_of(cgroup)))
+			return true;
+		/* A cgroup begins with its own css. */
+		cgroup = (void *)BPF_CORE_READ(cgroup, self.parent);
+	}
+	return false;
+}
+
+__noinline int descends_from_target(u64 address)
+{
+	struct task_struct *task = (void *)address;
+
+	for (int i = 0; settings.by_id && i < MAX_ANCESTORS; i++) {
+		u32 pid = pid_of(task);
+
+		if (!pid)
+			break;
+		if (is_target(TARGET_PID, pid))
+			return true;
+		if (!settings.children)
+			break;
+		task = BPF_CORE_READ(task, real_parent);
+	}
+	return false;
+}
+
+static __always_inline u64 *move_slot(u32 kernel_id)
+{
+	u32 index = kernel_id % MOVE_SLOTS;
+
+	return bpf_map_lookup_elem(&moves, &index);
+}
+
+/* When a task that has changed cgroup did so. A move names a thread or its leader. */
+static __always_inline u64 moved_at(struct task_struct *task)
+{
+	u64 *own = move_slot(task->pid), *leader = move_slot(task->tgid);
+
+	return own && leader ? max(*own, *leader) : 0;
+}
+
+static __always_inline void cache_ids(struct thread *thread, struct task_struct *task)
+{
+	struct pid *pid = BPF_CORE_READ(task, thread_pid);
+	struct upid *inner = upid_at(pid, BPF_CORE_READ(pid, level));
+
+	thread->tid = tid_of(untyped(task));
+	thread->pid = pid_of(task);
+	thread->inner_tid = BPF_CORE_READ(inner, nr);
+	thread->inner_namespace = BPF_CORE_READ(inner, ns, ns.inum);
+}
+
+/* All threads of a process come to the same value, and no other process or program does. */
+static __always_inline void cache_address_space(struct thread *thread, struct task_struct *task)
+{
+	u64 process = mix(task->tgid, task->group_leader->start_time);
+
+	thread->mm = (u64)task->mm;
+	thread->generation = mix(process, task->self_exec_id);
+}
+
+static __always_inline u64 generation_of(struct thread *thread)
+{
+	struct generation_key key = { thread->generation, thread->pid };
+	u64 *moved = bpf_map_lookup_elem(&generations, &key);
+
+	return moved ? *moved : thread->generation;
+}
+
+/* Prepares a thread's state. `named` says that a target names it by id or descent. False if it
+ * can never come into scope. */
+static __always_inline bool prepare(struct thread *fresh, struct task_struct *task, bool named)
+{
+	bool eligible = !(task->flags & PF_KTHREAD) || settings.kernel_threads;
+	bool chosen = named || settings.all;
+	struct cgroup *cgroup;
+
+	if (!named && !(eligible && (settings.all || settings.by_cgroup)))
+		return false;
+	__builtin_memset(fresh, 0, sizeof(*fresh));
+	cache_ids(fresh, task);
+	if (!fresh->tid || fresh->pid == settings.own_pid)
+		return false;
+	cache_address_space(fresh, task);
+	fresh->serial = bpf_ktime_get_ns() << 22 | task->pid;
+	fresh->lot = mix(fresh->serial, bpf_get_prandom_u32());
+	fresh->css_set = (u64)task->cgroups;
+	cgroup = cgroup_of(fresh->css_set);
+	fresh->cgroup = id_of(cgroup);
+	fresh->chosen = chosen;
+	fresh->in_scope = chosen || is_under_target_cgroup((u64)cgroup);
+	return true;
+}
+
+/* Gives a task its prepared state, all at once. Never called under the run-queue lock. */
+static __always_inline struct thread *enrol(struct thread *fresh, struct task_struct *task)
+{
+	struct cpu_state *cpu;
+	struct thread *thread;
+	u64 key = (u64)task;
+
+	if (settings.task_storage) {
+		thread = bpf_task_storage_get(&thread_storage, task, fresh,
+					      BPF_LOCAL_STORAGE_GET_F_CREATE);
+	} else {
+		bpf_map_update_elem(&thread_table, &key, fresh, BPF_ANY);
+		thread = thread_of(task);
+	}
+	if (!thread && fresh->in_scope && (cpu = this_cpu()))
+		cpu->counters.untracked_threads++;
+	return thread;
+}
+
+/* Names any task. `thread` is its state, if it has any. */
+static __always_inline void identify(struct who *who, struct task_struct *task,
+				     struct thread *thread)
+{
+	if (thread) {
+		who->pid = thread->pid;
+		who->tid = thread->tid;
+	} else if (settings.root_namespace) {
+		who->pid = task->tgid;
+		who->tid = task->pid;
+	} else {
+		who->pid = pid_of(task);
+		who->tid = tid_of(untyped(task));
+	}
+	for (int i = 0; i < 4; i++)
+		((u32 *)who->comm)[i] = ((u32 *)task->comm)[i];
+}
+
+/* The same for the current task, whose pointer is untyped on 5.10. */
+static __always_inline void identify_current(struct who *who, struct thread *thread)
+{
+	u64 task = bpf_get_current_task();
+
+	who->pid = thread ? thread->pid : pid_of((void *)task);
+	who->tid = thread ? thread->tid : tid_of(task);
+	bpf_get_current_comm(who->comm, sizeof(who->comm));
+}

@@ -1,0 +1,188 @@
+/* Takes stacks, and gives them the ids that waits are summed by. */
+#pragma once
+
+#include "scope.h"
+#include "walk.h"
+
+/* The id of a stack that could not be defined. User space knows no such stack. */
+#define STACK_LOST (~0ULL)
+/* Keeps hashes clear of the stack-trace map's ids. */
+#define HASHED (1ULL << 63)
+
+static __always_inline u64 stack_record_size(struct stack_record *stack)
+{
+	u64 depth = stack->depth;
+
+	barrier_var(depth);
+	return __builtin_offsetof(struct stack_record, frames) + (depth & MAX_FRAMES) * sizeof(u64);
+}
+
+static __always_inline u64 define_stack(void *ctx, struct stack_record *stack)
+{
+	stack->id = mix(stack->id, stack->kind) | HASHED;
+	if (is_defined(stack->id) ||
+	    define(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack)))
+		return stack->id;
+	return STACK_LOST;
+}
+
+/* Hashes the kernel frames in the scratch, of which there are `bytes`. With `to_interrupt`, it
+ * drops those of the bystander that an interrupt landed on, and says whether there was one. */
+__noinline int hash_kernel_stack(u32 slot, int bytes, int to_interrupt)
+{
+	u64 irq_text = control.irq_text_start, irq_size = control.irq_text_end - irq_text;
+	struct scratch *s = scratch_of(slot);
+
+	if (!s)
+		return false;
+	s->stack.kind = STACK_KERNEL;
+	s->stack.id = 0;
+	s->stack.depth = 0;
+	if (!to_interrupt)
+		irq_size = 0;
+	for (int i = 0; i < MAX_FRAMES && i * (int)sizeof(u64) < bytes; i++) {
+		u64 frame = s->stack.frames[i];
+
+		s->stack.id = mix(s->stack.id, frame);
+		s->stack.depth = i + 1;
+		if (frame - irq_text < irq_size)
+			return true;
+	}
+	return false;
+}
+
+static __always_inline bool read_kernel_stack(void *ctx, struct scratch *s, u32 slot,
+					      bool to_interrupt)
+{
+	int bytes = bpf_get_stack(ctx, s->stack.frames, MAX_FRAMES * sizeof(u64), 0);
+
+	return hash_kernel_stack(slot, bytes, to_interrupt);
+}
+
+static __always_inline u64 take_kernel_stack(void *ctx, struct scratch *s, u32 slot)
+{
+	long id = bpf_get_stackid(ctx, &kernel_stacks, 0);
+
+	if (id >= 0)
+		return id + 1;
+	/* Another stack holds its slot, so it spills. */
+	read_kernel_stack(ctx, s, slot, false);
+	return define_stack(ctx, &s->stack);
+}
+
+/* Loads a thread's user registers. False if it has none that fit its memory: a kernel thread,
+ * an io_uring worker, or one in the midst of exec or exit. */
+static __always_inline bool load_registers(struct scratch *s, struct task_struct *task,
+					   struct thread *thread)
+{
+	u64 mm = (u64)BPF_CORE_READ(task, mm);
+	void *regs;
+
+	if (!mm || mm != thread->mm || BPF_CORE_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
+		return false;
+	if (settings.task_pt_regs)
+		regs = (void *)bpf_task_pt_regs(task);
+	else
+		regs = BPF_CORE_READ(task, stack) + KERNEL_STACK_BYTES -
+		       bpf_core_type_size(struct pt_regs);
+	return !bpf_probe_read_kernel(s->regs, sizeof(s->regs), regs) && s->regs[REG_IP];
+}
+
+static __always_inline void copy_registers(u64 *to, struct scratch *s)
+{
+	for (int i = 0; i < REGISTER_WORDS; i++)
+		to[i] = i < REG_COUNT ? s->regs[i] : 0;
+}
+
+/* Reads the part of [start, end) that lies in the index-th page. Returns its size, zero if the
+ * page is absent, or -1 past the end. */
+__noinline int read_piece(u32 slot, u64 start, u64 end, u32 index)
+{
+	u64 page = (start & -PAGE_BYTES) + (u64)index * PAGE_BYTES, from = max(start, page);
+	u64 size = min(end, page + PAGE_BYTES) - from;
+	struct scratch *s = scratch_of(slot);
+
+	barrier_var(size);
+	if (!s || from >= end || size > PIECE_BYTES)
+		return -1;
+	s->piece.address = from;
+	return bpf_probe_read_user(s->piece.bytes, size, (void *)from) ? 0 : size;
+}
+
+/* Sends the rest of a stack to user space, which has the tables to finish it. Copies are held to
+ * a part of the buffer, so that they never crowd out waits and mappings. */
+static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu)
+{
+	/* Only the innermost frame has all its registers, so start there if that is near. */
+	u64 innermost = s->sp - s->regs[REG_SP] < BLIND_COPY_BYTES / 2;
+	u64 sp = innermost ? s->regs[REG_SP] : s->sp;
+	u64 top = stack_top((void *)bpf_get_current_task(), sp), end = copy_end(sp, top);
+	u64 id = mix(mix(control.start, bpf_get_smp_processor_id() * SLOT_COUNT + slot),
+		     ++cpu->copies) | HASHED;
+
+	if (cpu->polls != control.polls) {
+		cpu->polls = control.polls;
+		cpu->copied = 0;
+	}
+	if (cpu->copied >= settings.copy_allowance)
+		return false;
+
+	s->piece.id = id;
+	for (u32 i = 0; i < COPY_BYTES / PAGE_BYTES + 2; i++) {
+		long size = read_piece(slot, sp - RED_ZONE_BYTES, end, i);
+
+		barrier_var(size);
+		if (size < 0 || size > PIECE_BYTES)
+			break;
+		if (!size)
+			continue;
+		cpu->copied += size;
+		if (!emit(ctx, &s->piece.head, RECORD_PIECE,
+			  __builtin_offsetof(struct piece_record, bytes) + size))
+			return false;
+	}
+
+	s->registers.id = id;
+	s->registers.innermost = innermost;
+	copy_registers(s->registers.words, s);
+	if (!innermost) {
+		s->registers.words[0] = s->ip;
+		s->registers.words[1] = s->sp;
+		s->registers.words[2] = s->fp;
+	}
+	if (!emit(ctx, &s->registers.head, RECORD_REGISTERS, sizeof(s->registers)))
+		return false;
+	if (innermost)
+		s->stack.depth = 0;
+	s->stack.id = id;
+	s->stack.kind = STACK_COPIED;
+	cpu->counters.stack_copies++;
+	return true;
+}
+
+/* The current thread's user stack, from the registers that were loaded. */
+static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slot,
+					   struct thread *thread, struct cpu_state *cpu)
+{
+	struct stack_record *stack = &s->stack;
+	int step = STEP_DEAD_END;
+
+	stack->id = stack->generation = generation_of(thread);
+	stack->pid = thread->pid;
+	stack->depth = 0;
+	if (thread->newborn)
+		step = STEP_OUTERMOST;
+	else if (!is_32_bit(s->regs))
+		step = walk_user_stack(slot);
+
+	if (step == STEP_UNKNOWN && copy_stack(ctx, s, slot, cpu))
+		return emit(ctx, &stack->head, RECORD_STACK, stack_record_size(stack)) ? stack->id :
+											 STACK_LOST;
+	if (!stack->depth) {
+		stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
+		stack->id = mix(stack->id, stack->frames[0]);
+		stack->depth = 1;
+	}
+	stack->kind = step == STEP_OUTERMOST ? STACK_COMPLETE : STACK_TRUNCATED;
+	return define_stack(ctx, stack);
+}

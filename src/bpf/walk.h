@@ -1,0 +1,147 @@
+/* Walks a user stack by the rules that user space has learned for its call sites. */
+#pragma once
+
+#include "state.h"
+
+#define INTERRUPTED (1ULL << FRAME_INTERRUPTED_BIT)
+#define PAGE_BYTES 4096
+
+enum step { STEP_ON, STEP_OUTERMOST, STEP_DEAD_END, STEP_UNKNOWN };
+
+static __always_inline u64 find_rule(u64 generation, u64 address)
+{
+	u64 key = mix(generation, address);
+	u32 index = key % RULE_SETS;
+	struct rule_set *set = bpf_map_lookup_elem(&rules, &index);
+
+	for (int i = 0; set && i < RULE_WAYS; i++) {
+		u64 rule = *(volatile u64 *)&set->ways[i].rule;
+
+		if ((set->ways[i].check ^ rule) == key)
+			return rule;
+	}
+	return RULE_NONE;
+}
+
+static __always_inline u64 rule_field(u64 rule, int shift)
+{
+	return (rule >> shift & ((1 << RULE_FIELD_BITS) - 1)) * sizeof(u64);
+}
+
+static __always_inline bool read_word(struct scratch *s, u64 address, u64 *word)
+{
+	u64 offset = address - s->window_start;
+
+	if (address & 7)
+		return false;
+	if (offset >= s->window_size) {
+		/* One absent page would fail the whole read, so stay within this one. */
+		u64 size = PAGE_BYTES - address % PAGE_BYTES;
+
+		barrier_var(size);
+		if (size > WINDOW_BYTES)
+			size = WINDOW_BYTES;
+		s->window_size = 0;
+		if (bpf_probe_read_user(s->window, size, (void *)address))
+			return false;
+		s->window_start = address;
+		s->window_size = size;
+		offset = 0;
+	}
+	barrier_var(offset);
+	*word = *(u64 *)&s->window[offset & (WINDOW_BYTES - 8)];
+	return true;
+}
+
+static __always_inline int leave_signal_frame(struct scratch *s)
+{
+	u64 frame = s->sp;
+
+	if (!read_word(s, frame + SIGNAL_FP, &s->fp) ||
+	    (SIGNAL_LR != 0 && !read_word(s, frame + SIGNAL_LR, &s->lr)) ||
+	    !read_word(s, frame + SIGNAL_SP, &s->sp) || !read_word(s, frame + SIGNAL_IP, &s->ip))
+		return STEP_DEAD_END;
+	s->ip |= INTERRUPTED;
+	return STEP_ON;
+}
+
+/* Adds the frame that the walk has reached to the stack, and moves on to its caller. A frame
+ * without a rule is not added: nothing says that its address is code. */
+__noinline int walk_one_frame(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+	u64 rule, kind, cfa, saved, ip;
+
+	if (!s)
+		return STEP_DEAD_END;
+	ip = s->ip;
+	rule = find_rule(s->stack.generation, ip & INTERRUPTED ? ip & ~INTERRUPTED : ip - 1);
+	kind = rule & ((1 << RULE_KIND_BITS) - 1);
+	if (kind == RULE_NONE)
+		return STEP_UNKNOWN;
+	s->stack.frames[s->stack.depth++ & MAX_FRAMES] = ip;
+	s->stack.id = mix(s->stack.id, ip);
+	if (kind == RULE_OUTERMOST)
+		return STEP_OUTERMOST;
+	if (kind == RULE_DEAD_END)
+		return STEP_DEAD_END;
+	if (kind == RULE_SIGNAL)
+		return leave_signal_frame(s);
+
+	cfa = (kind == RULE_FROM_SP ? s->sp : s->fp) + rule_field(rule, RULE_OFFSET_SHIFT);
+	if (cfa < s->sp)
+		return STEP_DEAD_END;
+	saved = rule_field(rule, RULE_FP_SHIFT);
+	if (saved && !read_word(s, cfa - saved, &s->fp))
+		return STEP_DEAD_END;
+	saved = rule_field(rule, RULE_RETURN_SHIFT);
+	if (!saved)
+		s->ip = s->lr;
+	else if (!read_word(s, cfa - saved, &s->ip))
+		return STEP_DEAD_END;
+	s->ip &= CODE_ADDRESS_MASK;
+	s->sp = cfa;
+	s->lr = 0;
+	return s->ip ? STEP_ON : STEP_DEAD_END;
+}
+
+/* Walks the current thread's stack from the registers in the scratch. */
+__noinline int walk_user_stack(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+
+	if (!s)
+		return STEP_DEAD_END;
+	s->ip = s->regs[REG_IP] | INTERRUPTED;
+	s->sp = s->regs[REG_SP];
+	s->fp = s->regs[REG_FP];
+	s->lr = link_register(s->regs);
+	s->window_size = 0;
+	for (int i = 0; i < MAX_FRAMES; i++) {
+		int step = walk_one_frame(slot);
+
+		if (step != STEP_ON)
+			return step;
+	}
+	return STEP_DEAD_END;
+}
+
+/* Where the stack that holds `sp` ends, or zero if that is not known. glibc and musl put a
+ * thread's control block right above its stack. */
+static __always_inline u64 stack_top(struct task_struct *task, u64 sp)
+{
+	const u64 near = 8 << 20;
+	u64 main = BPF_CORE_READ(task, mm, start_stack), own = thread_pointer(task);
+
+	if (main - sp < near)
+		return main + sizeof(u64);
+	return own - sp < near ? own : 0;
+}
+
+/* The bytes below the stack pointer that a leaf function may use on x86-64. */
+#define RED_ZONE_BYTES 128
+
+static __always_inline u64 copy_end(u64 sp, u64 top)
+{
+	return top ? min(top, sp + COPY_BYTES) : sp + BLIND_COPY_BYTES;
+}

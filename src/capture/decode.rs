@@ -1,0 +1,329 @@
+//! Turns the BPF programs' records into events.
+
+use super::event::*;
+use super::rules::Generation;
+use super::skeleton::{Shared, c};
+use crate::model::{CgroupId, Name, Object, Peer, Pid, State, Tid, Timestamp};
+use crate::unwind::{Registers, StackCopy, UserFrame};
+use rustc_hash::FxHashMap;
+use std::mem::offset_of;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+/// A record's kind, and its bytes without what follows it. `None` if it is cut short.
+pub fn first_record(bytes: &[u8]) -> Option<(c::record_kind, &[u8])> {
+    let head = c::head::read(bytes);
+    let record = bytes.get(..head.size as usize)?;
+    (record.len() >= size_of::<c::head>()).then_some((c::record_kind(head.kind), record))
+}
+
+/// The records in an iterator's output.
+pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = (c::record_kind, &[u8])> {
+    std::iter::from_fn(move || {
+        let (kind, record) = first_record(bytes)?;
+        bytes = &bytes[record.len()..];
+        Some((kind, record))
+    })
+}
+
+/// Decodes records, and gathers the several that make up a stack copy.
+#[derive(Default)]
+pub struct Decoder {
+    copies: FxHashMap<u64, (Option<Registers>, StackCopy)>,
+    /// Copies that were there at the last sweep.
+    old_copies: Vec<u64>,
+}
+
+impl Decoder {
+    /// The event that a record completes, if any.
+    pub fn decode(&mut self, kind: c::record_kind, bytes: &[u8], time: Timestamp) -> Option<Event> {
+        Some(match kind {
+            c::record_kind::RECORD_WAIT => {
+                let record = c::wait_record::read(bytes);
+                let mut wait = wait(&record.key, &record.sum);
+                wait.since = nonzero(record.since).map(Timestamp);
+                Event::Wait(wait)
+            }
+            c::record_kind::RECORD_STACK => self.stack(&c::stack_record::read(bytes)),
+            c::record_kind::RECORD_PIECE => {
+                let word = |at: usize| Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
+                let address = word(offset_of!(c::piece_record, address))?;
+                let piece = bytes.get(offset_of!(c::piece_record, bytes)..)?.to_vec();
+                let copy = self.copies.entry(word(offset_of!(c::piece_record, id))?).or_default();
+                copy.1.pieces.push((address, piece));
+                return None;
+            }
+            c::record_kind::RECORD_REGISTERS => {
+                let record = c::registers_record::read(bytes);
+                self.copies.entry(record.id).or_default().0 = Some(registers(&record));
+                return None;
+            }
+            c::record_kind::RECORD_PATH => path(&c::path_record::read(bytes)),
+            c::record_kind::RECORD_SOCKET => socket(&c::socket_record::read(bytes)),
+            c::record_kind::RECORD_THREAD => {
+                Event::Ledger(ledger(&c::thread_record::read(bytes), time))
+            }
+            c::record_kind::RECORD_TASK => task(&c::task_record::read(bytes), time),
+            c::record_kind::RECORD_CGROUP => {
+                let record = c::cgroup_record::read(bytes);
+                let (id, parent) = (CgroupId(record.id), CgroupId(record.parent));
+                Event::Cgroup { id, parent, name: Name::from_c_field(&record.name) }
+            }
+            _ => return None,
+        })
+    }
+
+    /// Drops copies whose last record found the buffer full.
+    pub fn sweep(&mut self) {
+        for id in self.old_copies.drain(..) {
+            self.copies.remove(&id);
+        }
+        self.old_copies.extend(self.copies.keys());
+    }
+
+    fn stack(&mut self, record: &c::stack_record) -> Event {
+        let id = StackId(record.id);
+        let frames = record.frames.iter().copied().take(record.depth.into());
+        let walk = match c::stack_kind(record.kind.into()) {
+            c::stack_kind::STACK_KERNEL => {
+                return Event::KernelStack { id, frames: frames.collect() };
+            }
+            c::stack_kind::STACK_COMPLETE => Walk::Complete,
+            _ => match self.copies.remove(&record.id) {
+                Some((Some(registers), copy)) => Walk::Copied(Box::new(registers), copy),
+                _ => Walk::Truncated,
+            },
+        };
+        let (pid, generation) = (Pid(record.pid), Generation(record.generation));
+        let frames = frames.map(user_frame).collect();
+        Event::UserStack(Box::new(UserStack { id, pid, generation, frames, walk }))
+    }
+}
+
+pub fn nonzero(value: u64) -> Option<u64> {
+    (value != 0).then_some(value)
+}
+
+fn user_frame(word: u64) -> UserFrame {
+    let interrupted = 1 << c::bit::FRAME_INTERRUPTED_BIT.0;
+    UserFrame { address: word & !interrupted, interrupted: word & interrupted != 0 }
+}
+
+fn registers(record: &c::registers_record) -> Registers {
+    if record.innermost != 0 {
+        return Registers::All(record.words);
+    }
+    let [ip, sp, fp, ..] = record.words;
+    let UserFrame { address: ip, interrupted } = user_frame(ip);
+    Registers::Frame { ip, sp, fp, interrupted }
+}
+
+/// The number that the BPF programs have for a state.
+pub fn state_number(state: State) -> u32 {
+    match state {
+        State::Runnable => c::wait_state::STATE_RUNNABLE.0,
+        State::Interruptible => c::wait_state::STATE_INTERRUPTIBLE.0,
+        State::Uninterruptible => c::wait_state::STATE_UNINTERRUPTIBLE.0,
+        State::Stopped => c::wait_state::STATE_STOPPED.0,
+        State::Idle => c::wait_state::STATE_IDLE.0,
+    }
+}
+
+pub fn state(number: u64) -> State {
+    let is_it = |state: &State| u64::from(state_number(*state)) == number;
+    State::ALL.into_iter().find(is_it).unwrap_or(State::Runnable)
+}
+
+pub fn has_flag(flags: u8, flag: c::wait_flag) -> bool {
+    u32::from(flags) & flag.0 != 0
+}
+
+pub fn stacks(stacks: &c::stacks) -> StackIds {
+    StackIds {
+        kernel: nonzero(stacks.kernel).map(StackId),
+        user: nonzero(stacks.user).map(StackId),
+    }
+}
+
+pub fn object(id: u64) -> Option<ObjectRef> {
+    let shift = c::object_tag::OBJECT_SHIFT.0;
+    let value = id & ((1 << shift) - 1);
+    Some(match c::object_tag((id >> shift) as u32) {
+        c::object_tag::OBJECT_FUTEX => {
+            ObjectRef::Known(Object::Futex { address: value, owner: None })
+        }
+        c::object_tag::OBJECT_PIPE => ObjectRef::Known(Object::Pipe { inode: value }),
+        c::object_tag::OBJECT_DEFINED => ObjectRef::Defined(ObjectId(id)),
+        _ => return None,
+    })
+}
+
+fn who(who: &c::who) -> Who {
+    Who { pid: Pid(who.pid), tid: Tid(who.tid), comm: Name::from_c_field(&who.comm) }
+}
+
+fn waker(waker: &c::waker) -> Option<RawWaker> {
+    let who = match c::waker_kind(waker.kind.into()) {
+        c::waker_kind::WAKER_THREAD => Some(who(&waker.who)),
+        c::waker_kind::WAKER_INTERRUPT => None,
+        _ => return None,
+    };
+    let meanwhile = nonzero(waker.meanwhile.kernel).map(|_| MeanwhileIds {
+        stacks: stacks(&waker.meanwhile),
+        object: object(waker.meanwhile_object),
+        state: state(waker.meanwhile_state.into()),
+    });
+    Some(RawWaker { who, stacks: stacks(&waker.stacks), meanwhile })
+}
+
+pub fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
+    Box::new(RawWait {
+        serial: Serial(key.serial),
+        who: who(&key.who),
+        cgroup: CgroupId(key.cgroup),
+        stacks: stacks(&key.stacks),
+        object: object(key.object),
+        waker: waker(&key.waker),
+        rival: has_flag(key.flags, c::wait_flag::WAIT_RIVAL).then(|| who(&key.rival)),
+        state: state(key.state.into()),
+        bucket: key.bucket,
+        sampled: has_flag(key.flags, c::wait_flag::WAIT_SAMPLED),
+        iowait: has_flag(key.flags, c::wait_flag::WAIT_IOWAIT),
+        throttled: has_flag(key.flags, c::wait_flag::WAIT_THROTTLED),
+        sum: Sum {
+            time: Duration::from_nanos(sum.time),
+            count: sum.count.into(),
+            estimated_time: Duration::from_nanos(sum.estimated_time),
+            estimated_count: sum.estimated_count as f64 / f64::from(1 << c::bit::COUNT_SHIFT.0),
+            runqueue: Duration::from_nanos(sum.runqueue),
+            overlap: Duration::from_nanos(sum.overlap),
+            longest: Duration::from_nanos(sum.longest),
+            longest_end: Timestamp(sum.longest_end),
+            last_end: Timestamp(sum.last_end),
+            cpu: sum.cpu,
+        },
+        since: None,
+        cut: false,
+    })
+}
+
+/// A thread's ledger, without its open wait.
+pub fn ledger(record: &c::thread_record, time: Timestamp) -> Box<Ledger> {
+    let account = |state| {
+        let account = &record.ledger.accounts[state_number(state) as usize];
+        Account {
+            lottery_time: Duration::from_nanos(account.lottery_time),
+            lottery_runqueue: Duration::from_nanos(account.lottery_runqueue),
+            lottery_count: account.lottery_count,
+            lost_time: Duration::from_nanos(account.lost_time),
+            lost_count: account.lost_count,
+        }
+    };
+    let span = |span: c::span| {
+        let since = Timestamp(nonzero(span.since)?);
+        Some(Span { since, end: Timestamp(span.end), state: state(span.state) })
+    };
+    Box::new(Ledger {
+        serial: Serial(record.serial),
+        who: who(&record.who),
+        cgroup: CgroupId(record.cgroup),
+        time,
+        exited: record.exited != 0,
+        accounts: State::ALL.map(account),
+        lost_spans: record.ledger.lost_spans.map(span),
+        open: None,
+    })
+}
+
+fn task(record: &c::task_record, time: Timestamp) -> Event {
+    let (parent_pid, parent_tid) = (Pid(record.parent_pid), Tid(record.parent_tid));
+    let event = match c::task_event(record.event) {
+        c::task_event::TASK_BORN => TaskEvent::Born { parent_pid, parent_tid },
+        c::task_event::TASK_EXECED => TaskEvent::Execed,
+        _ => TaskEvent::Entered,
+    };
+    let generation = Generation(record.generation);
+    Event::Task { time, pid: Pid(record.pid), tid: Tid(record.tid), generation, event }
+}
+
+/// A file that is in no directory, such as an eventfd, has one part and is not whole.
+fn path(record: &c::path_record) -> Event {
+    let parts = record.parts.iter().take(record.depth as usize).rev();
+    let parts: Vec<String> = parts.map(|part| Name::from_c_field(&part.name).to_string()).collect();
+    let prefix = match (record.whole, parts.len()) {
+        (0, 1) => "",
+        (0, _) => "…/",
+        _ => "/",
+    };
+    let path = Name::from(format!("{prefix}{}", parts.join("/")).as_str());
+    Event::Object { id: ObjectId(record.id), object: Object::File { path } }
+}
+
+fn socket(record: &c::socket_record) -> Event {
+    let family = i32::from(record.family);
+    let address = |bytes: [u8; 16], port| {
+        let [a, b, c, d, ..] = bytes;
+        let ip = match family {
+            libc::AF_INET => IpAddr::V4(Ipv4Addr::new(a, b, c, d)),
+            _ => Ipv6Addr::from(bytes).to_canonical(),
+        };
+        SocketAddr::new(ip, port)
+    };
+    let peer = match family {
+        libc::AF_INET | libc::AF_INET6 => Peer::Inet {
+            local: address(record.local, record.local_port),
+            remote: (record.remote_port != 0).then(|| address(record.remote, record.remote_port)),
+        },
+        libc::AF_UNIX => Peer::Unix {
+            path: match record.path.get(..record.path_length.into()) {
+                None | Some([]) => None,
+                Some([0, abstract_name @ ..]) => {
+                    Some(Name::from_bytes(&[b"@", abstract_name].concat()))
+                }
+                Some(path) => Some(Name::from_c_field(path)),
+            },
+        },
+        _ => Peer::Other { family: record.family },
+    };
+    Event::Object { id: ObjectId(record.id), object: Object::Socket(peer) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    #[test]
+    fn a_path_is_joined_outermost_first_and_says_when_its_start_is_missing() {
+        for (whole, expected) in [(1, "/var/wal"), (0, "…/var/wal")] {
+            let mut record = c::path_record { depth: 2, whole, ..Default::default() };
+            record.parts[0].name[..3].copy_from_slice(b"wal");
+            record.parts[1].name[..3].copy_from_slice(b"var");
+            let Event::Object { object, .. } = path(&record) else { panic!("not an object") };
+            assert_eq!(object, Object::File { path: expected.into() });
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn records_of_any_content_are_split_as_written_and_decode_without_panic(
+            written in prop::collection::vec((0u32..12, any::<Vec<u8>>()), 0..8),
+        ) {
+            let mut bytes = Vec::new();
+            for (kind, body) in &written {
+                let size = (size_of::<c::head>() + body.len()) as u32;
+                bytes.extend(c::head { kind: *kind, size }.bytes());
+                bytes.extend(body);
+            }
+            let mut decoder = Decoder::default();
+            let mut read = Vec::new();
+            for (kind, record) in records(&bytes) {
+                decoder.decode(kind, record, Timestamp(1));
+                read.push((kind.0, record[size_of::<c::head>()..].to_vec()));
+            }
+            prop_assert_eq!(read, written);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Loads and attaches the BPF programs, and turns what they leave in buffers and maps into one
+//! time-ordered stream of [`Event`]s. Nothing else knows libbpf.
+
+mod buffers;
+mod cgroups;
+mod clock;
+mod decode;
+mod drain;
+mod event;
+mod load;
+mod maps;
+mod memory;
+mod merge;
+mod open_waits;
+mod options;
+mod pump;
+mod rules;
+mod shared;
+mod sideband;
+mod skeleton;
+mod support;
+mod targets;
+mod watch;
+
+pub use cgroups::Hierarchy;
+#[cfg(test)]
+pub use event::Piece;
+pub use event::{
+    Account, Event, Ledger, Mapped, ObjectId, ObjectRef, OpenWait, RawWait, RawWaker, Serial, Span,
+    StackId, StackIds, Sum, TaskEvent, UserStack, Walk, Who,
+};
+pub use options::{Hook, Options, Scope};
+pub use rules::{Generation, RuleSink};
+pub use skeleton::MAX_FRAMES;
+pub use support::Support;
+pub use watch::Stopper;
+
+use crate::model::{Pid, Timestamp};
+use crate::symbols::Kernel;
+use anyhow::Result;
+use load::Loaded;
+use std::process::Child;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::{self, JoinHandle};
+use std::time::SystemTime;
+
+/// How many events may wait for the reader. Beyond that they wait in the kernel's buffers.
+const BACKLOG: usize = 1024;
+
+/// A running capture.
+pub struct Capture {
+    pub start: Timestamp,
+    pub start_wall: SystemTime,
+    /// Ends after the last drain.
+    pub events: Receiver<Event>,
+    pub rules: Box<dyn RuleSink>,
+    pub hierarchy: Hierarchy,
+    pub hook: Hook,
+    pub cpus: u32,
+    pub child: Option<Child>,
+    pub stopper: Stopper,
+    pub thread: JoinHandle<Result<()>>,
+}
+
+impl Capture {
+    /// Starts capturing, and then the scope's command. The kernel's symbols are asked for as late
+    /// as can be, so that the caller can read them meanwhile.
+    pub fn start<'k>(options: &Options, kernel: &dyn Fn() -> &'k Kernel) -> Result<Self> {
+        let targets = targets::Targets::find(&options.scope)?;
+        let mut watch = watch::Watch::new(&targets)?;
+        let support = Support::probe();
+        support.require()?;
+        let loaded = Loaded::new(options, &targets, &support, kernel)?;
+        let buffers = buffers::Buffers::open(&loaded.maps.buffers, loaded.buffer_bytes)?;
+        let rules = Box::new(rules::RuleTable::new(&loaded.maps)?);
+
+        let mut first = loaded.enrol()?;
+        let (start, start_wall) = (clock::now(), SystemTime::now());
+        loaded.control.start().set(start.0);
+        let child = targets::spawn(&options.scope.command)?;
+        if let Some(child) = &child {
+            watch.follow_command(Pid(child.id()))?;
+            first.push(Event::Command(Pid(child.id())));
+        }
+
+        let (sender, events) = sync_channel(BACKLOG);
+        let (hook, cpus, stopper) = (loaded.hook, loaded.cpus as u32, watch.stopper());
+        let options = options.clone();
+        let thread = thread::Builder::new().name("drain".into()).spawn(move || {
+            let pump = pump::Pump::new(&loaded, buffers, sender);
+            pump.send_all(first)?;
+            pump.run_during(|| drain::Drainer::new(&loaded, &pump, &options, start).run(watch))
+        })?;
+        let hierarchy = targets.hierarchy;
+        Ok(Self { start, start_wall, events, rules, hierarchy, hook, cpus, child, stopper, thread })
+    }
+}

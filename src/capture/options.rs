@@ -1,0 +1,93 @@
+//! What to capture, and how.
+
+use crate::model::{Pid, State, Tid};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Whom to record. With no target at all, every user thread in sight.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Scope {
+    pub all: bool,
+    pub pids: Vec<Pid>,
+    pub tids: Vec<Tid>,
+    pub cgroups: Vec<PathBuf>,
+    pub units: Vec<String>,
+    pub command: Vec<OsString>,
+    pub kernel_threads: bool,
+    pub no_children: bool,
+}
+
+/// What to record, and how. The default is what `record` uses without flags.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Options {
+    pub scope: Scope,
+    pub duration: Option<Duration>,
+    /// Waits at least this long are direct.
+    pub threshold: Duration,
+    /// Lifts the budget.
+    pub exact: bool,
+    /// Waits captured per second and CPU before sampling starts.
+    pub budget: u32,
+    pub min_length: Duration,
+    pub max_length: Option<Duration>,
+    /// Empty for all.
+    pub states: Vec<State>,
+    pub wakers: bool,
+    pub drain_every: Duration,
+    /// Room in the totals map. By default it follows the number of CPUs.
+    pub map_entries: Option<u32>,
+    /// The size of each CPU's perf buffer. By default it follows the number of CPUs.
+    pub buffer_bytes: Option<usize>,
+    /// By default, the best that the kernel has.
+    pub hook: Option<Hook>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            scope: Scope::default(),
+            duration: None,
+            threshold: Duration::from_millis(500),
+            exact: false,
+            budget: 1000,
+            min_length: Duration::ZERO,
+            max_length: None,
+            states: Vec::new(),
+            wakers: true,
+            drain_every: Duration::from_secs(3),
+            map_entries: None,
+            buffer_bytes: None,
+            hook: None,
+        }
+    }
+}
+
+impl Options {
+    /// Whether the filter on states lets `state` through.
+    pub fn wants(&self, state: State) -> bool {
+        self.states.is_empty() || self.states.contains(&state)
+    }
+}
+
+/// Where stacks are taken, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Hook {
+    /// After the wait, at the sched_exit_tp tracepoint
+    SchedExit,
+    /// After the wait, at a kprobe on finish_task_switch
+    Kprobe,
+    /// Before every wait, at sched_switch, without a budget
+    SwitchOut,
+}
+
+impl Hook {
+    /// The kernel's name for the place.
+    pub fn place(self) -> &'static str {
+        match self {
+            Self::SchedExit => "tp_btf/sched_exit_tp",
+            Self::Kprobe => "kprobe/finish_task_switch",
+            Self::SwitchOut => "tp_btf/sched_switch",
+        }
+    }
+}

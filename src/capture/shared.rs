@@ -1,0 +1,74 @@
+//! Map memory that user space and the running programs both use.
+
+use super::skeleton::c;
+use anyhow::{Context, Result};
+use libbpf_rs::{MapCore, MapHandle};
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use std::mem::offset_of;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A mapped BPF array, as words.
+pub struct Words(&'static [AtomicU64]);
+
+impl Words {
+    pub fn map(map: &MapHandle) -> Result<Self> {
+        let bytes = map.value_size() as usize * map.max_entries() as usize;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a fresh mapping is aligned and this long, any bytes are valid atomics, and
+        // `Deref` lends them out only while it lasts.
+        let words = unsafe {
+            let start = mmap(std::ptr::null_mut(), bytes, access, MapFlags::SHARED, map, 0)
+                .context("cannot map a BPF array")?;
+            std::slice::from_raw_parts(start.cast(), bytes / size_of::<u64>())
+        };
+        Ok(Self(words))
+    }
+}
+
+impl Deref for Words {
+    type Target = [AtomicU64];
+
+    fn deref(&self) -> &[AtomicU64] {
+        self.0
+    }
+}
+
+impl Drop for Words {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and nothing borrows it any more.
+        let _ = unsafe { munmap(self.0.as_ptr().cast_mut().cast(), size_of_val(self.0)) };
+    }
+}
+
+/// The programs' `struct control`, which documents the fields.
+pub struct Control(pub Words);
+
+/// One of its fields.
+pub struct Field<'a>(&'a AtomicU64);
+
+impl Field<'_> {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::SeqCst)
+    }
+
+    pub fn set(&self, value: u64) {
+        self.0.store(value, Ordering::SeqCst);
+    }
+
+    pub fn add(&self, value: u64) {
+        self.0.fetch_add(value, Ordering::SeqCst);
+    }
+}
+
+macro_rules! fields {
+    ($($name:ident)*) => {
+        impl Control {$(
+            pub fn $name(&self) -> Field<'_> {
+                Field(&self.0[offset_of!(c::bss, control.$name) / size_of::<u64>()])
+            }
+        )*}
+    };
+}
+
+fields!(start stop charged_before describe_from era irq_text_start irq_text_end polls);

@@ -1,0 +1,117 @@
+//! What this kernel and this user allow. All of it is probed, since vendors backport.
+
+use super::options::Hook;
+use anyhow::{Result, bail};
+use libbpf_rs::btf::{Btf, types};
+use libbpf_rs::{PrintLevel, ProgramType, libbpf_sys as sys};
+use rustix::thread::{CapabilitySet, capabilities};
+use std::path::Path;
+
+const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// The capabilities that recording can do without, and what is missing then.
+const HELPFUL: [(CapabilitySet, &str, &str); 3] = [
+    (CapabilitySet::SYS_PTRACE, "CAP_SYS_PTRACE", "user stacks of other users' processes"),
+    (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "names from unreadable binaries"),
+    (CapabilitySet::SYSLOG, "CAP_SYSLOG", "kernel function names and wakers"),
+];
+
+/// The findings.
+pub struct Support {
+    pub release: String,
+    btf: Option<Btf<'static>>,
+    capabilities: CapabilitySet,
+    /// Best first.
+    pub hooks: Vec<Hook>,
+    /// Without it (5.10), threads are kept in a table of fixed size.
+    pub task_storage: bool,
+    pub task_pt_regs: bool,
+}
+
+impl Support {
+    pub fn probe() -> Self {
+        libbpf_rs::set_print(Some((PrintLevel::Info, |_, message| {
+            tracing::debug!("{}", message.trim_end());
+        })));
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let capabilities = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+        let btf = Btf::from_path(BTF_PATH).ok();
+        let sched_exit = btf.as_ref().and_then(|btf| {
+            btf.type_by_name::<types::Typedef>("btf_trace_sched_exit_tp").map(|_| Hook::SchedExit)
+        });
+        let kprobe = Path::new("/sys/bus/event_source/devices/kprobe").exists();
+        let hooks = [sched_exit, kprobe.then_some(Hook::Kprobe), Some(Hook::SwitchOut)];
+        let has = |helper| ProgramType::RawTracepoint.is_helper_supported(helper).unwrap_or(false);
+        let task_storage = has(sys::BPF_FUNC_task_storage_get);
+        let task_pt_regs = task_storage && has(sys::BPF_FUNC_task_pt_regs);
+        let hooks = hooks.into_iter().flatten().collect();
+        Self { release, btf, capabilities, hooks, task_storage, task_pt_regs }
+    }
+
+    pub fn has_btf(&self) -> bool {
+        self.btf.is_some()
+    }
+
+    /// Whether the kernel's BPF is that of 5.10, told by a helper that came then.
+    fn is_new_enough(&self) -> bool {
+        match &self.btf {
+            Some(_) => self.enumerator("bpf_func_id", "BPF_FUNC_this_cpu_ptr").is_some(),
+            None => {
+                let mut numbers = self.release.split('.').map(|part| part.parse().unwrap_or(0u32));
+                (numbers.next(), numbers.next()) >= (Some(5), Some(10))
+            }
+        }
+    }
+
+    /// The capabilities that are needed and not held.
+    pub fn missing_capabilities(&self) -> Vec<&'static str> {
+        let needed = [(CapabilitySet::BPF, "CAP_BPF"), (CapabilitySet::PERFMON, "CAP_PERFMON")];
+        let lacks =
+            |capability| !self.capabilities.intersects(capability | CapabilitySet::SYS_ADMIN);
+        needed.into_iter().filter(|&(capability, _)| lacks(capability)).map(|(_, n)| n).collect()
+    }
+
+    /// The capabilities that would help and are not held, each with what it would bring.
+    pub fn wanted_capabilities(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let lacking =
+            HELPFUL.into_iter().filter(|(wanted, ..)| !self.capabilities.contains(*wanted));
+        lacking.map(|(_, name, gain)| (name, gain))
+    }
+
+    /// The index of a v1 cgroup controller in the kernel's tables.
+    pub fn controller_index(&self, name: &str) -> Option<i32> {
+        // The block controller has two names.
+        let name = format!("{}_cgrp_id", if name == "blkio" { "io" } else { name });
+        self.enumerator("cgroup_subsys_id", &name)
+    }
+
+    fn enumerator(&self, of: &str, name: &str) -> Option<i32> {
+        let members = self.btf.as_ref()?.type_by_name::<types::Enum>(of)?;
+        let found = members.iter().find(|member| member.name.is_some_and(|own| own == name))?;
+        found.value.try_into().ok()
+    }
+
+    /// Fails with cause and remedy if recording cannot work.
+    pub fn require(&self) -> Result<()> {
+        if !self.is_new_enough() {
+            bail!("kernel {} is too old: offcpud needs Linux 5.10 or later", self.release);
+        }
+        if !self.has_btf() {
+            bail!(
+                "this kernel has no BTF ({BTF_PATH} cannot be read): boot one built with \
+                 CONFIG_DEBUG_INFO_BTF=y, or in a container mount /sys"
+            );
+        }
+        let missing = self.missing_capabilities();
+        if !missing.is_empty() {
+            bail!("missing {}: run as root, for example with sudo", missing.join(" and "));
+        }
+        let own = std::fs::read_link("/proc/self").unwrap_or_default();
+        if own.as_os_str() != std::process::id().to_string().as_str() {
+            bail!(
+                "/proc is not that of this PID namespace: mount it, as `unshare --mount-proc` does"
+            );
+        }
+        Ok(())
+    }
+}

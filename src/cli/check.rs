@@ -1,0 +1,75 @@
+//! `offcpud check`.
+
+use crate::capture::{Hook, Support};
+use crate::live::{Live, Options, Scope};
+use crate::model::Tid;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Says what this kernel and user allow, and which hooks recording would use
+#[derive(clap::Args)]
+pub struct Args {}
+
+/// What the kernel accepted.
+struct Trial {
+    hook: Hook,
+    kernel_addresses: bool,
+}
+
+/// Really starts a recording. Its only target is offcpud, which is never recorded.
+fn try_recording() -> anyhow::Result<Trial> {
+    let scope = Scope { tids: vec![Tid(std::process::id())], ..Scope::default() };
+    let mut live = Live::start(&Options { scope, ..Options::default() })?;
+    let trial = Trial { hook: live.hook, kernel_addresses: live.header.kernel.is_some() };
+    live.stop();
+    while live.updates.blocking_recv().is_some() {}
+    live.finish()?;
+    Ok(trial)
+}
+
+fn either(condition: bool, yes: &str, no: &str) -> String {
+    if condition { yes } else { no }.to_owned()
+}
+
+fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)> {
+    let missing = support.missing_capabilities();
+    let lacking = format!("missing {}", missing.join(" and "));
+    let mut rows = vec![
+        ("Kernel", support.release.clone()),
+        ("BTF", either(support.has_btf(), "present", "missing")),
+        ("Privileges", either(missing.is_empty(), "enough to load BPF programs", &lacking)),
+    ];
+    for (name, gain) in support.wanted_capabilities() {
+        rows.push(("", format!("{name} would add {gain}")));
+    }
+    let Some(trial) = trial else {
+        rows.extend(support.hooks.first().map(|hook| ("Stacks at", hook.place().to_owned())));
+        return rows;
+    };
+    let when = match trial.hook {
+        Hook::SwitchOut => "before every wait, which costs several µs a switch",
+        _ => "after the wait, within a budget",
+    };
+    let table = "no task storage, so a table for four times today's threads (16,384 at least)";
+    let hidden = "hidden, so no kernel names and no wakers: add CAP_SYSLOG, with kptr_restrict < 2";
+    rows.extend([
+        ("Ledger at", "tp_btf/sched_switch, tp_btf/sched_waking".to_owned()),
+        ("Stacks at", format!("{}: {when}", trial.hook.place())),
+        ("Threads", either(support.task_storage, "in task storage, without limit", table)),
+        ("Registers", either(support.task_pt_regs, "by bpf_task_pt_regs", "from the kernel stack")),
+        ("Addresses", either(trial.kernel_addresses, "the kernel's are visible", hidden)),
+    ]);
+    rows
+}
+
+/// Prints the findings, and fails as `record` would.
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    let (support, trial) = (Support::probe(), try_recording());
+    let mut out = std::io::stdout().lock();
+    for (label, finding) in rows(&support, trial.as_ref().ok()) {
+        writeln!(out, "{label:<12}{finding}")?;
+    }
+    trial?;
+    writeln!(out, "offcpud can record here.")?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,216 @@
+//! `offcpud record`.
+
+mod destination;
+mod summary;
+
+use super::targets::Targets;
+use super::tuning::Tuning;
+use super::values::{self, States};
+use crate::live::{Live, Options, Scope};
+use crate::model::Update;
+use crate::perfdata::Writer;
+use crate::render::units;
+use anyhow::{Context, Result, ensure};
+use destination::Destination;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Child, ExitCode};
+use std::time::{Duration, Instant};
+use summary::Summary;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+const EXAMPLES: &str = "\
+Examples:
+  offcpud record -d 30s -o out.data           every user thread, for 30 seconds
+  offcpud record -p 1234                      a process and its children, until Ctrl-C
+  offcpud record --unit postgresql@15-main    a systemd unit
+  offcpud record -- make -j8                  a command, from its exec to its exit";
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long a command has to follow a signal that most likely reached it too.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Records waits into a perf.data file
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Stop after this long [default: at the targets' exit, SIGINT or SIGTERM]
+    #[arg(short, long, value_name = "TIME", value_parser = values::span)]
+    duration: Option<Duration>,
+    /// The file to write; one that exists is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "offcpu.data")]
+    output: PathBuf,
+    /// Waits this long or longer get a sample of their own; a bare number is ms
+    #[arg(long, value_name = "TIME", default_value = "500ms", value_parser = values::milliseconds)]
+    off_cpu_thresh: Duration,
+    /// Leave out shorter waits; a bare number is µs
+    #[arg(long, value_name = "TIME", value_parser = values::microseconds)]
+    min_block_time: Option<Duration>,
+    /// Leave out longer waits; a bare number is µs
+    #[arg(long, value_name = "TIME", value_parser = values::microseconds)]
+    max_block_time: Option<Duration>,
+    /// Only waits in these states: runnable, interruptible, uninterruptible, stopped, idle, or a
+    /// bit mask as for offcputime (2 is uninterruptible)
+    #[arg(long, value_name = "STATE,…", value_parser = values::states)]
+    state: Option<States>,
+    /// How often sums reach the file, and so how much a crash can lose
+    #[arg(long, value_name = "TIME", default_value = "3s", value_parser = values::span)]
+    drain_interval: Duration,
+    /// A command to start and record
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+impl Args {
+    fn options(&self) -> Result<Options> {
+        let min_length = self.min_block_time.unwrap_or_default();
+        ensure!(
+            self.max_block_time.is_none_or(|most| most >= min_length),
+            "no wait can be both over --min-block-time and under --max-block-time: swap them"
+        );
+        Ok(Options {
+            scope: Scope { command: self.command.clone(), ..self.targets.scope() },
+            duration: self.duration,
+            threshold: self.off_cpu_thresh,
+            min_length,
+            max_length: self.max_block_time,
+            states: self.state.clone().map_or(Vec::new(), |states| states.0),
+            drain_every: self.drain_interval,
+            ..self.tuning.options()
+        })
+    }
+}
+
+/// The signals that end a recording. A lost terminal is one of them.
+struct Stops([Signal; 3]);
+
+impl Stops {
+    fn new() -> Result<Self> {
+        let [a, b, c] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+        // Over a file size limit, a write is to fail as on a full disk.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
+        Ok(Self([signal(a)?, signal(b)?, signal(c)?]))
+    }
+
+    async fn next(&mut self) {
+        let [a, b, c] = &mut self.0;
+        tokio::select! { _ = a.recv() => {}, _ = b.recv() => {}, _ = c.recv() => {} }
+    }
+}
+
+/// Records, and exits as the command did.
+pub fn run(args: Args) -> Result<ExitCode> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(args))
+}
+
+async fn record(args: Args) -> Result<ExitCode> {
+    let options = args.options()?;
+    let destination = Destination::reserve(&args.output)?;
+    let mut stops = Stops::new()?;
+    let mut live = Live::start(&options)?;
+    let child = live.child.take();
+    let cannot_write = || format!("cannot write {}; make room or use -o", args.output.display());
+    let mut writer = Writer::new(destination.file()?, &live.header).with_context(cannot_write)?;
+    destination.commit()?;
+
+    let until = match (args.duration, &child) {
+        (Some(duration), _) => format!("for {}", humantime::format_duration(duration)),
+        (None, Some(_)) => "until the command exits".to_owned(),
+        (None, None) => "until Ctrl-C".to_owned(),
+    };
+    say(&format!("Recording to {} {until}.", args.output.display()));
+    // The terminal is the command's.
+    let progress = if child.is_some() { ProgressBar::hidden() } else { progress(args.duration) };
+    let mut summary = Summary::default();
+    let copied = copy(&mut live, &mut writer, &mut stops, &progress, &mut summary).await;
+    progress.finish_and_clear();
+
+    let finished = live.finish();
+    let interrupted = copied.with_context(|| {
+        format!("{}. The file holds all but the last few seconds", cannot_write())
+    })?;
+    let size = writer.finish().with_context(cannot_write)?;
+    say(&summary.tell(&args.output, size));
+    finished?;
+    match child {
+        Some(child) => status_of(child, interrupted, &mut stops).await,
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Unlike `eprintln`, this survives a terminal that has gone.
+fn say(text: &str) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+fn progress(duration: Option<Duration>) -> ProgressBar {
+    let (bar, template) = match duration {
+        Some(total) => (ProgressBar::new(total.as_millis() as u64), "{bar:30} {elapsed} {msg}"),
+        None => (ProgressBar::new_spinner(), "{spinner} {elapsed} {msg}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar()))
+}
+
+/// Writes updates until they end. Returns whether a signal ended them.
+async fn copy(
+    live: &mut Live,
+    writer: &mut Writer<File>,
+    stops: &mut Stops,
+    progress: &ProgressBar,
+    summary: &mut Summary,
+) -> std::io::Result<bool> {
+    let (mut tick, mut batch, mut interrupted) = (tokio::time::interval(TICK), Vec::new(), false);
+    loop {
+        tokio::select! {
+            received = live.updates.recv_many(&mut batch, 1024) => {
+                if received == 0 {
+                    return Ok(interrupted);
+                }
+                for update in batch.drain(..) {
+                    summary.add(&update);
+                    if let Update::Drain(_) = update {
+                        progress.set_message(units::counted(summary.waits(), "wait"));
+                    }
+                    writer.write(update)?;
+                }
+            }
+            () = stops.next() => {
+                interrupted = true;
+                live.stop();
+            }
+            _ = tick.tick(), if !progress.is_hidden() => {
+                progress.set_position(progress.elapsed().as_millis() as u64);
+            }
+        }
+    }
+}
+
+/// Waits for the command, which is never signalled. After a signal to us, it is left running.
+async fn status_of(mut child: Child, interrupted: bool, stops: &mut Stops) -> Result<ExitCode> {
+    let mut give_up_at = interrupted.then(|| Instant::now() + GRACE);
+    if !interrupted && child.try_wait()?.is_none() {
+        say("The command is still running; waiting for its exit.");
+    }
+    loop {
+        if let Some(status) = child.try_wait()? {
+            let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
+            return Ok(ExitCode::from(code as u8));
+        }
+        if give_up_at.is_some_and(|time| Instant::now() > time) {
+            say(&format!("The command is left running, as process {}.", child.id()));
+            return Ok(ExitCode::SUCCESS);
+        }
+        tokio::select! {
+            () = tokio::time::sleep(TICK / 4) => {}
+            () = stops.next() => drop(give_up_at.get_or_insert(Instant::now() + GRACE)),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! One thread's time, accounted so that each nanosecond is yielded once. No I/O happens here.
+//!
+//! Time arrives four ways. Summed waits are exact or, if drawn by lot, weights for the ledger's
+//! lottery time. A wait that is open at a drain is charged in pieces. Such a wait, like any long
+//! one, leaves the kernel whole when it ends, and what was charged of it is taken off. Time that
+//! the kernel could not deliver is in the ledger alone.
+
+use super::sums::Sums;
+use crate::capture::{Account, Ledger, OpenWait, Span, Sum};
+use crate::model::{
+    Cgroup, Delivery, Ending, Object, Stack, State, Thread, ThreadWaker, Timestamp, Wait, Waker,
+};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+static LOST: LazyLock<Arc<Stack>> = LazyLock::new(|| missing(Ending::Lost));
+static UNSAMPLED: LazyLock<Arc<Stack>> = LazyLock::new(|| missing(Ending::Unsampled));
+
+fn missing(ending: Ending) -> Arc<Stack> {
+    Arc::new(Stack { ending, ..Stack::default() })
+}
+
+/// Where a wait stands, and on what.
+pub type Place = (Arc<Stack>, Option<Arc<Object>>);
+
+/// What has been yielded of the wait that was open at the last drain.
+struct Charged {
+    since: Timestamp,
+    until: Timestamp,
+    counted: bool,
+    place: Option<Place>,
+}
+
+/// Whose time a ledger is.
+#[derive(Clone)]
+pub struct Holder {
+    pub thread: Arc<Thread>,
+    pub cgroup: Arc<Cgroup>,
+}
+
+pub struct Accounts {
+    threshold: Duration,
+    sums: Sums,
+    charged: Option<Charged>,
+    /// The kernel's figures as last seen, and how much of them is still to be yielded.
+    seen: [Account; State::ALL.len()],
+    owed: [Account; State::ALL.len()],
+    seen_spans: [Option<Span>; 2],
+    /// From the latest ledger.
+    holder: Option<(Holder, Timestamp)>,
+}
+
+/// A wait of which little more is known than its length.
+fn bare(
+    holder: &Holder,
+    stack: &Arc<Stack>,
+    state: State,
+    time: Timestamp,
+    length: Duration,
+) -> Wait {
+    Wait {
+        thread: holder.thread.clone(),
+        cgroup: holder.cgroup.clone(),
+        stack: stack.clone(),
+        state,
+        delivery: Delivery::Dumped,
+        time,
+        cpu: 0,
+        duration: length,
+        runqueue: if state == State::Runnable { length } else { Duration::ZERO },
+        count: 1,
+        longest: Duration::ZERO,
+        open: false,
+        sampled: false,
+        iowait: false,
+        throttled: false,
+        primitive: None,
+        object: None,
+        waker: None,
+        rival: None,
+    }
+}
+
+impl Accounts {
+    pub fn new(threshold: Duration) -> Self {
+        let (sums, seen, owed, seen_spans) = Default::default();
+        Self { threshold, sums, charged: None, seen, owed, seen_spans, holder: None }
+    }
+
+    /// Takes an entry of the totals, or a spill.
+    pub fn add(&mut self, wait: Wait, bucket: u8, sum: Sum) {
+        self.sums.add(wait, bucket, sum);
+    }
+
+    /// Takes a whole wait, and returns what is left of it to yield.
+    pub fn close(&mut self, since: Timestamp, mut wait: Wait) -> Option<Wait> {
+        if let Some(charged) = self.charged.take_if(|charged| charged.since == since) {
+            wait.duration = wait.time.since(charged.until);
+            wait.count = (!charged.counted).into();
+            wait.runqueue = wait.runqueue.min(wait.duration);
+            if let Some(Waker::Thread(ThreadWaker { meanwhile: Some(edge), .. })) = &mut wait.waker
+            {
+                edge.overlap = edge.overlap.min(wait.duration);
+            }
+            // What was read while it waited can be better than what was left of it afterwards.
+            if let Some((stack, object)) = charged.place
+                && wait.stack.ending != Ending::Complete
+                && stack.user.len() >= wait.stack.user.len()
+            {
+                (wait.stack, wait.object) = (stack, object);
+            }
+        }
+        if wait.longest >= self.threshold {
+            wait.delivery = Delivery::Direct;
+        }
+        (wait.count > 0 || !wait.duration.is_zero()).then_some(wait)
+    }
+
+    /// Takes a ledger. `place` is the description of its open wait, if it brings one.
+    pub fn enter(
+        &mut self,
+        ledger: &Ledger,
+        holder: Holder,
+        place: Option<Place>,
+        emit: &mut impl FnMut(Wait),
+    ) {
+        for ((seen, owed), now) in self.seen.iter_mut().zip(&mut self.owed).zip(&ledger.accounts) {
+            // Ledgers can come out of order, so only growth counts.
+            macro_rules! follow {
+                ($($field:ident)*) => {$(
+                    owed.$field += now.$field.saturating_sub(seen.$field);
+                    seen.$field = seen.$field.max(now.$field);
+                )*};
+            }
+            follow!(lottery_time lottery_runqueue lottery_count lost_time lost_count);
+        }
+        for (slot, span) in ledger.lost_spans.into_iter().enumerate() {
+            let is_new = |span: &Span| self.seen_spans[slot].is_none_or(|s| s.since < span.since);
+            if let Some(span) = span.filter(is_new) {
+                self.seen_spans[slot] = Some(span);
+                let length = span.end.since(span.since);
+                let wait = bare(&holder, &LOST, span.state, span.end, length);
+                let wait = self.close(span.since, Wait { longest: length, ..wait });
+                wait.into_iter().for_each(&mut *emit);
+            }
+        }
+        if let Some(open) = &ledger.open {
+            self.charge(open, &holder, place, ledger.time).into_iter().for_each(emit);
+        }
+        self.holder = Some((holder, ledger.time));
+    }
+
+    /// The next piece of an open wait.
+    fn charge(
+        &mut self,
+        open: &OpenWait,
+        holder: &Holder,
+        place: Option<Place>,
+        now: Timestamp,
+    ) -> Option<Wait> {
+        let since = open.since;
+        self.charged.take_if(|charged| charged.since != since);
+        let charged = self.charged.get_or_insert(Charged {
+            since,
+            until: since,
+            counted: false,
+            place: None,
+        });
+        charged.place = place.or(charged.place.take());
+        let piece = open.piece.filter(|_| !charged.counted)?;
+
+        let from = std::mem::replace(&mut charged.until, piece.until);
+        charged.counted = piece.last;
+        let (stack, mut object) = charged.place.clone().unwrap_or_else(|| (LOST.clone(), None));
+        if let (Some(&Object::Futex { address, .. }), Some(_)) = (object.as_deref(), open.owner) {
+            object = Some(Arc::new(Object::Futex { address, owner: open.owner }));
+        }
+        let longest = piece.until.since(since);
+        Some(Wait {
+            delivery: if longest >= self.threshold { Delivery::Direct } else { Delivery::Dumped },
+            cpu: open.cpu,
+            runqueue: open
+                .runnable_since
+                .map_or(Duration::ZERO, |t| piece.until.since(t.max(from))),
+            count: piece.last.into(),
+            longest,
+            open: piece.until >= now,
+            iowait: open.iowait,
+            throttled: open.throttled,
+            object,
+            ..bare(holder, &stack, open.state, piece.until, piece.until.since(from))
+        })
+    }
+
+    /// Ends a period, and yields all of it that is left.
+    pub fn settle(&mut self, emit: &mut impl FnMut(Wait)) {
+        let mut owed = std::mem::take(&mut self.owed);
+        std::mem::take(&mut self.sums).settle(&mut owed, emit);
+        let Some((holder, time)) = &self.holder else { return };
+        for (state, owed) in State::ALL.into_iter().zip(owed) {
+            if owed.lottery_count > 0 || !owed.lottery_time.is_zero() {
+                let wait = bare(holder, &UNSAMPLED, state, *time, owed.lottery_time);
+                let runqueue = owed.lottery_runqueue.min(owed.lottery_time);
+                emit(Wait { count: owed.lottery_count, runqueue, sampled: true, ..wait });
+            }
+            if owed.lost_count > 0 || !owed.lost_time.is_zero() {
+                let wait = bare(holder, &LOST, state, *time, owed.lost_time);
+                emit(Wait { count: owed.lost_count, ..wait });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::Piece;
+    use crate::model::{CgroupId, Pid, Tid};
+    use proptest::prelude::*;
+
+    const STATE: State = State::Interruptible;
+
+    fn holder() -> Holder {
+        let thread = Thread { pid: Pid(1), tid: Tid(1), comm: "a".into(), process: "a".into() };
+        let cgroup = Cgroup { id: CgroupId(1), path: "/".into() };
+        Holder { thread: Arc::new(thread), cgroup: Arc::new(cgroup) }
+    }
+
+    fn whole(since: u64, end: u64) -> Wait {
+        let length = Timestamp(end).since(Timestamp(since));
+        Wait { longest: length, ..bare(&holder(), &Arc::default(), STATE, Timestamp(end), length) }
+    }
+
+    fn open(since: u64, until: u64, last: bool) -> OpenWait {
+        OpenWait {
+            since: Timestamp(since),
+            state: STATE,
+            iowait: false,
+            throttled: false,
+            cpu: 0,
+            runnable_since: None,
+            description: None,
+            owner: None,
+            piece: Some(Piece { until: Timestamp(until), last }),
+        }
+    }
+
+    #[test]
+    fn an_interval_that_ends_before_it_starts_adds_no_time() {
+        let mut accounts = Accounts::new(Duration::MAX);
+        let piece = accounts.charge(&open(10, 50, false), &holder(), None, Timestamp(50));
+        assert_eq!(piece.unwrap().duration, Duration::from_nanos(40));
+        let rest = accounts.close(Timestamp(10), whole(10, 45)).unwrap();
+        assert_eq!((rest.duration, rest.count), (Duration::ZERO, 1));
+    }
+
+    #[test]
+    fn the_threshold_applies_to_the_whole_wait() {
+        let mut accounts = Accounts::new(Duration::from_nanos(100));
+        let piece = accounts.charge(&open(0, 99, false), &holder(), None, Timestamp(99));
+        assert_eq!(piece.unwrap().delivery, Delivery::Dumped);
+        let rest = accounts.close(Timestamp(0), whole(0, 100)).unwrap();
+        assert_eq!((rest.delivery, rest.duration), (Delivery::Direct, Duration::from_nanos(1)));
+    }
+
+    #[derive(Clone, Copy, Debug)]
+    enum Fate {
+        Exact,
+        Drawn,
+        Skipped,
+        Lost,
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        /// Plays the kernel's part for one thread whose waits fall anywhere among the drains.
+        #[test]
+        fn time_and_count_are_conserved_however_waits_are_delivered(
+            waits in prop::collection::vec(
+                (1u64..50, 1u64..400, prop::sample::select(
+                    &[Fate::Exact, Fate::Drawn, Fate::Skipped, Fate::Lost][..],
+                )),
+                1..40,
+            ),
+            period in 20u64..300,
+        ) {
+            let mut accounts = Accounts::new(Duration::from_nanos(200));
+            let (mut yielded, mut ledger) = (Vec::new(), Ledger::default());
+            let (mut now, mut drains) = (0, 1);
+            for &(ran, length, fate) in &waits {
+                let (since, end) = (now + ran, now + ran + length);
+                let mut spans_drain = false;
+                while drains * period < end {
+                    ledger.time = Timestamp(drains * period);
+                    spans_drain = since < ledger.time.0;
+                    ledger.open = spans_drain.then(|| open(since, ledger.time.0, false));
+                    accounts.enter(&ledger, holder(), None, &mut |wait| yielded.push(wait));
+                    accounts.settle(&mut |wait| yielded.push(wait));
+                    drains += 1;
+                }
+                now = end;
+                let (wait, time) = (whole(since, end), Duration::from_nanos(length));
+                let sum = Sum { time, count: 1, estimated_time: time * 3, ..Sum::default() };
+                let account = &mut ledger.accounts[STATE as usize];
+                match fate {
+                    Fate::Lost if spans_drain => {
+                        let span = Span { since: Timestamp(since), end: wait.time, state: STATE };
+                        ledger.lost_spans[drains as usize % 2] = Some(span);
+                    }
+                    _ if spans_drain => yielded.extend(accounts.close(Timestamp(since), wait)),
+                    Fate::Exact => accounts.add(wait, 0, sum),
+                    Fate::Lost => {
+                        account.lost_time += time;
+                        account.lost_count += 1;
+                    }
+                    Fate::Drawn | Fate::Skipped => {
+                        account.lottery_time += time;
+                        account.lottery_count += 1;
+                        if let Fate::Drawn = fate {
+                            accounts.add(Wait { sampled: true, ..wait }, 0, sum);
+                        }
+                    }
+                }
+            }
+            ledger.open = None;
+            accounts.enter(&ledger, holder(), None, &mut |wait| yielded.push(wait));
+            accounts.settle(&mut |wait| yielded.push(wait));
+
+            let time: Duration = yielded.iter().map(|wait| wait.duration).sum();
+            prop_assert_eq!(time, Duration::from_nanos(waits.iter().map(|wait| wait.1).sum()));
+            prop_assert_eq!(yielded.iter().map(|wait| wait.count).sum::<u64>(), waits.len() as u64);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! What a kernel stack tells, and which of its frames to show.
+
+use crate::model::{Frame, Interrupt, Name};
+use crate::symbols::Kernel;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// How the functions begin that lead from a tracepoint or kprobe to our programs.
+const PROFILER: [&str; 7] =
+    ["bpf_", "__bpf_", "__traceiter_", "__trace_", "trace_", "kprobe_", "finish_task_switch"];
+
+/// Functions that run for an interrupt or its softirq, by how their names begin. The innermost
+/// decides, since a softirq runs on the way out of whatever interrupt came last.
+const SOURCES: [(Interrupt, &[&str]); 3] = [
+    (
+        Interrupt::Disk,
+        &[
+            "blk_update_request",
+            "blk_mq_end_request",
+            "__blk_mq_end_request",
+            "blk_done_softirq",
+            "blk_complete_reqs",
+            "blk_mq_complete_request",
+            "blk_mq_end_request_batch",
+            "bio_endio",
+            "virtblk_done",
+            "nvme_irq",
+            "scsi_io_completion",
+        ],
+    ),
+    (Interrupt::Network, &["net_rx_action", "net_tx_action", "__napi_poll", "napi_poll"]),
+    (
+        Interrupt::Timer,
+        &[
+            "hrtimer_wakeup",
+            "__hrtimer_run_queues",
+            "hrtimer_interrupt",
+            "hrtimer_run_softirq",
+            "call_timer_fn",
+            "run_timer_softirq",
+        ],
+    ),
+];
+
+/// A kernel stack, read.
+pub struct KernelStack {
+    pub frames: Vec<Arc<Frame>>,
+    pub primitive: Option<Name>,
+    /// The device on whose behalf it runs, if that shows.
+    pub source: Option<Interrupt>,
+    /// It runs a softirq that the thread did not cause. Loopback delivery is no such thing: it is
+    /// part of the sender's own call.
+    pub bystander: bool,
+}
+
+/// Where the kernel keeps the functions that it leaves out of a sleeping task's stack.
+pub struct SchedulerText([Range<u64>; 2]);
+
+impl SchedulerText {
+    pub fn of(kernel: &Kernel) -> Self {
+        Self(["__sched_text", "__lock_text"].map(|section| {
+            let address = |end| kernel.address_of(&format!("{section}_{end}")).unwrap_or(0);
+            address("start")..address("end")
+        }))
+    }
+
+    fn holds(&self, frame: &Frame) -> bool {
+        self.0.iter().any(|range| range.contains(&frame.address))
+    }
+}
+
+fn name(frame: &Frame) -> Option<&Name> {
+    frame.symbols.last().map(|symbol| &symbol.name)
+}
+
+fn begins_with(frame: &Frame, prefixes: &[&str]) -> bool {
+    name(frame).is_some_and(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+impl KernelStack {
+    /// Drops our own frames and the scheduler's, so that a stack is the same whether it was taken
+    /// in the wait or after it.
+    pub fn new(mut frames: Vec<Arc<Frame>>, scheduler: &SchedulerText) -> Self {
+        let ours = |frame: &&Arc<Frame>| name(frame).is_none() || begins_with(frame, &PROFILER);
+        let own = frames.iter().take_while(ours).count();
+        // Without any names, ours cannot be told from the rest.
+        if own < frames.len() {
+            frames.drain(..own);
+        }
+        let innermost = frames.iter().take_while(|frame| scheduler.holds(frame));
+        let primitive = innermost.last().and_then(|frame| name(frame)).cloned();
+        frames.retain(|frame| !scheduler.holds(frame));
+
+        let source = frames.iter().find_map(|frame| {
+            SOURCES.iter().find(|(_, names)| begins_with(frame, names)).map(|&(source, _)| source)
+        });
+        let has = |names: &[&str]| frames.iter().any(|frame| begins_with(frame, names));
+        let loopback = has(&["process_backlog"]) && has(&["__dev_queue_xmit", "ip_finish_output"]);
+        let bystander = has(&["__do_softirq", "handle_softirqs"]) && !loopback;
+        Self { frames, primitive, source, bystander }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Symbol;
+
+    /// Names that begin with `!` lie in the scheduler's text.
+    fn read(names: &str) -> KernelStack {
+        let frame = |name: &str| {
+            let symbol = Symbol { name: name.trim_matches('!').into(), file: None, line: None };
+            let address = name.starts_with('!').into();
+            Arc::new(Frame { address, mapping: None, symbols: [symbol].into() })
+        };
+        KernelStack::new(names.split(' ').map(frame).collect(), &SchedulerText([1..2, 9..9]))
+    }
+
+    #[test]
+    fn the_profilers_and_the_schedulers_frames_go_and_the_primitive_stays() {
+        let stack = read("bpf_prog_1 bpf_trace_run1 !__schedule !mutex_lock bpf_check __sys_bpf");
+        let names: Vec<_> =
+            stack.frames.iter().map(|frame| name(frame).unwrap().to_string()).collect();
+        assert_eq!(names, ["bpf_check", "__sys_bpf"]);
+        assert_eq!(stack.primitive, Some("mutex_lock".into()));
+    }
+
+    #[test]
+    fn a_softirq_has_a_bystander_unless_it_delivers_the_threads_own_packet() {
+        let delivery = "try_to_wake_up process_backlog net_rx_action handle_softirqs";
+        assert!(!read(&format!("{delivery} __dev_queue_xmit tcp_sendmsg")).bystander);
+        let deferred = read(&format!("{delivery} run_ksoftirqd"));
+        assert!(deferred.bystander);
+        assert_eq!(deferred.source, Some(Interrupt::Network));
+    }
+}
