@@ -2,12 +2,11 @@
 
 use super::arch::{Arch, REGISTERS};
 use super::image::{Extent, Image};
-use super::row::{Row, Value};
+use super::row::{Exit, Row, Value};
 use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
-use std::ops::Range;
 
 /// Far beyond any real entry, and small enough to read.
 const MAX_ENTRY: u32 = 1 << 20;
@@ -17,11 +16,9 @@ const MAX_INDEXED: usize = 1 << 19;
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// What a table says of an address.
-pub struct Described {
-    pub function: Range<u64>,
-    pub is_signal_trampoline: bool,
-    /// `None`: the return address is marked undefined.
-    pub row: Option<Row>,
+struct Described {
+    function_start: u64,
+    exit: Exit,
 }
 
 /// A file's tables. Only a section without a search table costs memory, and only once it is used.
@@ -32,15 +29,30 @@ pub struct Tables {
 }
 
 impl Tables {
-    pub fn describe(&mut self, image: &Image, address: u64) -> Option<Described> {
+    /// `None` where no entry covers the lookup address.
+    pub fn exit(&mut self, image: &Image, lookup: u64) -> Option<Exit> {
+        let Described { function_start, exit } = self.describe(image, lookup)?;
+        // Hand-written entry points rarely mark their return address undefined. A library's
+        // header may name any function, which is still called.
+        let is_entry = function_start == image.elf.entry
+            && (image.section(".interp").is_some() || image.section(".dynamic").is_none());
+        Some(if is_entry { Exit::Outermost } else { exit })
+    }
+
+    pub fn starts_function(&mut self, image: &Image, address: u64) -> bool {
+        self.describe(image, address).is_some_and(|found| found.function_start == address)
+    }
+
+    fn describe(&mut self, image: &Image, address: u64) -> Option<Described> {
         let indexed = |extent, kind| Table::indexed(image, Section { extent, kind });
         let eh_frame = self.eh_frame.get_or_insert_with(|| {
-            Table::from_header(image).or_else(|| Some(indexed(image.layout.eh_frame?, Kind::Eh)))
+            Table::from_header(image)
+                .or_else(|| Some(indexed(image.section(".eh_frame")?, Kind::Eh)))
         });
         eh_frame.as_ref().and_then(|table| table.describe(image, address)).or_else(|| {
             let debug_frame = self
                 .debug_frame
-                .get_or_insert_with(|| Some(indexed(image.layout.debug_frame?, Kind::Debug)));
+                .get_or_insert_with(|| Some(indexed(image.section(".debug_frame")?, Kind::Debug)));
             debug_frame.as_ref()?.describe(image, address)
         })
     }
@@ -64,13 +76,13 @@ impl Table {
     const HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 
     fn from_header(image: &Image) -> Option<Self> {
-        let header = image.layout.eh_frame_hdr?;
-        let bytes = image.file.within(header, 0, 12);
+        let header = Extent::from(image.elf.eh_frame_hdr.as_ref()?);
+        let bytes = image.within(header, 0, 12);
         let &[Self::HEADER, pointer, count] = bytes.as_chunks().0 else { return None };
         let address =
             header.address.wrapping_add_signed(4 + i64::from(i32::from_le_bytes(pointer)));
         Some(Self {
-            section: Section { extent: image.layout.rest_from(address)?, kind: Kind::Eh },
+            section: Section { extent: image.rest_from(address)?, kind: Kind::Eh },
             index: Index::InFile { header, count: u32::from_le_bytes(count).into() },
         })
     }
@@ -112,7 +124,7 @@ impl Table {
                 let (mut low, mut high, mut found) = (0, count, None);
                 while low < high {
                     let middle = low.midpoint(high);
-                    let bytes = image.file.within(header, 12 + 8 * middle, 8);
+                    let bytes = image.within(header, 12 + 8 * middle, 8);
                     let &[start, entry] = bytes.as_chunks().0 else { return None };
                     if absolute(start) <= address {
                         (low, found) = (middle + 1, Some(absolute(entry)));
@@ -140,9 +152,9 @@ struct Section {
 impl Section {
     /// The CIE or FDE at an offset, with its length field.
     fn entry(&self, image: &Image, offset: u64) -> Option<Vec<u8>> {
-        let length = u32::from_le_bytes(*image.file.within(self.extent, offset, 4).first_chunk()?);
+        let length = u32::from_le_bytes(*image.within(self.extent, offset, 4).first_chunk()?);
         let size = 4 + (4..MAX_ENTRY).contains(&length).then_some(length as usize)?;
-        Some(image.file.within(self.extent, offset, size)).filter(|entry| entry.len() == size)
+        Some(image.within(self.extent, offset, size)).filter(|entry| entry.len() == size)
     }
 
     /// `None` if the entry is a CIE.
@@ -235,15 +247,14 @@ impl Pair {
             None | Some(RegisterRule::SameValue) => Some(in_register(column, 0)),
             Some(rule) => Some(self.value(&rule)),
         };
-        Some(Described {
-            function: fde.initial_address()..fde.end_address(),
-            is_signal_trampoline: fde.is_signal_trampoline(),
-            row: return_address.map(|return_address| Row {
-                cfa,
-                return_address,
-                changed: changed.collect(),
-            }),
-        })
+        let exit = match return_address {
+            _ if fde.is_signal_trampoline() => Exit::Signal,
+            Some(return_address) => {
+                Exit::Recorded(Row { cfa, return_address, changed: changed.collect() }.mended())
+            }
+            None => Exit::Outermost,
+        };
+        Some(Described { function_start: fde.initial_address(), exit })
     }
 
     fn value(&self, rule: &RegisterRule<usize>) -> Value {

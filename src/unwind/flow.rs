@@ -14,8 +14,11 @@ use std::ops::{ControlFlow, Range};
 
 /// How many instructions one search visits.
 const MAX_INSTRUCTIONS: usize = 4096;
-/// How far either side of an address we look for code that names its function.
-const NEIGHBOURHOOD: u64 = 256 << 10;
+/// How far before an address we look for its function's start, and how many starts we try.
+const MAX_FUNCTION_BYTES: u64 = 16 << 10;
+const MAX_STARTS: usize = 8;
+/// How many instructions a prologue may take.
+const MAX_PROLOGUE: usize = 32;
 /// Both ABIs align the stack to this at a call.
 const STACK_ALIGNMENT: i64 = 16;
 
@@ -26,13 +29,14 @@ pub fn infer(image: &Image, address: u64, interrupted: bool) -> Option<Row> {
 
 /// The straight run of instructions at a file's entry point.
 pub fn entry_code(image: &Image) -> Range<u64> {
-    let start = image.layout.entry;
-    let mut end = start;
-    while let Some(instruction) = decode(image, end).filter(|_| start != 0 && end - start < 256) {
-        end = end.saturating_add(instruction.length);
+    let start = image.elf.entry;
+    let (mut end, mut limit) = (start, if start == 0 { 0 } else { start.saturating_add(256) });
+    while let Some(instruction) = decode(image, end).filter(|_| end < limit) {
+        end += instruction.length;
         match instruction.flow {
-            Flow::Next => {}
-            Flow::Call(target) if target != Some(end) => {}
+            // musl's _start does not end: the function that it calls follows it.
+            Flow::Call(Some(target)) if target >= end => limit = limit.min(target),
+            Flow::Next | Flow::Call(_) => {}
             _ => break,
         }
     }
@@ -41,7 +45,7 @@ pub fn entry_code(image: &Image) -> Range<u64> {
 
 fn decode(image: &Image, address: u64) -> Option<Instruction> {
     address.checked_add(64)?;
-    (image.arch.decode)(&image.from(address, 15), address)
+    (image.arch.decode)(&image.bytes(address, 15), address)
 }
 
 fn to_return(image: &Image, address: u64, interrupted: bool) -> Option<Row> {
@@ -56,17 +60,11 @@ fn to_return(image: &Image, address: u64, interrupted: bool) -> Option<Row> {
     })
 }
 
-/// For functions that never return. Their start is an address that nearby code calls or takes.
+/// For functions that never return.
 fn from_start(image: &Image, address: u64, interrupted: bool) -> Option<Row> {
     let arch = image.arch;
-    let inside = address.checked_sub(u64::from(!interrupted))?;
-    let segment = image.layout.segment_at(inside)?;
-    let low = (inside.saturating_sub(NEIGHBOURHOOD) & !15).max(segment.address);
-    let mut starts = (arch.references)(&image.from(low, 2 * NEIGHBOURHOOD as usize), low);
-    starts.retain(|start| (low..=inside).contains(start));
-    starts.sort_unstable();
-    starts.dedup();
-    starts.iter().rev().take(4).find_map(|&start| {
+    let starts = possible_starts(image, address.checked_sub(u64::from(!interrupted))?);
+    starts.filter(|&start| has_prologue(image, start)).take(MAX_STARTS).find_map(|start| {
         search(image, Path::at_function(arch, start), |path, returned| {
             let arrived = !returned && path.address == address && (interrupted || path.after_call);
             match arrived.then(|| path.entered_row(arch)) {
@@ -75,6 +73,50 @@ fn from_start(image: &Image, address: u64, interrupted: bool) -> Option<Row> {
             }
         })
     })
+}
+
+/// The addresses up to `last`, nearest first, that the code before them need not fall through to.
+fn possible_starts<'a>(image: &'a Image, last: u64) -> impl Iterator<Item = u64> + 'a {
+    const CHUNK: u64 = 512;
+    // Decoding that begins inside an instruction finds its stride after a few.
+    const RUN_UP: u64 = 64;
+    let first = image.segment_at(last).map_or(last, |segment| segment.address);
+    let chunks = (last.saturating_sub(MAX_FUNCTION_BYTES).max(first) / CHUNK..=last / CHUNK).rev();
+    chunks.flat_map(move |chunk| {
+        let (low, high) = (chunk * CHUNK, last.min(chunk * CHUNK + (CHUNK - 1)));
+        let base = low.saturating_sub(RUN_UP).max(first);
+        let code = image.bytes(base, (high - base) as usize);
+        let (mut done, mut starts) = (0, Vec::from_iter((base == first).then_some(first)));
+        while done < code.len() {
+            let found = (image.arch.decode)(&code[done..], base + done as u64);
+            done += found.as_ref().map_or(image.arch.alignment, |found| found.length) as usize;
+            if found.is_some_and(|found| !matches!(found.flow, Flow::Next | Flow::Branch(_))) {
+                starts.push(base + done as u64);
+            }
+        }
+        starts.into_iter().rev().filter(move |&start| start >= low)
+    })
+}
+
+/// Whether the code at `start` builds a frame, as a block inside a function would not.
+fn has_prologue(image: &Image, start: u64) -> bool {
+    let arch = image.arch;
+    let mut path = Path::at_function(arch, start);
+    for _ in 0..MAX_PROLOGUE {
+        let Some(instruction) = decode(image, path.address) else { return false };
+        if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
+            break;
+        }
+        instruction.effects.iter().for_each(|&effect| path.apply(effect));
+        path.address += instruction.length;
+    }
+    let return_address = Symbol::Sum(arch.return_column(), 0);
+    let is_aligned = |register| {
+        matches!(path.registers[register], Symbol::Sum(base, offset @ ..0)
+            if base == arch.sp && offset % STACK_ALIGNMENT == 0)
+    };
+    (is_aligned(arch.sp) || is_aligned(arch.fp))
+        && path.slots.iter().any(|&(_, value)| value == return_address)
 }
 
 /// Shows `visit` each path before each instruction, and after a return. Paths through fewer calls
@@ -224,7 +266,8 @@ impl Path {
                 .then(|| Row::frame_pointer(arch));
         };
         // No function calls with its frame taken down: that call fell through into another function.
-        if arch.link.is_none() && self.calls.contains(&cfa.plus(-arch.call_size())) {
+        let fell_through = arch.link.is_none() && self.calls.contains(&cfa.plus(-arch.call_size()));
+        if fell_through || size < 0 {
             return None;
         }
         let value = |symbol| match symbol {

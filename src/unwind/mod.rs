@@ -3,9 +3,12 @@
 mod arch;
 mod cfi;
 mod flow;
+mod go;
 mod image;
 mod row;
 mod sites;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 pub use walk::Unwinder;
@@ -43,6 +46,7 @@ pub enum Base {
 
 /// The registers to unwind from.
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "one at a time, and never stored")]
 pub enum Registers {
     /// The thread's innermost frame: the first words of the kernel's `struct pt_regs`.
     All([u64; 34]),

@@ -23,6 +23,21 @@ pub enum Value {
     SavedAtComputed(Box<[u8]>),
 }
 
+/// How a frame at one code address is left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// By a row that the compiler wrote down.
+    Recorded(Row),
+    /// By a row that we worked out, so the caller that it gives is checked.
+    Inferred(Row),
+    FramePointer,
+    /// By the frame pointer, onto another stack.
+    StackSwitch,
+    Signal,
+    Outermost,
+    DeadEnd,
+}
+
 /// The step out of one frame.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Row {
@@ -56,6 +71,21 @@ impl Row {
         };
         row.return_address = row.of(arch.ip).cloned().unwrap_or(Value::Unknown);
         row
+    }
+
+    /// glibc's lazy binding on aarch64 leaves out of its CFA the two words that the PLT pushed,
+    /// and so has its return address above its own frame.
+    pub fn mended(mut self) -> Self {
+        if let (Value::Register(_, size), Value::Saved(8)) = (&mut self.cfa, &self.return_address) {
+            *size = size.wrapping_add(16);
+            self.return_address = Value::Saved(-8);
+            for (_, value) in &mut self.changed {
+                if let Value::Saved(offset) = value {
+                    *offset = offset.wrapping_sub(16);
+                }
+            }
+        }
+        self
     }
 
     fn of(&self, register: Register) -> Option<&Value> {

@@ -1,26 +1,16 @@
-//! What lies at each code address of one binary, from the best source that knows.
+//! What lies at each code address, from the best source that knows, and a cache of the answers.
 
 use super::arch::Arch;
 use super::cfi::Tables;
-use super::flow;
-use super::image::{Blocks, Image, Layout};
-use super::row::Row;
+use super::image::Image;
+use super::row::Exit;
+use super::{Code, flow, go};
 use crate::symbols::Binary;
 use rustc_hash::FxHashMap;
-use std::ops::Range;
+use std::sync::{Arc, Weak};
 
-/// How a frame at one code address is left.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Exit {
-    /// By a row that the compiler wrote down.
-    Recorded(Row),
-    /// By a row that we worked out, so the caller that it gives is checked.
-    Inferred(Row),
-    FramePointer,
-    Signal,
-    Outermost,
-    DeadEnd,
-}
+/// How many sites are kept, at about 300 bytes each. Working one out again takes some 30 µs.
+const MAX_SITES: usize = 12_000;
 
 /// One code address.
 #[derive(Clone, Debug)]
@@ -30,88 +20,87 @@ pub struct Site {
     pub is_return_target: bool,
 }
 
-/// The sites of one binary that have been asked for.
+static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
+
+/// The sites that have been asked for.
 pub struct Sites {
     arch: &'static Arch,
-    layout: Option<Layout>,
-    tables: Tables,
-    entry_code: Option<Range<u64>>,
-    /// By the file offset of the lookup address, and whether the frame was interrupted.
-    known: FxHashMap<(u64, bool), Site>,
+    /// By the binary's id.
+    tables: FxHashMap<u64, (Weak<Binary>, Tables)>,
+    /// By the binary's id, the lookup address's file offset and whether the frame was interrupted.
+    known: FxHashMap<(u64, u64, bool), Site>,
 }
 
 impl Sites {
-    pub fn new(arch: &'static Arch, binary: &Binary) -> Self {
-        let layout = binary.file().and_then(|file| Layout::read(&Blocks::new(file), arch));
-        Self { arch, layout, tables: Tables::default(), entry_code: None, known: <_>::default() }
+    pub fn new(arch: &'static Arch) -> Self {
+        Self { arch, tables: FxHashMap::default(), known: FxHashMap::default() }
     }
 
-    pub fn count(&self) -> usize {
-        self.known.len()
-    }
-
-    pub fn knows(&self, offset: u64, interrupted: bool) -> bool {
-        self.known.contains_key(&(offset, interrupted))
-    }
-
-    pub fn forget(&mut self) {
-        self.known = FxHashMap::default();
-    }
-
-    /// `offset` is that of the frame's lookup address.
-    pub fn get(&mut self, binary: &Binary, offset: u64, interrupted: bool) -> &Site {
-        let key = (offset, interrupted);
-        if !self.known.contains_key(&key) {
-            let site = self.find(binary, offset, interrupted).unwrap_or_else(|| opaque(binary));
-            self.known.insert(key, site);
-        }
-        &self.known[&key]
-    }
-
-    fn find(&mut self, binary: &Binary, offset: u64, interrupted: bool) -> Option<Site> {
-        let layout = self.layout.as_ref()?;
-        let image = &Image { arch: self.arch, layout, file: &Blocks::new(binary.file()?) };
-        let lookup = layout.address_of(offset)?;
-        let address = lookup.checked_add(u64::from(!interrupted))?;
-        if is_signal_return(image, address, interrupted) {
-            return Some(Site { exit: Exit::Signal, is_return_target: true });
-        }
-        let follows_call = !interrupted && image.follows_call(address);
-        let mut starts_function = || {
-            let described = self.tables.describe(image, address);
-            described.is_some_and(|described| described.function.start == address)
+    /// `code` is what lies at the frame's lookup address.
+    pub fn get(&mut self, code: Code, interrupted: bool) -> Option<&Site> {
+        let (binary, offset) = match code {
+            Code::File { binary, file_offset } => (binary, file_offset),
+            Code::Anonymous => return Some(&JIT),
+            Code::Unmapped => return None,
         };
-        // makecontext and other coroutines plant the start of a function as the last return address.
-        if !interrupted && !follows_call && starts_function() {
-            return Some(Site { exit: Exit::Outermost, is_return_target: true });
+        if self.known.len() >= MAX_SITES {
+            self.known.clear();
         }
-        let exit = match self.tables.describe(image, lookup) {
-            Some(found) if found.is_signal_trampoline => Exit::Signal,
-            Some(found) if layout.is_program && found.function.start == layout.entry => {
-                Exit::Outermost
-            }
-            _ if follows_call && image.has(address, self.arch.thread_exit) => Exit::Outermost,
-            Some(found) => found.row.map_or(Exit::Outermost, Exit::Recorded),
-            None => {
-                let entry_code = self.entry_code.get_or_insert_with(|| flow::entry_code(image));
-                if entry_code.contains(&lookup) {
-                    Exit::Outermost
-                } else {
-                    flow::infer(image, address, interrupted).map_or(Exit::DeadEnd, Exit::Inferred)
-                }
-            }
-        };
-        let is_return_target = follows_call || matches!(exit, Exit::Signal | Exit::Outermost);
-        Some(Site { exit, is_return_target })
+        Some(self.known.entry((binary.id(), offset, interrupted)).or_insert_with(|| {
+            let fresh = || (Arc::downgrade(binary), Tables::default());
+            let (_, tables) = self.tables.entry(binary.id()).or_insert_with(fresh);
+            find(self.arch, binary, tables, offset, interrupted).unwrap_or_else(|| opaque(binary))
+        }))
     }
+
+    /// Forgets the binaries that are gone.
+    pub fn sweep(&mut self) {
+        self.tables.retain(|_, (binary, _)| binary.strong_count() > 0);
+        self.known.retain(|(id, ..), _| self.tables.contains_key(id));
+        self.known.shrink_to(2 * self.known.len());
+    }
+}
+
+fn find(
+    arch: &'static Arch,
+    binary: &Binary,
+    tables: &mut Tables,
+    offset: u64,
+    interrupted: bool,
+) -> Option<Site> {
+    let image = &Image::new(arch, binary.elf()?)?;
+    let lookup = image.elf.address_of(offset)?;
+    let address = lookup.checked_add(u64::from(!interrupted))?;
+    let follows_call = !interrupted && image.follows_call(address);
+    let go_function = binary.go().and_then(|table| table.function(lookup));
+    let exit = if is_signal_return(image, address, interrupted) {
+        Exit::Signal
+    } else if let Some(exit) =
+        go_function.and_then(|found| go::exit(arch, &found, lookup, interrupted))
+    {
+        exit
+    } else if follows_call && image.has(address, arch.thread_exit) {
+        Exit::Outermost
+    } else if !interrupted && !follows_call && tables.starts_function(image, address) {
+        // makecontext and other coroutines plant a function's start as the last return address.
+        Exit::Outermost
+    } else if let Some(exit) = tables.exit(image, lookup) {
+        exit
+    } else if flow::entry_code(image).contains(&lookup) {
+        Exit::Outermost
+    } else {
+        flow::infer(image, address, interrupted).map_or(Exit::DeadEnd, Exit::Inferred)
+    };
+    let is_return_target = follows_call || matches!(exit, Exit::Signal | Exit::Outermost);
+    Some(Site { exit, is_return_target })
 }
 
 /// A site whose code we cannot read. JITs that map their code twice do so through such files.
 fn opaque(binary: &Binary) -> Site {
     let path = binary.module().path.as_os_str().as_encoded_bytes();
-    let is_jit = binary.module().segments.is_empty()
+    let is_jit = binary.elf().is_none()
         && [&b"/memfd:"[..], b"/dev/zero"].iter().any(|prefix| path.starts_with(prefix));
-    Site { exit: if is_jit { Exit::FramePointer } else { Exit::DeadEnd }, is_return_target: true }
+    if is_jit { JIT.clone() } else { Site { exit: Exit::DeadEnd, is_return_target: true } }
 }
 
 /// A handler returns to a trampoline's start, but a thread can be stopped anywhere in it.

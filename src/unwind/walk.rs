@@ -1,22 +1,16 @@
 //! Walks a copied stack from frame to frame, and notes the rules that it used.
 
 use super::arch::{self, Arch, CloneSide, REGISTERS};
-use super::row::{Row, Values};
-use super::sites::{Exit, Site, Sites};
+use super::row::{Exit, Row, Values};
+use super::sites::Sites;
 use super::{Code, Registers, Rule, StackCopy, Unwound, UserFrame};
-use crate::symbols::Binary;
-use rustc_hash::FxHashMap;
-use std::sync::{Arc, Weak};
-
-/// How many sites are kept over all binaries, at about 300 bytes each.
-const MAX_SITES: usize = 12_000;
 
 /// Unwinds stack copies, keeping each binary's tables while the binary lives.
 pub struct Unwinder {
     arch: &'static Arch,
     signal: Row,
     frame_pointer: Row,
-    cache: Cache,
+    sites: Sites,
 }
 
 impl Default for Unwinder {
@@ -28,7 +22,7 @@ impl Default for Unwinder {
 impl Unwinder {
     pub(super) fn new(arch: &'static Arch) -> Self {
         let (signal, frame_pointer) = (Row::signal(arch), Row::frame_pointer(arch));
-        Self { arch, signal, frame_pointer, cache: Cache::default() }
+        Self { arch, signal, frame_pointer, sites: Sites::new(arch) }
     }
 
     /// Finishes a stack. `code` is asked about lookup addresses.
@@ -46,7 +40,7 @@ impl Unwinder {
         let mut unproven = None;
         while let Some(address) = values[arch.ip] {
             let frame = UserFrame { address, interrupted };
-            let site = self.cache.site(arch, code(frame.lookup()), interrupted);
+            let site = self.sites.get(code(frame.lookup()), interrupted);
             let Some(site) = site.filter(|site| unproven.is_none() || site.is_return_target) else {
                 unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
                 break;
@@ -59,7 +53,7 @@ impl Unwinder {
             let (row, rule) = match &site.exit {
                 _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),
                 Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.rule(arch, address)),
-                Exit::FramePointer => {
+                Exit::FramePointer | Exit::StackSwitch => {
                     (Some(&self.frame_pointer), self.frame_pointer.rule(arch, address))
                 }
                 Exit::Signal => (Some(&self.signal), Some(Rule::Signal)),
@@ -80,6 +74,7 @@ impl Unwinder {
             if caller[arch.ip] == Some(0) {
                 // The ABI's other way to mark the end, which an inferred step may hit by accident.
                 unwound.complete = matches!(site.exit, Exit::Recorded(_));
+                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
                 break;
             }
             let stands_still =
@@ -94,7 +89,7 @@ impl Unwinder {
 
     /// Evicts. Called at every drain.
     pub fn sweep(&mut self) {
-        self.cache.sweep();
+        self.sites.sweep();
     }
 }
 
@@ -114,37 +109,5 @@ fn first_frame(arch: &Arch, registers: &Registers) -> (Values, bool, Option<Clon
             (values[arch.sp], values[arch.fp]) = (Some(sp), Some(fp));
             (values, interrupted, None)
         }
-    }
-}
-
-/// The sites of every binary, by its id.
-#[derive(Default)]
-struct Cache {
-    binaries: FxHashMap<u64, (Weak<Binary>, Sites)>,
-    site_count: usize,
-}
-
-impl Cache {
-    fn site(&mut self, arch: &'static Arch, code: Code, interrupted: bool) -> Option<&Site> {
-        static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
-        let (binary, offset) = match code {
-            Code::File { binary, file_offset } => (binary, file_offset),
-            Code::Anonymous => return Some(&JIT),
-            Code::Unmapped => return None,
-        };
-        if self.site_count >= MAX_SITES {
-            self.binaries.values_mut().for_each(|(_, sites)| sites.forget());
-            self.site_count = 0;
-        }
-        let entry = self.binaries.entry(binary.id());
-        let (_, sites) =
-            entry.or_insert_with(|| (Arc::downgrade(binary), Sites::new(arch, binary)));
-        self.site_count += usize::from(!sites.knows(offset, interrupted));
-        Some(sites.get(binary, offset, interrupted))
-    }
-
-    fn sweep(&mut self) {
-        self.binaries.retain(|_, (binary, _)| binary.strong_count() > 0);
-        self.site_count = self.binaries.values().map(|(_, sites)| sites.count()).sum();
     }
 }

@@ -21,6 +21,7 @@ const SVC: u32 = 0xd400_0001;
 
 pub static ARCH: Arch = Arch {
     machine: 183,
+    alignment: 4,
     ip: 32,
     sp: SP,
     fp: 29,
@@ -38,7 +39,6 @@ pub static ARCH: Arch = Arch {
     clone_side,
     decode,
     ends_in_call,
-    references,
 };
 
 fn clone_side(pt_regs: &[u64; 34]) -> Option<CloneSide> {
@@ -85,8 +85,10 @@ impl Word {
                 Flow::Branch(target(5, 19))
             }
             _ if self.is(0x7e00_0000, 0x3600_0000) => Flow::Branch(target(5, 14)),
-            // ret, retaa and retab
-            Word(0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff) => Flow::Return,
+            // ret, retaa, retab; br x16 and br x17, which are kept for tail calls
+            Word(0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff | 0xd61f_0200 | 0xd61f_0220) => {
+                Flow::Return
+            }
             // blr and its authenticating forms
             _ if self.is(0xfeff_0000, 0xd63f_0000) => Flow::Call(None),
             // br, brk and udf
@@ -178,27 +180,4 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
 fn ends_in_call(code: &[u8]) -> bool {
     let word = code.last_chunk().map(|&bytes| Word(u32::from_le_bytes(bytes)));
     word.is_some_and(|word| matches!(word.flow(0), Flow::Call(_)))
-}
-
-fn references(code: &[u8], start: u64) -> Vec<u64> {
-    let mut found = Vec::new();
-    let mut pages = [None; REGISTERS];
-    for (index, &bytes) in code.as_chunks().0.iter().enumerate() {
-        let (word, address) =
-            (Word(u32::from_le_bytes(bytes)), start.wrapping_add(4 * index as u64));
-        let distance = word.signed(5, 19) << 2 | word.bits(29, 2);
-        if let Flow::Call(Some(target)) = word.flow(address) {
-            found.push(target);
-        } else if word.is(0x9f00_0000, 0x1000_0000) {
-            // adr
-            found.push(address.wrapping_add_signed(distance));
-        } else if word.is(0x9f00_0000, 0x9000_0000) {
-            // adrp, which an add completes
-            pages[word.base(0)] = Some((address & !0xfff).wrapping_add_signed(distance << 12));
-        } else if word.is(0xffc0_0000, 0x9100_0000) {
-            let page = pages[word.base(5)].take();
-            found.extend(page.map(|page| page.wrapping_add_signed(word.bits(10, 12))));
-        }
-    }
-    found
 }

@@ -22,6 +22,8 @@ pub const REGISTERS: usize = 33;
 pub struct Arch {
     /// `e_machine` of its ELF files.
     pub machine: u16,
+    /// Instructions start at multiples of this.
+    pub alignment: u64,
     pub ip: Register,
     pub sp: Register,
     pub fp: Register,
@@ -45,8 +47,6 @@ pub struct Arch {
     pub decode: fn(&[u8], u64) -> Option<Instruction>,
     /// Whether some code ends in a call.
     pub ends_in_call: fn(&[u8]) -> bool,
-    /// Lists the addresses that some code at an address calls or takes.
-    pub references: fn(&[u8], u64) -> Vec<u64>,
 }
 
 impl Arch {
@@ -114,8 +114,9 @@ pub enum Flow {
     Call(Option<u64>),
     Jump(u64),
     Branch(u64),
-    /// To the value that the effects left in the return column.
+    /// To the value that the effects left in the return column. A tail call through a pointer
+    /// comes to the same.
     Return,
-    /// An indirect jump or a trap.
+    /// A jump table or a trap.
     Unknown,
 }

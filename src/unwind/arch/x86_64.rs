@@ -21,6 +21,7 @@ const SYSCALL: &[u8] = &[0x0f, 0x05];
 #[rustfmt::skip]
 pub static ARCH: Arch = Arch {
     machine: 62,
+    alignment: 1,
     ip: IP,
     sp: SP,
     fp: BP,
@@ -43,7 +44,6 @@ pub static ARCH: Arch = Arch {
     clone_side,
     decode,
     ends_in_call,
-    references,
 };
 
 fn clone_side(pt_regs: &[u64; 34]) -> Option<CloneSide> {
@@ -67,6 +67,7 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
         (FlowControl::UnconditionalBranch, Some(target)) => Flow::Jump(target),
         (FlowControl::ConditionalBranch, Some(target)) => Flow::Branch(target),
         (FlowControl::Return, _) if decoded.mnemonic() == Mnemonic::Ret => Flow::Return,
+        (FlowControl::IndirectBranch, _) if decoded.is_ip_rel_memory_operand() => Flow::Return,
         _ => Flow::Unknown,
     };
     let effects = match flow {
@@ -138,17 +139,4 @@ fn ends_in_call(code: &[u8]) -> bool {
         let decoded = Decoder::new(64, tail, DecoderOptions::NONE).decode();
         decoded.len() == tail.len() && decoded.mnemonic() == Mnemonic::Call
     })
-}
-
-fn references(code: &[u8], address: u64) -> Vec<u64> {
-    let decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
-    let reference = |decoded: iced_x86::Instruction| match decoded.code() {
-        Code::Call_rel32_64 => Some(decoded.near_branch64()),
-        Code::Lea_r64_m if decoded.is_ip_rel_memory_operand() => {
-            Some(decoded.ip_rel_memory_address())
-        }
-        Code::Mov_r32_imm32 | Code::Mov_rm64_imm32 => Some(decoded.immediate(1)),
-        _ => None,
-    };
-    decoder.into_iter().filter_map(reference).collect()
 }
