@@ -78,7 +78,14 @@ int on_switch(u64 *ctx)
 	struct scratch *s;
 	u64 now = 0;
 
-	if ((!leaving && !coming) || !(cpu = this_cpu()))
+	if (!leaving) {
+		/* Keeps clang from or-ing the two pointers, which older verifiers refuse. */
+		barrier_var(coming);
+		if (!coming)
+			return 0;
+	}
+	cpu = this_cpu();
+	if (!cpu)
 		return 0;
 	cpu->closed.pending = false;
 	if (leaving && leaving->css_set != (u64)prev->cgroups)
