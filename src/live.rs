@@ -3,7 +3,7 @@
 pub use crate::capture::{Hook, Options, Scope};
 
 use crate::capture::{Capture, Stopper};
-use crate::model::{Header, Name, Update};
+use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Locator};
 use crate::symbols::Kernel;
 use anyhow::{Result, anyhow};
@@ -26,6 +26,8 @@ pub struct Live {
     /// The command, if the scope has one.
     pub child: Option<Child>,
     pub hook: Hook,
+    /// The frames whose names came after their waits. Set once `finish` has returned.
+    pub late_frames: Arc<OnceLock<Vec<Arc<Frame>>>>,
     stopper: Stopper,
     threads: [JoinHandle<Result<()>>; 3],
 }
@@ -81,12 +83,23 @@ impl Live {
             events.into_iter().for_each(|event| locator.take(event));
         })?;
         let (stop, threshold) = (stopper.clone(), options.threshold);
+        let late_frames = Arc::new(OnceLock::new());
+        let late = late_frames.clone();
         let assemble = spawn("assemble", move || {
             let emit = |update| to_reader.blocking_send(update).unwrap_or_else(|_| stop.stop());
             let mut assembler = Assembler::new(kernel, hierarchy, threshold, emit);
             located.into_iter().for_each(|item| assembler.take(item));
+            late.get_or_init(|| assembler.into_late_frames());
         })?;
-        Ok(Self { header, updates, child, hook, stopper, threads: [assemble, locate, thread] })
+        Ok(Self {
+            header,
+            updates,
+            child,
+            hook,
+            late_frames,
+            stopper,
+            threads: [assemble, locate, thread],
+        })
     }
 
     /// Asks for the last drain. Read `updates` to its end afterwards.

@@ -4,7 +4,7 @@ use super::accounts::{Accounts, Holder};
 use super::catalog::Catalog;
 use super::locate::Located;
 use crate::capture::{Event, Hierarchy, Ledger, RawWait, Serial, TaskEvent};
-use crate::model::{Drain, Life, LifeEvent, Update};
+use crate::model::{Drain, Frame, Life, LifeEvent, Update};
 use crate::symbols::Kernel;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -38,6 +38,11 @@ impl<F: FnMut(Update)> Assembler<F> {
     pub fn new(kernel: Arc<Kernel>, hierarchy: Hierarchy, threshold: Duration, emit: F) -> Self {
         let catalog = Catalog::new(kernel, hierarchy);
         Self { catalog, threads: FxHashMap::default(), threshold, emit }
+    }
+
+    /// Ends the recording, and gives the frames whose names came after their waits.
+    pub fn into_late_frames(self) -> Vec<Arc<Frame>> {
+        self.catalog.stacks.into_late_frames()
     }
 
     pub fn take(&mut self, located: Located) {

@@ -6,7 +6,7 @@ use super::kernel_stack::{KernelStack, SchedulerText};
 use super::locate::{LocatedStack, Remap};
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Timestamp};
-use crate::symbols::{Kernel, Namer};
+use crate::symbols::{Kernel, LateFrames, Namer};
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ struct UserHalf {
 
 pub struct Stacks {
     namer: Namer,
+    late: LateFrames,
     scheduler: SchedulerText,
     kernel: Aging<StackId, Rc<KernelStack>>,
     user: Aging<StackId, UserHalf>,
@@ -30,6 +31,8 @@ pub struct Stacks {
     whole: Aging<u64, Arc<Stack>>,
     hasher: RandomState,
     period: u64,
+    /// The period that began with the latest download of a debug file.
+    downloaded_in: u64,
 }
 
 impl Stacks {
@@ -37,6 +40,7 @@ impl Stacks {
         Self {
             scheduler: SchedulerText::of(&kernel),
             namer: Namer::new(kernel),
+            late: LateFrames::default(),
             kernel: Aging::default(),
             user: Aging::default(),
             remaps: Aging::default(),
@@ -44,6 +48,7 @@ impl Stacks {
             whole: Aging::default(),
             hasher: RandomState::new(),
             period: 0,
+            downloaded_in: 0,
         }
     }
 
@@ -58,7 +63,7 @@ impl Stacks {
     }
 
     pub fn define_user(&mut self, located: LocatedStack) {
-        let frames = name(&located, &mut self.namer, &mut self.frames);
+        let frames = name(&located, &mut self.namer, &mut self.late, &mut self.frames);
         self.user.insert(located.id, UserHalf { located, frames, named_in: self.period });
     }
 
@@ -80,8 +85,10 @@ impl Stacks {
             None => {}
             Some(None) => ending = Ending::Lost,
             Some(Some(half)) => {
-                if half.located.perf_map.is_some() && half.named_in != self.period {
-                    half.frames = name(&half.located, &mut self.namer, &mut self.frames);
+                let is_jit = half.located.perf_map.is_some();
+                if half.named_in < if is_jit { self.period } else { self.downloaded_in } {
+                    half.frames =
+                        name(&half.located, &mut self.namer, &mut self.late, &mut self.frames);
                     half.named_in = self.period;
                 }
                 let remaps = self.remaps.get(&(pid, half.located.generation));
@@ -109,13 +116,23 @@ impl Stacks {
         self.remaps.sweep();
         self.frames.sweep();
         self.whole.sweep();
-        self.namer.sweep();
+        if self.namer.sweep() {
+            self.frames = Aging::default();
+            self.downloaded_in = self.period;
+        }
+        self.late.retry(&mut self.namer);
+    }
+
+    /// The frames whose names came after they had been passed on.
+    pub fn into_late_frames(self) -> Vec<Arc<Frame>> {
+        self.late.into_named()
     }
 }
 
 fn name(
     stack: &LocatedStack,
     namer: &mut Namer,
+    late: &mut LateFrames,
     known: &mut Aging<(*const Mapping, u64, u64), Arc<Frame>>,
 ) -> Vec<Arc<Frame>> {
     let frames = stack.sites.iter().map(|(site, region)| {
@@ -124,15 +141,22 @@ fn name(
         let frame =
             |symbols| Arc::new(Frame { address, mapping: Some(region.mapping.clone()), symbols });
         if let Some(binary) = &region.binary {
-            return known
-                .get_or(key, || frame(namer.file(binary, region.file_offset(lookup))))
-                .clone();
+            let name = || {
+                let offset = region.file_offset(lookup);
+                let frame = frame(namer.file(binary, offset));
+                late.watch_file(namer, &frame, binary, offset);
+                frame
+            };
+            return known.get_or(key, name).clone();
         }
         // A JIT reuses its memory, so ask every time.
         let symbols = stack.perf_map.as_ref().map(|map| namer.jit(map, lookup)).unwrap_or_default();
         let known = known.get_or(key, || frame(symbols.clone()));
         if known.symbols != symbols {
             *known = frame(symbols);
+        }
+        if let Some(map) = &stack.perf_map {
+            late.watch_jit(known, map, lookup);
         }
         known.clone()
     });

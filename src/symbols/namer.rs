@@ -124,15 +124,15 @@ impl Namer {
         self.awaited.contains_key(&binary.id())
     }
 
-    /// Evicts, and takes in new kernel modules and downloads, after which answers may differ.
-    /// Called at every drain.
-    pub fn sweep(&mut self) {
+    /// Evicts, and says whether a download has changed the answers of [`Self::file`]. Called at
+    /// every drain.
+    pub fn sweep(&mut self) -> bool {
         self.jit_cache = HashMap::new();
         self.bad_binaries.retain(|_, binary| binary.strong_count() > 0);
         self.bad_maps.retain(|_, map| map.strong_count() > 0);
         self.refresh_modules();
-        self.take_in_downloads();
         self.ask(Sources::sweep);
+        self.take_in_downloads()
     }
 
     fn refresh_modules(&mut self) {
@@ -141,17 +141,21 @@ impl Namer {
         }
     }
 
-    fn take_in_downloads(&mut self) {
-        let Some(client) = &*debuginfod::CLIENT else { return };
+    fn take_in_downloads(&mut self) -> bool {
+        let mut has_news = false;
         for binary in std::mem::take(&mut self.awaited).values().filter_map(Weak::upgrade) {
-            let Some(id) = &binary.module().build_id else { continue };
+            let (Some(client), Some(id)) = (&*debuginfod::CLIENT, &binary.module().build_id) else {
+                continue;
+            };
             if client.is_pending(id) {
                 self.awaited.insert(binary.id(), Arc::downgrade(&binary));
             } else if client.in_cache(id).is_some() {
                 self.cache.clear();
                 self.ask(move |sources| sources.forget(&binary));
+                has_news = true;
             }
         }
+        has_news
     }
 
     fn cached(

@@ -3,3 +3,4 @@
 //! They need root. `docs/testing.md` describes the helpers in `support`.
 
 mod support;
+mod symbols;

@@ -132,10 +132,12 @@ async fn record(args: Args) -> Result<ExitCode> {
     let copied = copy(&mut live, &mut writer, &mut stops, &progress, &mut summary).await;
     progress.finish_and_clear();
 
+    let late_frames = live.late_frames.clone();
     let finished = live.finish();
     let interrupted = copied.with_context(|| {
         format!("{}. The file holds all but the last few seconds", cannot_write())
     })?;
+    writer.name_late(late_frames.get().map_or(&[], Vec::as_slice)).with_context(cannot_write)?;
     let size = writer.finish().with_context(cannot_write)?;
     say(&summary.tell(&args.output, size));
     finished?;
