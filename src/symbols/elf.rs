@@ -204,17 +204,6 @@ impl Elf {
         };
         Some((size, stream))
     }
-
-    /// A section's contents, decompressed, if they are at most 64 MiB.
-    pub fn contents(&self, section: &Section) -> Option<Vec<u8>> {
-        if !section.is_compressed {
-            return self.read(section.offset, section.size);
-        }
-        let (_, mut stream) = self.section_stream(section).filter(|(size, _)| *size <= MAX_READ)?;
-        let mut bytes = Vec::new();
-        stream.read_to_end(&mut bytes).ok()?;
-        Some(bytes)
-    }
 }
 
 /// Reads without moving the file's position, which other threads share.

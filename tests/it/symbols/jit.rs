@@ -1,12 +1,11 @@
 //! Names from perf maps.
 
-use super::{assert_sleeps_under, container, ready, shell};
+use super::{assert_sleeps_under, container, ready, record_a_sleep, shell};
 use crate::support::folded::Folded;
-use crate::support::offcpud::{Recorder, offcpud, record};
+use crate::support::offcpud::{Recorder, offcpud};
 use crate::support::process::{run, stdout_of};
 use crate::support::workload::Workload;
 use crate::support::{repository, scratch, wait_until};
-use std::fs;
 
 /// Gives a container a `/tmp` of its own. Its working directory stays within reach.
 const OWN_TMP: &str = "mount -t tmpfs tmpfs /tmp";
@@ -63,10 +62,10 @@ fn a_map_that_cannot_be_believed_costs_only_its_names() {
 
 #[test]
 fn node_has_its_script_functions() {
-    let directory = scratch();
-    fs::copy(repository("tests/workloads/dozer.js"), directory.path().join("dozer.js")).unwrap();
-    let script = "node --perf-basic-prof --interpreted-frames-native-stack - < dozer.js";
-    let folded = record(&[], &container(&directory, &format!("{OWN_TMP}; {script}"))).folded();
+    let flags = "--perf-basic-prof --interpreted-frames-native-stack";
+    let script = format!("{OWN_TMP}; cp dozer.js /tmp; cd /tmp; exec node {flags} dozer.js");
+    let folded =
+        record_a_sleep(ready(&mut container(repository("tests/workloads"), &script))).folded();
     let dozes =
         folded.filter(|line| line.frames.iter().any(|frame| frame.contains("dozeInScript")));
     assert!(dozes.total().as_millis() >= 250, "{folded}");

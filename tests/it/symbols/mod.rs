@@ -51,10 +51,17 @@ fn ready(command: &mut Command) -> Process {
 }
 
 /// Records one sleep of a workload that is ready.
-fn record_a_sleep(mut target: Process) -> Recording {
-    let recorder = Recorder::attach(&target, &[]);
-    target.go();
-    target.await_stdout("slept");
+fn record_a_sleep(target: Process) -> Recording {
+    record_sleeps([target])
+}
+
+fn record_sleeps<const N: usize>(mut targets: [Process; N]) -> Recording {
+    let pids = targets.each_ref().map(|target| target.pid().to_string());
+    let recorder = Recorder::start(&["-p", &pids.join(",")]);
+    for target in &mut targets {
+        target.go();
+        target.await_stdout("slept");
+    }
     recorder.stop()
 }
 
@@ -202,11 +209,14 @@ fn a_path_in_a_container_is_not_taken_for_the_hosts() {
         let other = Workload::new("sleeper.c").flags(&[build_id]).build();
         let directory =
             prepared(&[build_id], &format!("mkdir bin && cp {} bin/app", other.display()));
-        let script = "mount -t tmpfs tmpfs bin && cp full bin/app && exec bin/app";
-        let running = record_a_sleep(ready(&mut container(&directory, script)));
-        assert_sleeps_under(&running.folded(), INLINED);
-        let exited = record(&[], &container(&directory, &format!("{script} once")));
-        assert_sleeps_under(&exited.folded(), INLINED);
+        // One is running at the start. The other comes and goes during the recording.
+        for run in
+            ["exec bin/app", "echo ready; read _; bin/app once >/dev/null; echo slept; read _"]
+        {
+            let script = format!("mount -t tmpfs tmpfs bin; cp full bin/app; {run}");
+            let recording = record_a_sleep(ready(&mut container(&directory, &script)));
+            assert_sleeps_under(&recording.folded(), INLINED);
+        }
     }
 }
 
@@ -231,10 +241,10 @@ fn a_damaged_binary_costs_only_its_own_process_its_names() {
     damaged[section_headers as usize..].fill(0xee);
 
     fs::write(directory.path().join("damaged"), damaged).unwrap();
-    let script = "install damaged copy
-        unshare --mount sh -c 'mount --bind copy bin/app && exec bin/app once'
-        bin/app once";
-    let folded = record(&[], &shell(&directory, script)).folded().thread("app");
+    let script = "install damaged copy; mount --bind copy bin/app; exec bin/app";
+    let targets =
+        [ready(&mut container(&directory, script)), ready(&mut shell(&directory, "exec bin/app"))];
+    let folded = record_sleeps(targets).folded();
     assert_sleeps_under(&folded.under("main"), INLINED);
     let nameless = sleep_in(&folded.filter(|line| !line.has("main")));
     let caller = nameless.iter().take_while(|frame| *frame != "usleep").last().unwrap();
