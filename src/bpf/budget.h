@@ -28,12 +28,7 @@ static __always_inline void spend(struct cpu_state *cpu, u64 now)
 }
 
 /* A wait has one lot, so one that wins for its blocked time also wins for its whole length. */
-static __always_inline bool wins(struct thread *thread, u64 length, u64 quantum)
+static __always_inline bool wins(u64 lot, u64 length, u64 quantum)
 {
-	return !quantum || length > (thread->lot >> 24 & (quantum - 1));
-}
-
-static __always_inline void draw_next_lot(struct thread *thread)
-{
-	thread->lot = mix(thread->lot, thread->serial);
+	return !quantum || length > (lot >> 24 & (quantum - 1));
 }

@@ -11,7 +11,9 @@ static __always_inline bool is_wanted(u8 state, u64 length)
 
 static __always_inline void count_in(u64 *histogram, u64 nanoseconds)
 {
-	u64 bucket = log2(nanoseconds >> 9 | 1);
+	u64 units = nanoseconds >> 9;
+	/* Where switches come fast, waits are short. The constant lists the logarithms of 0 to 15. */
+	u64 bucket = units < 16 ? 0xffffaa50 >> 2 * units & 3 : log2(units);
 
 	barrier_var(bucket);
 	if (bucket >= HISTOGRAM_BUCKETS)
@@ -133,6 +135,14 @@ static __always_inline void open_wait(struct thread *thread, struct task_struct 
 	}
 }
 
+/* Whether the thread has waited since `since`, going by the kernel's count of its switches. After
+ * a missed switch that is not known, and its next switch-out makes up for the time. */
+static __always_inline bool is_waiting(struct thread *thread, u64 switches)
+{
+	return thread->in_scope && !thread->resumed &&
+	       (!thread->since || switches == thread->switches);
+}
+
 /* Ends the thread's wait at `end`. True if it is to be captured, and is in `cpu->closed`. */
 static __always_inline bool close_wait(struct thread *thread, struct cpu_state *cpu, u64 now,
 				       u64 end)
@@ -141,7 +151,9 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 	struct closed *closed = &cpu->closed;
 	u64 length, runqueue, quantum;
 	struct account *account;
+	u64 lot = thread->lot;
 
+	thread->lot = mix(lot, thread->serial);
 	thread->resumed = now;
 	thread->woken_at = 0;
 	if (end < thread->since)
@@ -175,7 +187,7 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 		account->lottery_time += length;
 		account->lottery_runqueue += runqueue;
 		account->lottery_count++;
-		if (!wins(thread, length, quantum)) {
+		if (!wins(lot, length, quantum)) {
 			cpu->counters.skipped++;
 			return false;
 		}

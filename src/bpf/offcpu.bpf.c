@@ -58,12 +58,7 @@ static __always_inline bool switch_in(struct task_struct *task, struct thread *t
 			end = max(min(moved_at(task), now), thread->since);
 		}
 	}
-	/* After a missed switch, the next switch-out makes up for the time. */
-	if (!thread->in_scope || thread->resumed ||
-	    (thread->since && switches_of(task) != thread->switches))
-		return false;
-	wanted = close_wait(thread, cpu, now, end);
-	draw_next_lot(thread);
+	wanted = is_waiting(thread, switches_of(task)) && close_wait(thread, cpu, now, end);
 	if (!in_scope)
 		set_scope(thread, false);
 	return wanted;
@@ -73,21 +68,16 @@ SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
-	struct thread *leaving = thread_of(prev), *coming = thread_of(next);
-	struct cpu_state *cpu;
+	struct cpu_state *cpu = this_cpu();
+	struct thread *leaving, *coming;
 	struct scratch *s;
 	u64 now = 0;
 
-	if (!leaving) {
-		/* Keeps clang from or-ing the two pointers, which older verifiers refuse. */
-		barrier_var(coming);
-		if (!coming)
-			return 0;
-	}
-	cpu = this_cpu();
 	if (!cpu)
 		return 0;
-	cpu->closed.pending = false;
+	cpu->settled = (u64)next;
+	leaving = thread_of(prev);
+	coming = thread_of(next);
 	if (leaving && leaving->css_set != (u64)prev->cgroups)
 		set_scope(leaving, follow_cgroup(leaving, prev));
 	if ((leaving && leaving->in_scope) ||
@@ -115,7 +105,8 @@ int on_switch(u64 *ctx)
 		coming->flags |= WAIT_RIVAL;
 	}
 	if (settings.late_capture) {
-		coming->pending = cpu->closed.pending = true;
+		coming->pending = true;
+		cpu->settled = 0;
 	} else if ((s = scratch_of(SLOT_SWITCH))) {
 		identify(&s->wait.key.who, next, coming);
 		deliver(ctx, &s->wait, coming, cpu);
@@ -123,19 +114,30 @@ int on_switch(u64 *ctx)
 	return 0;
 }
 
+/* Closes the current thread's wait, if sched_switch did not see it come back. */
+static __always_inline bool switch_in_late(struct thread *thread, struct cpu_state *cpu)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	u64 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
+	u64 now = bpf_ktime_get_ns();
+
+	return is_waiting(thread, switches) && close_wait(thread, cpu, now, now);
+}
+
 /* The thread is back on the stack that it slept on. This also fires when nothing switched. */
 static __always_inline int after_switch(void *ctx)
 {
 	struct cpu_state *cpu = this_cpu();
+	u64 task = bpf_get_current_task();
 	struct thread *thread;
 	struct scratch *s;
 
-	if (!cpu || !cpu->closed.pending)
+	if (!cpu || cpu->settled == task)
 		return 0;
-	cpu->closed.pending = false;
+	cpu->settled = task;
 	thread = thread_of(current_task());
 	s = scratch_of(SLOT_LATE);
-	if (!thread || !thread->pending || !s)
+	if (!thread || !s || !(thread->pending || switch_in_late(thread, cpu)))
 		return 0;
 	capture(ctx, s, SLOT_LATE, thread, cpu);
 	identify_current(&s->wait.key.who, thread);

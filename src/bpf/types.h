@@ -212,11 +212,13 @@ struct closed {
 	u64 runqueue;
 	/* Zero unless the wait was drawn by lot. */
 	u64 quantum;
-	u32 alone;
-	u32 pending;
+	/* It leaves on its own, not in a sum. */
+	u64 alone;
 };
 
 struct cpu_state {
+	/* The running task, once the late hook has nothing left to do for it. */
+	u64 settled;
 	u64 budget_clock;
 	struct closed closed;
 	u64 polls;

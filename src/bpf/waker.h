@@ -68,7 +68,7 @@ static __always_inline void note_waking(void *ctx, struct thread *woken, struct 
 	/* A wait that is far too short so far would have to queue for long to pass the filter. */
 	if (blocked < settings.min_length / 2)
 		return;
-	if (blocked < settings.threshold && !wins(woken, blocked, woken->quantum))
+	if (blocked < settings.threshold && !wins(woken->lot, blocked, woken->quantum))
 		return;
 	/* The wait itself is paid for where it ends, which is most likely where it began. */
 	if (woken->cpu != bpf_get_smp_processor_id())
