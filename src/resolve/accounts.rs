@@ -48,6 +48,7 @@ pub struct Accounts {
     seen_spans: [Option<Span>; 2],
     /// From the latest ledger.
     holder: Option<(Holder, Timestamp)>,
+    anomalies: u64,
 }
 
 /// A wait of which little more is known than its length.
@@ -84,7 +85,7 @@ fn bare(
 impl Accounts {
     pub fn new(threshold: Duration) -> Self {
         let (sums, seen, owed, seen_spans) = Default::default();
-        Self { threshold, sums, charged: None, seen, owed, seen_spans, holder: None }
+        Self { threshold, sums, charged: None, seen, owed, seen_spans, holder: None, anomalies: 0 }
     }
 
     /// Takes an entry of the totals, or a spill.
@@ -95,6 +96,7 @@ impl Accounts {
     /// Takes a whole wait, and returns what is left of it to yield.
     pub fn close(&mut self, since: Timestamp, mut wait: Wait) -> Option<Wait> {
         if let Some(charged) = self.charged.take_if(|charged| charged.since == since) {
+            self.anomalies += u64::from(wait.time < charged.until);
             wait.duration = wait.time.since(charged.until);
             wait.count = (!charged.counted).into();
             wait.runqueue = wait.runqueue.min(wait.duration);
@@ -192,6 +194,11 @@ impl Accounts {
         })
     }
 
+    /// How many intervals have ended before they began, since the last call.
+    pub fn take_anomalies(&mut self) -> u64 {
+        std::mem::take(&mut self.anomalies)
+    }
+
     /// Ends a period, and yields all of it that is left.
     pub fn settle(&mut self, emit: &mut impl FnMut(Wait)) {
         let mut owed = std::mem::take(&mut self.owed);
@@ -246,12 +253,13 @@ mod tests {
     }
 
     #[test]
-    fn an_interval_that_ends_before_it_starts_adds_no_time() {
+    fn an_interval_that_ends_before_it_starts_adds_no_time_and_is_counted() {
         let mut accounts = Accounts::new(Duration::MAX);
         let piece = accounts.charge(&open(10, 50, false), &holder(), None, Timestamp(50));
         assert_eq!(piece.unwrap().duration, Duration::from_nanos(40));
         let rest = accounts.close(Timestamp(10), whole(10, 45)).unwrap();
         assert_eq!((rest.duration, rest.count), (Duration::ZERO, 1));
+        assert_eq!(accounts.take_anomalies(), 1);
     }
 
     #[test]

@@ -110,10 +110,11 @@ impl<F: FnMut(Update)> Assembler<F> {
         }
     }
 
-    fn drain(&mut self, drain: Drain) {
+    fn drain(&mut self, mut drain: Drain) {
         // A thread that has exited is kept for one more period, which its last waits can fall in.
         self.threads.retain(|_, tracked| {
             tracked.accounts.settle(&mut |wait| (self.emit)(Update::Wait(wait)));
+            drain.health.anomalies += tracked.accounts.take_anomalies();
             tracked.silent_for += 1;
             tracked.silent_for < 2
         });
