@@ -30,6 +30,7 @@ test-tools:
 	@"$(TOOLS)/install" build test
 	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
 	@for suite in bullseye bookworm; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
+	@"$(TOOLS)/fetch" tree bookworm amd64 systemd dpkg >/dev/null
 
 lint:
 	@"$(TOOLS)/install" build lint

@@ -1,8 +1,8 @@
 //! A live recording: capture and resolve, joined into a stream of updates.
 
-pub use crate::capture::{Hook, Options, Scope};
+pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 
-use crate::capture::{Capture, Stopper};
+use crate::capture::Capture;
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Locator};
 use crate::symbols::Kernel;
@@ -28,7 +28,7 @@ pub struct Live {
     pub hook: Hook,
     /// The frames whose names came after their waits. Set once `finish` has returned.
     pub late_frames: Arc<OnceLock<Vec<Arc<Frame>>>>,
-    stopper: Stopper,
+    pub stopper: Stopper,
     threads: [JoinHandle<Result<()>>; 3],
 }
 

@@ -5,6 +5,7 @@
 mod analysis;
 mod capture;
 mod cli;
+mod daemon;
 mod deadline;
 mod live;
 mod model;

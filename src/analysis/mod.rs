@@ -18,6 +18,8 @@ mod profile;
 mod reason;
 mod rows;
 mod rules;
+#[cfg(test)]
+pub mod samples;
 mod stats;
 
 pub use builder::{ProfileBuilder, wall_clock};

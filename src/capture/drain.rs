@@ -18,7 +18,7 @@ use std::time::{Duration, SystemTime};
 /// An open wait younger than this is left for the next drain. It will mostly have ended by then,
 /// and nobody has to read its stack from outside.
 const YOUNG: Duration = Duration::from_millis(500);
-/// How often to look for a CPU that came online and has no buffer.
+/// How often to look for a CPU that came online and has no buffer, and for a wish to drain.
 const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Drainer<'a> {
@@ -50,13 +50,13 @@ impl<'a> Drainer<'a> {
         loop {
             let due = after(self.period_start, self.options.drain_every).min(deadline);
             let stop = watch.wait(due.since(clock::now()).min(HOTPLUG_CHECK));
-            let now = clock::now();
+            let (hurried, now) = (watch.take_hurry(), clock::now());
             if stop || now >= deadline {
-                return self.drain(now.min(deadline), true);
+                return self.drain(now.min(deadline), Duration::ZERO, true);
             }
             self.follow_hotplug()?;
-            if now >= due {
-                self.drain(now, false)?;
+            if hurried || now >= due {
+                self.drain(now, if hurried { Duration::ZERO } else { YOUNG }, false)?;
             }
         }
     }
@@ -71,10 +71,11 @@ impl<'a> Drainer<'a> {
         Ok(())
     }
 
-    fn drain(&mut self, end: Timestamp, last: bool) -> Result<()> {
+    fn drain(&mut self, end: Timestamp, young: Duration, last: bool) -> Result<()> {
         let Loaded { control, maps, .. } = self.loaded;
         let end_wall = SystemTime::now() - clock::now().since(end);
-        let charged_before = if last { end.0 } else { end.0.saturating_sub(nanoseconds(YOUNG)) };
+        let charged_before =
+            end.0.saturating_sub(nanoseconds(young)).max(control.charged_before().get());
         if last {
             control.stop().set(end.0);
         }

@@ -23,6 +23,7 @@ mod targets;
 mod watch;
 
 pub use cgroups::Hierarchy;
+pub use clock::now;
 #[cfg(test)]
 pub use event::Piece;
 pub use event::{
@@ -83,6 +84,10 @@ impl Capture {
             first.push(Event::Command(Pid(child.id())));
         }
 
+        // Capabilities are per thread, so this precedes the first thread that lasts.
+        if options.drop_admin {
+            support::drop_admin()?;
+        }
         let (sender, events) = sync_channel(BACKLOG);
         let (hook, cpus, stopper) = (loaded.hook, loaded.cpus as u32, watch.stopper());
         let options = options.clone();

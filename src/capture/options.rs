@@ -41,6 +41,8 @@ pub struct Options {
     pub buffer_bytes: Option<usize>,
     /// By default, the best that the kernel has.
     pub hook: Option<Hook>,
+    /// Gives up CAP_SYS_ADMIN once the perf events are open.
+    pub drop_admin: bool,
 }
 
 impl Default for Options {
@@ -59,6 +61,7 @@ impl Default for Options {
             map_entries: None,
             buffer_bytes: None,
             hook: None,
+            drop_admin: false,
         }
     }
 }

@@ -1,10 +1,10 @@
 //! What this kernel and this user allow. All of it is probed, since vendors backport.
 
 use super::options::Hook;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use libbpf_rs::btf::{Btf, types};
 use libbpf_rs::{PrintLevel, ProgramType, libbpf_sys as sys};
-use rustix::thread::{CapabilitySet, capabilities};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use std::path::Path;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -15,6 +15,19 @@ const HELPFUL: [(CapabilitySet, &str, &str); 3] = [
     (CapabilitySet::DAC_READ_SEARCH, "CAP_DAC_READ_SEARCH", "names from unreadable binaries"),
     (CapabilitySet::SYSLOG, "CAP_SYSLOG", "kernel function names and wakers"),
 ];
+
+/// Gives up CAP_SYS_ADMIN in this thread and those that it starts from now on. It stays where it
+/// stands in for CAP_BPF and CAP_PERFMON.
+pub fn drop_admin() -> Result<()> {
+    let mut sets = capabilities(None)?;
+    if sets.effective.contains(CapabilitySet::BPF | CapabilitySet::PERFMON) {
+        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+            set.remove(CapabilitySet::SYS_ADMIN);
+        }
+        set_capabilities(None, sets).context("cannot drop CAP_SYS_ADMIN")?;
+    }
+    Ok(())
+}
 
 /// The findings.
 pub struct Support {

@@ -8,16 +8,22 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// How often to look for threads and cgroups, whose end cannot be waited for.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// Asks a capture to stop, from any thread.
+/// Asks a capture to stop or to drain, from any thread.
 #[derive(Clone)]
-pub struct Stopper(Arc<OwnedFd>);
+pub struct Stopper(Arc<OwnedFd>, Arc<AtomicBool>);
 
 impl Stopper {
+    /// Asks for a drain within half a second, which leaves no open wait for the next.
+    pub fn hurry(&self) {
+        self.1.store(true, Ordering::Relaxed);
+    }
+
     pub fn stop(&self) {
         // An eventfd only refuses a write that would overflow it.
         let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
@@ -41,7 +47,7 @@ fn pidfd(pid: Pid) -> Result<OwnedFd> {
 impl Watch {
     pub fn new(targets: &Targets) -> Result<Self> {
         Ok(Self {
-            stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?)),
+            stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?), Arc::default()),
             endless: targets.all,
             processes: targets.pids.iter().copied().map(pidfd).collect::<Result<_>>()?,
             threads: targets.tids.clone(),
@@ -51,6 +57,11 @@ impl Watch {
 
     pub fn stopper(&self) -> Stopper {
         self.stopper.clone()
+    }
+
+    /// Whether a drain was asked for since the last call.
+    pub fn take_hurry(&self) -> bool {
+        self.stopper.1.swap(false, Ordering::Relaxed)
     }
 
     /// As in perf, a command's end is the recording's, whatever else is recorded.

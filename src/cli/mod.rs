@@ -1,10 +1,12 @@
 //! The command line: one thin module per subcommand.
 
 mod check;
+mod history;
 mod input;
 mod output;
 mod record;
 mod report;
+mod serve;
 mod targets;
 mod tuning;
 mod values;
@@ -27,6 +29,7 @@ enum Command {
     Record(record::Args),
     Report(report::Args),
     Check(check::Args),
+    Serve(serve::Args),
 }
 
 /// Runs the subcommand that the arguments name.
@@ -37,6 +40,7 @@ pub fn run() -> ExitCode {
         Command::Record(args) => record::run(args),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
+        Command::Serve(args) => serve::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("offcpud: {error:#}");

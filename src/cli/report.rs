@@ -1,8 +1,11 @@
 //! `offcpud report`.
 
-use super::{input, output};
+use super::{history, input, output};
 use crate::analysis::Filter;
-use crate::render::{self, Format, style::Style};
+use crate::daemon::history::Past;
+use crate::perfdata::Reader;
+use crate::render::{self, Format, perf, style::Style};
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,7 +14,8 @@ Examples:
   offcpud report                              the findings in offcpu.data
   offcpud report --by thread --no-idle        which threads waited
   offcpud report --reason lock --stacks       the stacks of lock waits
-  offcpud report a.data b.data -o all.json    two recordings, merged";
+  offcpud report a.data b.data -o all.json    two recordings, merged
+  offcpud report --since 03:10 --until 03:15  from the daemon's history";
 
 /// Says who waited, why and for whom, from recordings
 #[derive(clap::Args)]
@@ -29,6 +33,8 @@ pub struct Args {
     #[command(flatten)]
     rules: input::RuleFiles,
     #[command(flatten)]
+    history: history::Args,
+    #[command(flatten)]
     options: render::Options,
     #[command(flatten)]
     filter: Filter,
@@ -38,10 +44,35 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = output::Output::new(args.output, &args.files)?;
     let format = args.format.or(output.path().and_then(Format::of_path)).unwrap_or(Format::Text);
-    let mut profile = input::read_profile(&args.files, args.rules.load()?)?;
+    let (past, rules) = (args.history.past()?, args.rules.load()?);
+    let read = || match &past {
+        Some(past) => past.profile(rules.clone(), |window| window),
+        None => input::read_profile(&args.files, rules.clone()),
+    };
+    if format == Format::Perf {
+        let selection = perf::Selection::new(&args.filter, rules.clone(), read)?;
+        let mut file = export(past.as_ref(), &args.files, selection)?;
+        output.write(|out| std::io::copy(&mut file, out).map(drop))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut profile = read()?;
     profile.filter(&args.filter);
     let style = if output.path().is_some() { Style::default() } else { Style::of_stdout() };
     let options = render::Options { addresses: true, style, ..args.options };
     output.write(|out| render::render(&profile, format, &options, out))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn export(
+    past: Option<&Past>,
+    files: &[PathBuf],
+    selection: perf::Selection,
+) -> anyhow::Result<File> {
+    if let Some(past) = past {
+        let window = past.open()?;
+        return perf::export(&window.header().clone(), window.map(Ok), selection);
+    }
+    let mut readers = files.iter().map(|path| Reader::open(path)).collect::<Result<Vec<_>, _>>()?;
+    readers.sort_by_key(|reader| reader.header().start_wall);
+    perf::export(&readers[0].header().clone(), readers.into_iter().flatten(), selection)
 }

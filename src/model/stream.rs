@@ -46,6 +46,16 @@ pub enum Update {
     Drain(Drain),
 }
 
+impl Update {
+    /// The wait, if this is one.
+    pub fn wait(&self) -> Option<&Wait> {
+        match self {
+            Self::Wait(wait) => Some(wait),
+            Self::Life(_) | Self::Drain(_) => None,
+        }
+    }
+}
+
 /// The birth or exit of a thread in scope.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Life {

@@ -33,6 +33,14 @@ impl Storage for File {
     }
 }
 
+impl Storage for &mut Vec<u8> {
+    fn put(&mut self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let mut cursor = io::Cursor::new(&mut **self);
+        cursor.set_position(offset);
+        io::Write::write_all(&mut cursor, bytes)
+    }
+}
+
 /// A perf.data file that is whole between any two calls.
 pub struct Container<S> {
     storage: S,

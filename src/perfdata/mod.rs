@@ -16,5 +16,6 @@ mod tests;
 mod view;
 mod writer;
 
+pub use journal::{nanos, wall_nanos};
 pub use reader::Reader;
 pub use writer::{Layout, Writer};

@@ -21,6 +21,8 @@ pub enum Layout {
     Full,
     /// Samples without it: `perf script` up to 6.12 prints it as a hex dump.
     WithoutRaw,
+    /// No samples, which take twenty times the room of the journal.
+    WithoutSamples,
 }
 
 /// Writes a recording. The file is whole after `new` and after every drain, and stays so when a
@@ -29,6 +31,7 @@ pub struct Writer<S = File> {
     container: Container<S>,
     encoder: Encoder,
     view: View,
+    layout: Layout,
     pending: Vec<Update>,
     records: Vec<u8>,
     late_frames: Vec<u8>,
@@ -50,6 +53,7 @@ impl<S: Storage> Writer<S> {
             container: Container::create(file, header, raw, records)?,
             encoder: Encoder::default(),
             view: View::new(header.start, raw),
+            layout,
             pending: Vec::new(),
             records: Vec::new(),
             late_frames: Vec::new(),
@@ -83,13 +87,25 @@ impl<S: Storage> Writer<S> {
         self.container.finish(self.view.build_ids(), &self.late_frames)
     }
 
+    /// The file's size as of the last drain.
+    pub fn size(&self) -> u64 {
+        self.container.size()
+    }
+
+    /// How many names, frames, stacks and so on a reader would hold.
+    pub fn definitions(&self) -> usize {
+        self.encoder.definitions()
+    }
+
     fn check(&self) -> io::Result<()> {
         self.failure.map_or(Ok(()), |kind| Err(kind.into()))
     }
 
     fn write_round(&mut self, drained: bool) -> io::Result<()> {
         journal::put_carriers(&mut self.records, &self.encoder.encode(&self.pending)?);
-        self.view.put_round(&mut self.records, &self.pending, drained);
+        if self.layout != Layout::WithoutSamples {
+            self.view.put_round(&mut self.records, &self.pending, drained);
+        }
         self.pending.clear();
         self.records.record(record::FINISHED_ROUND, 0, |_| {});
         self.container.append(&mut self.records)?;

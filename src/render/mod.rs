@@ -2,6 +2,8 @@
 
 mod folded;
 mod json;
+pub mod perf;
+mod pprof;
 pub mod story;
 pub mod style;
 mod text;
@@ -20,6 +22,10 @@ pub enum Format {
     Folded,
     /// Findings and rows for scripts
     Json,
+    /// For go tool pprof, Parca and Pyroscope
+    Pprof,
+    /// A perf.data without the raw payload, for older perf script and hotspot
+    Perf,
 }
 
 impl Format {
@@ -29,6 +35,8 @@ impl Format {
             "txt" => Some(Self::Text),
             "folded" | "collapsed" => Some(Self::Folded),
             "json" => Some(Self::Json),
+            "pprof" | "pb" | "gz" => Some(Self::Pprof),
+            "data" => Some(Self::Perf),
             _ => None,
         }
     }
@@ -77,5 +85,7 @@ pub fn render(
         Format::Text => text::write(profile, options, out),
         Format::Folded => folded::write(profile, options, out),
         Format::Json => json::write(profile, options, out),
+        Format::Pprof => pprof::write(profile, out),
+        Format::Perf => Err(io::Error::other("a perf.data is made by `perf::export`")),
     }
 }

@@ -12,6 +12,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 /// The symbols of the kernel proper. `Send + Sync`.
+#[derive(Default)]
 pub struct Kernel {
     table: Table,
     /// `None` where the kernel hides its addresses.
@@ -117,6 +118,7 @@ enum Part {
 }
 
 /// A part of `/proc/kallsyms`, sorted by address.
+#[derive(Default)]
 struct Table {
     entries: Vec<Entry>,
     /// Each ends in NUL. The first is empty, for symbols that only end the one before.

@@ -2,5 +2,7 @@
 //!
 //! They need root. `docs/testing.md` describes the helpers in `support`.
 
+mod daemon;
+mod exports;
 mod support;
 mod symbols;

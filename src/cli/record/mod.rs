@@ -195,6 +195,11 @@ async fn copy(
     }
 }
 
+/// A command's status as a shell would give it.
+pub fn exit_code(status: std::process::ExitStatus) -> ExitCode {
+    ExitCode::from(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+}
+
 /// Waits for the command, which is never signalled. After a signal to us, it is left running.
 async fn status_of(mut child: Child, interrupted: bool, stops: &mut Stops) -> Result<ExitCode> {
     let mut give_up_at = interrupted.then(|| Instant::now() + GRACE);
@@ -203,8 +208,7 @@ async fn status_of(mut child: Child, interrupted: bool, stops: &mut Stops) -> Re
     }
     loop {
         if let Some(status) = child.try_wait()? {
-            let code = status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0));
-            return Ok(ExitCode::from(code as u8));
+            return Ok(exit_code(status));
         }
         if give_up_at.is_some_and(|time| Instant::now() > time) {
             say(&format!("The command is left running, as process {}.", child.id()));

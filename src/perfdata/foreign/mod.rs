@@ -5,6 +5,7 @@
 
 mod description;
 mod event;
+mod names;
 mod tasks;
 
 use super::records::{FileHeader, Records};
@@ -138,7 +139,7 @@ fn survey(description: &Description, mut records: Records<File>) -> Result<Surve
     ensure!(longest.is_some() || !records.cut_short(), "it ends before any off-CPU sample");
     let longest =
         Duration::from_nanos(longest.ok_or_else(|| NoSamples(description.event_names()))?);
-    // With few other records, a sample's own time is the better bound on the recording's length.
+    // A quiet recording has few records, and lasted at least as long as its longest sample.
     let start = Timestamp(start.min(end));
     let length = Timestamp(end).since(start).max(longest);
     let end = Timestamp(start.0.saturating_add(super::journal::nanos(length)));

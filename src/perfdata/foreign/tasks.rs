@@ -2,6 +2,7 @@
 
 use super::DUMPED_FROM;
 use super::event::{Event, Map, Sample};
+use super::names::Names;
 use crate::model::{
     Cgroup, CgroupId, Delivery, Ending, Frame, Life, LifeEvent, Mapping, Module, Name, Pid, Stack,
     State, Thread, Tid, Timestamp, Update, Wait,
@@ -24,7 +25,9 @@ pub struct Tasks {
     mappings: FxHashMap<Pid, Vec<Arc<Mapping>>>,
     cgroups: FxHashMap<CgroupId, Arc<Cgroup>>,
     threads: FxHashSet<Arc<Thread>>,
-    frames: FxHashMap<(u64, Option<Arc<Mapping>>), Arc<Frame>>,
+    /// By address, mapping and whether it is a return address.
+    frames: FxHashMap<(u64, Option<Arc<Mapping>>, bool), Arc<Frame>>,
+    symbols: Names,
     stacks: FxHashSet<Arc<Stack>>,
 }
 
@@ -120,8 +123,10 @@ impl Tasks {
             }
             let mappings = self.mappings.get(&pid).into_iter().flatten();
             let mapping = mappings.rev().find(|m| (m.start..m.end).contains(&address)).cloned();
-            let frame = self.frames.entry((address, mapping)).or_insert_with_key(|(_, mapping)| {
-                Arc::new(Frame { address, mapping: mapping.clone(), symbols: Arc::default() })
+            let key = (address, mapping, !stack.user.is_empty());
+            let frame = self.frames.entry(key).or_insert_with_key(|(_, mapping, returns)| {
+                let frame = Frame { address, mapping: mapping.clone(), symbols: Arc::default() };
+                Arc::new(Frame { symbols: self.symbols.of(&frame, *returns), ..frame })
             });
             if in_kernel { &mut stack.kernel } else { &mut stack.user }.push(frame.clone());
         }

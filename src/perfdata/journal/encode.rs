@@ -45,7 +45,7 @@ pub struct Encoder {
 impl Encoder {
     /// The next stretch of the journal.
     pub fn encode(&mut self, updates: &[Update]) -> io::Result<Vec<u8>> {
-        if self.by_content.iter().map(FxHashMap::len).sum::<usize>() > DEFINITION_LIMIT {
+        if self.definitions() > DEFINITION_LIMIT {
             self.by_content = Default::default();
             self.put(kind::FORGET, &());
         }
@@ -63,6 +63,10 @@ impl Encoder {
             ));
         }
         Ok(std::mem::take(&mut self.out))
+    }
+
+    pub fn definitions(&self) -> usize {
+        self.by_content.iter().map(FxHashMap::len).sum()
     }
 
     fn put(&mut self, kind: u8, value: &impl Serialize) {

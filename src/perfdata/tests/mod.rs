@@ -64,10 +64,7 @@ fn read(bytes: &[u8]) -> anyhow::Result<Vec<Update>> {
 }
 
 fn waits(updates: &[Update]) -> impl Iterator<Item = &Wait> {
-    updates.iter().filter_map(|update| match update {
-        Update::Wait(wait) => Some(wait),
-        _ => None,
-    })
+    updates.iter().filter_map(Update::wait)
 }
 
 fn failure(bytes: &[u8]) -> String {

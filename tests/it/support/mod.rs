@@ -1,12 +1,14 @@
 //! What the integration tests share.
 
 pub mod cgroup;
+pub mod daemon;
 pub mod folded;
 pub mod guest;
 pub mod offcpud;
 pub mod peers;
 pub mod process;
 pub mod servers;
+pub mod systemd;
 pub mod workload;
 
 use std::fs::Permissions;

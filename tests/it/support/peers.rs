@@ -45,6 +45,23 @@ pub fn hotspot_parser(file: &Path) -> Command {
     command
 }
 
+/// The output of `go tool pprof ARGUMENTS`, with times in nanoseconds.
+#[track_caller]
+pub fn pprof(arguments: &[&str]) -> String {
+    let saved = super::scratch();
+    let mut command = Command::new("go");
+    command.args(["tool", "pprof", "-symbolize=none"]).env("PPROF_TMPDIR", saved.path());
+    let in_time = !arguments.iter().any(|argument| argument.starts_with("-sample_index"));
+    stdout_of(command.args(in_time.then_some("-unit=ns")).args(arguments))
+}
+
+/// The time that `pprof -top` accounts for.
+#[track_caller]
+pub fn pprof_total(top: &str) -> std::time::Duration {
+    let nanos = top.split("accounting for ").nth(1).and_then(|rest| rest.split("ns").next());
+    std::time::Duration::from_nanos(nanos.and_then(|nanos| nanos.parse().ok()).expect(top))
+}
+
 /// The path that `tests/tools/fetch ARGUMENTS` prints, after a download if its cache lacks it.
 pub fn fetched(arguments: &[&str]) -> PathBuf {
     // Not through `Process`: a slow download is not a hang.

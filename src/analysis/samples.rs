@@ -1,0 +1,101 @@
+//! Waits made by hand, for unit tests.
+
+use super::{Profile, ProfileBuilder};
+use crate::model::{
+    Cgroup, CgroupId, Delivery, Drain, Ending, Frame, Meanwhile, Object, Pid, Stack, State, Symbol,
+    Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+/// The length of every sample recording, in milliseconds.
+pub const RECORDED: u64 = 10_000;
+
+/// A thread of process 1, `app`.
+pub fn thread(tid: u32, comm: &str) -> Arc<Thread> {
+    Arc::new(Thread { pid: Pid(1), tid: Tid(tid), comm: comm.into(), process: "app".into() })
+}
+
+/// A whole stack from names with spaces between them, innermost first.
+pub fn stack(kernel: &str, user: &str) -> Arc<Stack> {
+    let frame = |name: &str| {
+        let symbols = [Symbol { name: name.into(), file: None, line: None }].into();
+        Arc::new(Frame {
+            address: rustc_hash::FxBuildHasher.hash_one(name),
+            mapping: None,
+            symbols,
+        })
+    };
+    let [kernel, user] = [kernel, user].map(|names| names.split_whitespace().map(frame).collect());
+    Arc::new(Stack { kernel, user, ending: Ending::Complete })
+}
+
+/// One interruptible wait that ends with the recording.
+pub fn wait(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
+    let duration = Duration::from_millis(millis);
+    Wait {
+        thread: thread.clone(),
+        cgroup: Arc::new(Cgroup { id: CgroupId(1), path: "/system.slice/app.service".into() }),
+        stack: stack.clone(),
+        state: State::Interruptible,
+        delivery: Delivery::Dumped,
+        time: at(RECORDED),
+        cpu: 0,
+        duration,
+        runqueue: Duration::ZERO,
+        count: 1,
+        longest: duration,
+        open: false,
+        sampled: false,
+        iowait: false,
+        throttled: false,
+        primitive: None,
+        object: None,
+        waker: None,
+        rival: None,
+    }
+}
+
+/// The same as a sum of 100 waits.
+pub fn waits(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
+    Wait { count: 100, longest: Duration::from_millis(millis) / 100, ..wait(thread, stack, millis) }
+}
+
+/// The thread of `own` as a waker, whose wait there overlapped by so many milliseconds.
+pub fn after(own: &Wait, overlap: u64) -> Option<Waker> {
+    let (state, object, overlap) = (own.state, own.object.clone(), Duration::from_millis(overlap));
+    Some(Waker::Thread(ThreadWaker {
+        thread: own.thread.clone(),
+        stack: stack("futex_wake", "wake_next main"),
+        meanwhile: Some(Meanwhile { stack: own.stack.clone(), state, object, overlap }),
+    }))
+}
+
+/// A futex as an object.
+pub fn futex(address: u64, owner: Option<u32>) -> Option<Arc<Object>> {
+    Some(Arc::new(Object::Futex { address, owner: owner.map(Tid) }))
+}
+
+/// So many milliseconds into the recording.
+pub fn at(millis: u64) -> Timestamp {
+    Timestamp(millis * 1_000_000)
+}
+
+/// A recording of these waits.
+pub fn profile(waits: impl IntoIterator<Item = Wait>) -> Profile {
+    let mut builder = ProfileBuilder::default();
+    waits.into_iter().for_each(|wait| builder.add(&Update::Wait(wait)));
+    let (health, lengths, runqueue) = Default::default();
+    let (start, end, end_wall) = (at(0), at(RECORDED), UNIX_EPOCH);
+    builder.add(&Update::Drain(Drain {
+        start,
+        end,
+        end_wall,
+        last: true,
+        health,
+        lengths,
+        runqueue,
+    }));
+    builder.finish()
+}

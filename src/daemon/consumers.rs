@@ -1,0 +1,83 @@
+//! The two threads that see every period.
+
+use super::history::Store;
+use super::metrics::Tally;
+use super::period::Period;
+use super::{Daemon, process};
+use crate::analysis::Classifier;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+use tokio::sync::{broadcast, mpsc};
+
+/// How often freed memory goes back to the system.
+const TRIM_EVERY: Duration = Duration::from_secs(10);
+
+/// Adds periods to the metrics.
+pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
+    let mut settings = daemon.settings.subscribe();
+    let mut classifier = Classifier::new(settings.borrow_and_update().rules.clone());
+    let mut trimmed = None::<Instant>;
+    while let Some(period) = periods.blocking_recv() {
+        if settings.has_changed().unwrap_or(false) {
+            classifier = Classifier::new(settings.borrow_and_update().rules.clone());
+        }
+        let tally = Tally::of(&period, &mut classifier);
+        let limits = &daemon.settings().config.metrics;
+        daemon.metrics().add(tally, &period.drain, limits, Instant::now());
+        // The directory is read without the lock, which scrapes need.
+        if daemon.metrics().lacks_pod_names() {
+            let pods = super::metrics::pods(&limits.pod_logs);
+            daemon.metrics().name_pods(&pods);
+        }
+        drop(period);
+        if trimmed.is_none_or(|last| last.elapsed() >= TRIM_EVERY) {
+            process::trim_heaps();
+            trimmed = Some(Instant::now());
+        }
+    }
+}
+
+/// Writes periods to history. Those that it cannot write, or falls too far behind for, are counted.
+pub fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<Period>>) {
+    let directory = daemon.initial.config.state_dir.display();
+    let maintain = |store: &mut Store, stopping| {
+        let settings = daemon.settings();
+        store.maintain(&settings.config.history, &settings.rules, SystemTime::now(), stopping);
+        daemon.metrics().history.size = store.size();
+    };
+    maintain(&mut store, false);
+    store.close_all(&daemon.settings().rules);
+    let (mut lagged, mut paused, mut last_end) = (false, false, daemon.header.start);
+    loop {
+        let period = match periods.blocking_recv() {
+            Ok(period) => period,
+            Err(broadcast::error::RecvError::Closed) => return maintain(&mut store, true),
+            Err(broadcast::error::RecvError::Lagged(count)) => {
+                tracing::warn!("history missed {count} periods: writing to {directory} stalled");
+                lagged = true;
+                continue;
+            }
+        };
+        let outcome = store.append(&daemon.header, &period);
+        match &outcome {
+            Err(error) if !paused => tracing::error!(
+                "history is paused until {directory} can be written again: {error}; metrics go on"
+            ),
+            Ok(()) if paused => tracing::info!("History has resumed"),
+            _ => {}
+        }
+        paused = outcome.is_err();
+        let mut missed = if paused { period.length() } else { Duration::ZERO };
+        if std::mem::take(&mut lagged) {
+            missed += period.drain.start.since(last_end);
+        }
+        last_end = period.drain.end;
+        let mut metrics = daemon.metrics();
+        metrics.history.paused = paused;
+        metrics.history.missed += missed;
+        drop(metrics);
+        daemon.stored_until.send_replace(period.drain.end_wall);
+        drop(period);
+        maintain(&mut store, false);
+    }
+}

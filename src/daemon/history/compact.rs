@@ -1,0 +1,216 @@
+//! Compaction: what a thread does steadily is stored once, not at every drain.
+//!
+//! A series is a thread's waits at one call site. It is steady while it takes about the same share
+//! of each period. Its waits in those periods are then summed into a run, which is stored as a
+//! period of its own that overlaps them and follows the last. A window takes its share of a run,
+//! so totals hold and only the times of single waits are lost. Stalls keep theirs, except for the
+//! pieces of one long wait, where nothing is lost.
+
+use crate::analysis::{Classifier, Rules, Verdict};
+use crate::daemon::period::{Gatherer, Period, overlap};
+use crate::model::{CgroupId, Delivery, Drain, Tid, Timestamp, Update, Wait, Waker};
+use crate::perfdata::{Layout, Reader, Writer};
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHasher};
+use std::collections::BTreeMap;
+use std::hash::Hasher;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+/// How far a steady series' share of a period may stray from its first one.
+const STEADINESS: f64 = 0.1;
+/// The share of a period that a steady series may spend waiting for a CPU.
+const RUNQUEUE_SHARE: f64 = 0.01;
+/// A run that has more kinds of waits than this ends, which bounds the search among them.
+const KINDS_LIMIT: usize = 64;
+
+/// Writes the compacted recording to `out`. Returns when it ends, if it holds any period.
+pub fn compact(reader: Reader, rules: &Rules, out: &mut Vec<u8>) -> Result<Option<SystemTime>> {
+    let mut writer = Writer::with_layout(out, reader.header(), Layout::WithoutSamples)?;
+    let mut write = |periods: Vec<Period>| {
+        periods.into_iter().flat_map(Period::into_stream).try_for_each(|u| writer.write(u))
+    };
+    let (mut gatherer, mut compactor) = (Gatherer::default(), Compactor::new(rules.clone()));
+    let mut end = None;
+    for update in reader {
+        if let Some(period) = gatherer.add(update?) {
+            end = end.max(Some(period.drain.end_wall));
+            write(compactor.add(period))?;
+        }
+    }
+    write(compactor.finish())?;
+    writer.finish()?;
+    Ok(end)
+}
+
+/// A thread, its cgroup, and a hash of its user frames.
+type Key = (Tid, CgroupId, u64);
+
+#[derive(Default)]
+struct Series {
+    share: f64,
+    runqueue: f64,
+    /// A stall in it has ended, or is only known as a total.
+    eventful: bool,
+}
+
+struct Run {
+    start: Timestamp,
+    share: f64,
+    sums: Vec<Wait>,
+    /// The pieces of a wait that has not ended yet.
+    open: Option<Wait>,
+}
+
+/// Holds back one period, since only the next one shows which of its series begin a run.
+struct Compactor {
+    classifier: Classifier,
+    held: Option<Period>,
+    /// The steady-looking series of the held period that are in no run.
+    candidates: FxHashMap<Key, f64>,
+    runs: FxHashMap<Key, Run>,
+}
+
+impl Compactor {
+    fn new(rules: Rules) -> Self {
+        let (candidates, runs) = Default::default();
+        Self { classifier: Classifier::new(rules), held: None, candidates, runs }
+    }
+
+    /// Returns the periods that are complete now.
+    fn add(&mut self, mut period: Period) -> Vec<Period> {
+        let adjoins = self.held.as_ref().is_some_and(|held| held.drain.end == period.drain.start);
+        let mut shares = self.shares(&period);
+        let continues = |key: &Key, first: f64| {
+            adjoins && shares.get(key).is_some_and(|now| (now - first).abs() <= first * STEADINESS)
+        };
+        let ended =
+            |key: &Key, run: &mut Run| !continues(key, run.share) || run.sums.len() > KINDS_LIMIT;
+        let ended = self.runs.extract_if(ended).collect();
+        if let Some(held) = &mut self.held {
+            let mut begun: FxHashMap<Key, Run> = (self.candidates.drain())
+                .filter(|(key, share)| continues(key, *share))
+                .map(|(key, share)| {
+                    (key, Run { start: held.drain.start, share, sums: Vec::new(), open: None })
+                })
+                .collect();
+            absorb(&mut begun, held);
+            self.runs.extend(begun);
+        }
+        absorb(&mut self.runs, &mut period);
+        shares.retain(|key, _| !self.runs.contains_key(key));
+        self.candidates = shares;
+        with_runs(self.held.replace(period), ended)
+    }
+
+    fn finish(self) -> Vec<Period> {
+        with_runs(self.held, self.runs.into_iter().collect())
+    }
+
+    /// The series of a period that may be summed, with their shares of it.
+    fn shares(&mut self, period: &Period) -> FxHashMap<Key, f64> {
+        let length = period.length().max(Duration::from_nanos(1));
+        let mut all: FxHashMap<Key, Series> = FxHashMap::default();
+        for wait in period.waits() {
+            let series = all.entry(key(wait)).or_default();
+            series.share += wait.duration.div_duration_f64(length);
+            series.runqueue += wait.runqueue.div_duration_f64(length);
+            series.eventful |= (!wait.open || wait.count > 0 || wait.longest < length)
+                && self.classifier.classify(wait).verdict == Verdict::Stall;
+        }
+        let quiet = all.into_iter().filter(|(_, s)| !s.eventful && s.runqueue <= RUNQUEUE_SHARE);
+        quiet.map(|(key, series)| (key, series.share)).collect()
+    }
+}
+
+fn key(wait: &Wait) -> Key {
+    let mut site = FxHasher::default();
+    wait.stack.user.iter().for_each(|frame| site.write_u64(frame.address));
+    (wait.thread.tid, wait.cgroup.id, site.finish())
+}
+
+/// Moves the waits that belong to `runs` out of the period.
+fn absorb(runs: &mut FxHashMap<Key, Run>, period: &mut Period) {
+    let belongs = |update: &mut Update| update.wait().is_some_and(|w| runs.contains_key(&key(w)));
+    let mut waits: Vec<_> = period.updates.extract_if(.., belongs).collect();
+    waits.sort_by_key(|update| update.wait().map(|wait| (wait.open, wait.time)));
+    for update in waits {
+        if let Update::Wait(wait) = update
+            && let Some(run) = runs.get_mut(&key(&wait))
+        {
+            run.add(wait);
+        }
+    }
+}
+
+impl Run {
+    fn add(&mut self, mut wait: Wait) {
+        let is_later_piece = wait.longest > wait.duration;
+        // Where the wait's end was summed with others, the first sum stands in for it.
+        if let Some(earlier) = self.open.take() {
+            if earlier.state == wait.state && (is_later_piece || !wait.open) {
+                wait.duration += earlier.duration;
+                wait.runqueue += earlier.runqueue;
+                wait.count += earlier.count;
+            } else {
+                self.add_to_sums(earlier);
+            }
+        }
+        if wait.open { self.open = Some(wait) } else { self.add_to_sums(wait) }
+    }
+
+    fn add_to_sums(&mut self, mut wait: Wait) {
+        let Some(sum) = self.sums.iter_mut().find(|sum| alike(sum, &wait)) else {
+            return self.sums.push(wait);
+        };
+        if wait.longest > sum.longest {
+            std::mem::swap(sum, &mut wait);
+        }
+        sum.delivery = Delivery::Dumped;
+        sum.duration += wait.duration;
+        sum.runqueue += wait.runqueue;
+        sum.count += wait.count;
+        sum.sampled |= wait.sampled;
+        if let (Some(all), Some(part)) = (overlap(sum), overlap(&mut wait)) {
+            *all += *part;
+        }
+    }
+}
+
+/// Whether two waits differ only in their numbers, with lengths within a factor of four.
+fn alike(a: &Wait, b: &Wait) -> bool {
+    let facts = |wait: &Wait| {
+        let bucket = wait.longest.as_nanos().checked_ilog(4);
+        (Arc::as_ptr(&wait.stack), wait.state, bucket, wait.open, wait.iowait, wait.throttled)
+    };
+    let same_waker = match (&a.waker, &b.waker) {
+        (Some(Waker::Thread(a)), Some(Waker::Thread(b))) => {
+            let [own_a, own_b] = [a, b].map(|waker| {
+                let own = waker.meanwhile.as_ref();
+                own.map(|own| (Arc::as_ptr(&own.stack), own.state, &own.object))
+            });
+            a.thread == b.thread && Arc::ptr_eq(&a.stack, &b.stack) && own_a == own_b
+        }
+        (a, b) => a == b,
+    };
+    facts(a) == facts(b)
+        && same_waker
+        && (&a.thread, &a.object, &a.primitive, &a.rival)
+            == (&b.thread, &b.object, &b.primitive, &b.rival)
+}
+
+/// A period, followed by one for each start among the runs that ended with it.
+fn with_runs(period: Option<Period>, mut runs: Vec<(Key, Run)>) -> Vec<Period> {
+    let Some(period) = period else { return Vec::new() };
+    runs.sort_unstable_by_key(|(key, _)| *key);
+    let mut by_start: BTreeMap<Timestamp, Vec<Update>> = BTreeMap::new();
+    for (_, Run { start, sums, open, .. }) in runs {
+        by_start.entry(start).or_default().extend(sums.into_iter().chain(open).map(Update::Wait));
+    }
+    let Drain { end, end_wall, .. } = period.drain;
+    let runs = by_start.into_iter().map(|(start, updates)| {
+        let (last, health, lengths, runqueue) = Default::default();
+        Period { updates, drain: Drain { start, end, end_wall, last, health, lengths, runqueue } }
+    });
+    std::iter::once(period).chain(runs).collect()
+}

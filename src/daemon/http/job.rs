@@ -1,0 +1,176 @@
+//! Requests that take real work, within limits on their number, time and memory.
+
+use super::Refusal;
+use crate::daemon::history::{Past, Window};
+use crate::daemon::when::{self, When};
+use crate::daemon::{Daemon, process};
+use crate::model::Update;
+use axum::body::Bytes;
+use axum::http::StatusCode;
+use std::cell::Cell;
+use std::io::{self, Write};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant, SystemTime};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const JOB_LIMIT: usize = 4;
+/// The time for reading history, and the growth in memory, that a job may take.
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+const MEMORY_LIMIT: u64 = 192 << 20;
+const ANSWER_LIMIT: usize = 64 << 20;
+/// Limits are checked once in this many updates.
+const CHECK_EVERY: usize = 1 << 14;
+
+static PLACES: Semaphore = Semaphore::const_new(JOB_LIMIT);
+
+/// One of the few places for such a request. It is held until the answer has been sent.
+pub struct Job {
+    place: SemaphorePermit<'static>,
+}
+
+/// What a running job's work can ask and do.
+pub struct Work {
+    /// Dead once the client has gone.
+    client: Weak<()>,
+    resident_at_start: u64,
+    exceeded: Cell<Option<&'static str>>,
+}
+
+impl Job {
+    pub fn admit() -> Result<Self, Refusal> {
+        let busy = format!("{JOB_LIMIT} profiles are being made already; try again later");
+        let place = PLACES.try_acquire();
+        Ok(Self { place: place.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, busy))? })
+    }
+
+    /// Runs `work` on a thread of its own, and returns what it wrote.
+    pub async fn run(
+        self,
+        work: impl FnOnce(&Work, &mut dyn Write) -> anyhow::Result<()> + Send + 'static,
+    ) -> Result<Bytes, Refusal> {
+        let waiting = Arc::new(());
+        let client = Arc::downgrade(&waiting);
+        let done = tokio::task::spawn_blocking(move || {
+            let resident_at_start = process::resident_bytes();
+            let limits = Work { client, resident_at_start, exceeded: Cell::new(None) };
+            let mut answer = Answer { bytes: Vec::new(), overflowed: false, _place: self.place };
+            let outcome = work(&limits, &mut answer);
+            process::trim_heaps();
+            match limits.exceeded.get().or(answer.overflowed.then_some("an answer of 64 MiB")) {
+                None => outcome.map(|()| Bytes::from_owner(answer)).map_err(Refusal::from),
+                Some(limit) => Err(Refusal::new(
+                    StatusCode::UNPROCESSABLE_ENTITY,
+                    format!("this exceeds {limit}; ask for less, or use `offcpud report --since`"),
+                )),
+            }
+        });
+        done.await.map_err(anyhow::Error::from)?
+    }
+}
+
+impl Work {
+    /// Whether the job may go on. If not, it is refused whatever it returns.
+    pub fn may_go_on(&self) -> bool {
+        if self.client.strong_count() == 0 {
+            self.exceeded.set(Some("the client's patience"));
+        } else if process::resident_bytes() > self.resident_at_start + MEMORY_LIMIT {
+            self.exceeded.set(Some("192 MiB of memory"));
+        }
+        self.exceeded.get().is_none()
+    }
+
+    /// A window's updates, until a limit is reached.
+    pub fn limited(&self, window: Window) -> impl Iterator<Item = Update> {
+        let start = Instant::now();
+        window.enumerate().map_while(move |(count, update)| {
+            let due = count % CHECK_EVERY == 0;
+            if due && start.elapsed() > TIME_LIMIT {
+                self.exceeded.set(Some("60 s of work"));
+            }
+            (!due || self.may_go_on()).then_some(update)
+        })
+    }
+}
+
+struct Answer {
+    bytes: Vec<u8>,
+    overflowed: bool,
+    _place: SemaphorePermit<'static>,
+}
+
+impl AsRef<[u8]> for Answer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Write for Answer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.overflowed |= self.bytes.len() + bytes.len() > ANSWER_LIMIT;
+        if self.overflowed {
+            Err(io::ErrorKind::FileTooLarge.into())
+        } else {
+            self.bytes.write(bytes)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The query parameters that choose a window of history.
+#[derive(clap::Args)]
+pub struct WindowQuery {
+    #[arg(long)]
+    since: Option<When>,
+    #[arg(long)]
+    until: Option<When>,
+}
+
+impl WindowQuery {
+    /// Waits for the drain that closes the window, if that is still to come.
+    pub async fn settle(&self, daemon: &Daemon) -> Result<Past, Refusal> {
+        let config = &daemon.initial.config;
+        if !config.history.enabled {
+            let message = "history is switched off; set history.enabled in the configuration";
+            return Err(Refusal::new(StatusCode::NOT_FOUND, message));
+        }
+        let range = when::window(self.since, self.until, &jiff::ZonedDateTime::now());
+        let range = range.map_err(Refusal::bad_request)?;
+        let range = range.start..range.end.min(SystemTime::now()).max(range.start);
+        let mut stored = daemon.stored_until.subscribe();
+        if *stored.borrow() < range.end && !range.is_empty() {
+            daemon.capture.hurry();
+            let written = stored.wait_for(|stored| *stored >= range.end);
+            // If the disk is slow, the window ends where history does.
+            let _ = tokio::time::timeout(2 * config.capture.interval, written).await;
+        }
+        Ok(Past { directory: config.state_dir.clone(), range })
+    }
+}
+
+/// Reads a query as the flags of the same names, so that both take the same values.
+pub fn parse_query<T: clap::Args>(query: Vec<(String, String)>) -> Result<T, Refusal> {
+    let command = clap::Command::new("query").no_binary_name(true).disable_help_flag(true);
+    let command = T::augment_args(command);
+    let mut flags = Vec::new();
+    for (key, value) in query {
+        let key = key.replace('_', "-");
+        let Some(known) = command.get_arguments().find(|arg| arg.get_long() == Some(&key)) else {
+            let keys: Vec<_> = command.get_arguments().filter_map(clap::Arg::get_long).collect();
+            return Err(Refusal::bad_request(format!("{key:?} is none of {}", keys.join(", "))));
+        };
+        match (known.get_action().takes_values(), value.as_str()) {
+            (false, "" | "1" | "true") => flags.push(format!("--{key}")),
+            (false, "0" | "false") | (true, "") => {}
+            _ => flags.push(format!("--{key}={value}")),
+        }
+    }
+    let parsed = command.try_get_matches_from(flags).and_then(|found| T::from_arg_matches(&found));
+    parsed.map_err(|error| {
+        let message = error.to_string().replace("'--", "'");
+        let cause = message.trim_start_matches("error: ").split("\n\n").next();
+        Refusal::bad_request(cause.unwrap_or_default().trim_end())
+    })
+}

@@ -1,0 +1,98 @@
+//! The routes.
+
+mod access;
+mod connection;
+mod job;
+mod profile;
+mod stalls;
+
+pub use access::is_loopback;
+
+use super::{Daemon, metrics};
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use prometheus_client::encoding::prometheus_text;
+use std::sync::Arc;
+use std::time::Instant;
+use tokio::net::TcpListener;
+
+const ROUTES: &str = "/metrics, /profile, /debug/pprof/offcpu, /stalls, /healthz and /readyz";
+
+/// Serves until the runtime ends.
+pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
+    let router = Router::new()
+        .route("/debug/pprof/offcpu", get(profile::live))
+        .route("/profile", get(profile::past))
+        .route("/stalls", get(stalls::series))
+        // The routes above show stacks or what is derived from them.
+        .route_layer(from_fn_with_state(daemon.clone(), access::guard_stacks))
+        .route("/metrics", get(scrape))
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .fallback(async || Refusal::new(StatusCode::NOT_FOUND, format!("there are {ROUTES}")))
+        .layer(from_fn_with_state(daemon.clone(), access::guard_all))
+        .with_state(daemon);
+    connection::accept(listener, router).await;
+}
+
+async fn scrape(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
+    let locked = daemon.metrics();
+    let (snapshot, now) = (locked.clone(), Instant::now());
+    drop(locked);
+    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics::exposition(snapshot, now))
+}
+
+async fn health(State(daemon): State<Arc<Daemon>>) -> Result<&'static str, Refusal> {
+    let stuck = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the capture is stuck");
+    daemon.is_capturing().then_some("ok\n").ok_or_else(stuck)
+}
+
+async fn readiness(State(daemon): State<Arc<Daemon>>) -> Result<&'static str, Refusal> {
+    if daemon.metrics().last_arrival().is_none() {
+        return Err(Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "waiting for the first drain"));
+    }
+    health(State(daemon)).await
+}
+
+/// An answer other than the one asked for, with its cause and remedy as plain text.
+struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(status, message.into())
+    }
+
+    fn bad_request(error: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, format!("{error:#}"))
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        let status = match error.is::<super::history::NoHistory>() {
+            true => StatusCode::NOT_FOUND,
+            false => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self::new(status, format!("{error:#}"))
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = (self.0, self.1 + "\n").into_response();
+        let hint = match self.0 {
+            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, "5")),
+            _ => None,
+        };
+        response
+            .headers_mut()
+            .extend(hint.map(|(name, text)| (name, HeaderValue::from_static(text))));
+        response
+    }
+}

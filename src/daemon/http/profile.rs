@@ -1,0 +1,125 @@
+//! Profiles of the next seconds, and of a window of history.
+
+use super::Refusal;
+use super::access::{Trusted, needs_token};
+use super::job::{Job, WindowQuery, parse_query};
+use crate::analysis::{Filter, ProfileBuilder};
+use crate::daemon::Daemon;
+use crate::daemon::period::{Period, Spread};
+use crate::model::Timestamp;
+use crate::render::{self, Format, perf};
+use anyhow::Context;
+use axum::Extension;
+use axum::body::Bytes;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use clap::ValueEnum;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SECONDS_LIMIT: u64 = 300;
+
+#[derive(clap::Args)]
+struct LiveQuery {
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=SECONDS_LIMIT))]
+    seconds: u64,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(clap::Args)]
+struct PastQuery {
+    #[command(flatten)]
+    window: WindowQuery,
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    options: render::Options,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+/// `/debug/pprof/offcpu`.
+pub async fn live(
+    State(daemon): State<Arc<Daemon>>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    let LiveQuery { seconds, filter } = parse_query(query)?;
+    let job = Job::admit()?;
+    let stopping = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the daemon is stopping");
+    let mut periods = daemon.periods.upgrade().ok_or_else(stopping)?.subscribe();
+    let (start, length) = (crate::live::now(), Duration::from_secs(seconds));
+    let window = start..Timestamp(start.0 + length.as_nanos() as u64);
+    let (header, rules) = (daemon.header.clone(), daemon.settings().rules.clone());
+    let answer = job.run(move |work, out| {
+        let mut builder = ProfileBuilder::new(rules);
+        builder.begin(&header);
+        while work.may_go_on() {
+            let period = periods.blocking_recv().context("the capture stopped or ran ahead")?;
+            let ended = period.drain.end >= window.end || period.drain.last;
+            let inside = Arc::unwrap_or_clone(period).clip(&window, Spread::AsStamped);
+            inside.into_iter().flat_map(Period::into_stream).for_each(|u| builder.add(&u));
+            if ended {
+                let mut profile = builder.finish();
+                profile.filter(&filter);
+                return Ok(render::render(&profile, Format::Pprof, &Default::default(), out)?);
+            }
+        }
+        Ok(())
+    });
+    let drain_at_the_end = async {
+        tokio::time::sleep(length).await;
+        daemon.capture.hurry();
+        std::future::pending().await
+    };
+    tokio::select! {
+        answer = answer => Ok(respond(Format::Pprof, answer?)),
+        never = drain_at_the_end => never,
+    }
+}
+
+/// `/profile`.
+pub async fn past(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(Trusted(trusted)): Extension<Trusted>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    let PastQuery { window, format, options, filter } = parse_query(query)?;
+    if format == Format::Perf && !trusted {
+        return Err(needs_token(&daemon, "a perf.data holds addresses, so it"));
+    }
+    let options = render::Options { addresses: trusted, ..options };
+    let job = Job::admit()?;
+    let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
+    let answer = job.run(move |work, out| {
+        let read = || past.profile(rules.clone(), |window| work.limited(window));
+        if format == Format::Perf {
+            let selection = perf::Selection::new(&filter, rules.clone(), read)?;
+            let window = past.open()?;
+            let header = window.header().clone();
+            let mut file = perf::export(&header, work.limited(window).map(Ok), selection)?;
+            return Ok(std::io::copy(&mut file, out).map(drop)?);
+        }
+        let mut profile = read()?;
+        profile.filter(&filter);
+        if work.may_go_on() {
+            render::render(&profile, format, &options, out)?;
+        }
+        Ok(())
+    });
+    Ok(respond(format, answer.await?))
+}
+
+fn respond(format: Format, answer: Bytes) -> Response {
+    let name = format.to_possible_value();
+    let content_type = match name.as_ref().map_or("", |name| name.get_name()) {
+        "text" | "folded" => "text/plain; charset=utf-8",
+        "json" => "application/json",
+        "html" => "text/html; charset=utf-8",
+        "svg" => "image/svg+xml",
+        _ => "application/octet-stream",
+    };
+    ([(CONTENT_TYPE, content_type)], answer).into_response()
+}

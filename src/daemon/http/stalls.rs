@@ -1,0 +1,130 @@
+//! `/stalls`: stall time by reason, in equal steps over a window of history.
+
+use super::Refusal;
+use super::job::{Job, WindowQuery, parse_query};
+use crate::analysis::{Classifier, Filter, Verdict, wall_clock};
+use crate::daemon::Daemon;
+use crate::daemon::period::is_single;
+use crate::model::{Header, Timestamp, Update};
+use axum::extract::{Query, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+#[derive(clap::Args)]
+struct StallsQuery {
+    #[command(flatten)]
+    window: WindowQuery,
+    #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    steps: u16,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+/// All in seconds.
+#[derive(Debug, Serialize)]
+struct Series {
+    /// Since 1970.
+    start: f64,
+    step: f64,
+    /// How much of each step history covers.
+    recorded: Vec<f64>,
+    reasons: BTreeMap<&'static str, Vec<f64>>,
+}
+
+pub async fn series(
+    State(daemon): State<Arc<Daemon>>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    let StallsQuery { window, steps, filter } = parse_query(query)?;
+    let job = Job::admit()?;
+    let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
+    let answer = job.run(move |work, out| {
+        let window = past.open()?;
+        let header = window.header().clone();
+        let mut series = Series::new(&past.range, steps.into());
+        series.add_all(&header, work.limited(window), Classifier::new(rules), &filter);
+        Ok(serde_json::to_writer(out, &series)?)
+    });
+    Ok(([(CONTENT_TYPE, "application/json")], answer.await?).into_response())
+}
+
+impl Series {
+    fn new(window: &Range<SystemTime>, steps: usize) -> Self {
+        let (start, end) = (epoch_seconds(window.start), epoch_seconds(window.end));
+        let step = (end - start) / steps as f64;
+        Self { start, step, recorded: vec![0.0; steps], reasons: BTreeMap::new() }
+    }
+
+    fn add_all(
+        &mut self,
+        header: &Header,
+        updates: impl Iterator<Item = Update>,
+        mut classifier: Classifier,
+        filter: &Filter,
+    ) {
+        let (start, step, steps) = (self.start, self.step, self.recorded.len());
+        let position = |time: Timestamp| {
+            (epoch_seconds(wall_clock(header.start, header.start_wall, time)) - start) / step
+        };
+        let ending_at =
+            |time, length: Duration| position(time) - length.as_secs_f64() / step..position(time);
+        // A sum is spread over its period, which is known only at the drain.
+        let mut sums: BTreeMap<&str, Duration> = BTreeMap::new();
+        let mut add = |reason, span, time| {
+            spread(self.reasons.entry(reason).or_insert_with(|| vec![0.0; steps]), span, time);
+        };
+        for update in updates {
+            if let Update::Drain(drain) = &update {
+                let span = position(drain.start)..position(drain.end);
+                spread(&mut self.recorded, span.clone(), drain.end.since(drain.start));
+                for (reason, time) in std::mem::take(&mut sums) {
+                    add(reason, span.clone(), time);
+                }
+            }
+            let Some(wait) = update.wait() else { continue };
+            for part in classifier.parts(wait) {
+                if part.class.verdict == Verdict::Stall
+                    && filter.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class)
+                {
+                    let reason = part.class.reason.name();
+                    match is_single(wait) {
+                        true => add(reason, ending_at(wait.time, wait.duration), part.duration),
+                        false => *sums.entry(reason).or_default() += part.duration,
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Adds `time` evenly over `span`, which is in steps. What lies outside goes to the nearest step.
+fn spread(steps: &mut [f64], span: Range<f64>, time: Duration) {
+    let inside = |at: f64| at.clamp(0.0, (steps.len() as f64).next_down());
+    let (from, to) = (inside(span.start), inside(span.end));
+    for at in from as usize..=to as usize {
+        let overlap = to.min(at as f64 + 1.0) - from.max(at as f64);
+        steps[at] += time.as_secs_f64() * if to > from { overlap / (to - from) } else { 1.0 };
+    }
+}
+
+fn epoch_seconds(time: SystemTime) -> f64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_is_spread_over_the_steps_that_it_lies_in() {
+        let mut steps = [0.0; 4];
+        spread(&mut steps, 0.5..2.5, Duration::from_secs(8));
+        spread(&mut steps, 4.0..4.1, Duration::from_secs(1));
+        assert_eq!(steps, [2.0, 4.0, 2.0, 1.0]);
+    }
+}

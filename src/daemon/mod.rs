@@ -1,0 +1,187 @@
+//! The always-on daemon. One capture feeds metrics, history and live profiles, a period at a time.
+//!
+//! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
+
+pub mod config;
+mod consumers;
+pub mod history;
+mod http;
+mod metrics;
+mod period;
+mod process;
+pub mod when;
+
+use crate::live::{Live, Stopper};
+use crate::model::Header;
+use anyhow::{Context, Result};
+use config::{Flags, Settings};
+use history::Store;
+use metrics::Metrics;
+use period::{Gatherer, Period};
+use sd_notify::NotifyState;
+use std::net::SocketAddr;
+use std::process::Child;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{broadcast, mpsc, watch};
+
+/// How many periods history or a live profile may fall behind before it misses some.
+const BACKLOG: usize = 16;
+/// Capture counts as stuck after this long without a drain.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// What the daemon's threads and requests share.
+struct Daemon {
+    header: Header,
+    address: SocketAddr,
+    started: Instant,
+    /// Those that it started with, of which some hold until it stops.
+    initial: Arc<Settings>,
+    settings: watch::Sender<Arc<Settings>>,
+    metrics: Mutex<Metrics>,
+    periods: broadcast::WeakSender<Arc<Period>>,
+    /// The end of the last period that history has dealt with.
+    stored_until: watch::Sender<SystemTime>,
+    capture: Stopper,
+}
+
+impl Daemon {
+    fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    fn metrics(&self) -> MutexGuard<'_, Metrics> {
+        self.metrics.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn is_capturing(&self) -> bool {
+        self.metrics().last_arrival().unwrap_or(self.started).elapsed() < STUCK_AFTER
+    }
+
+    fn reload(&self, flags: &Flags) {
+        let now = NotifyState::monotonic_usec_now();
+        process::notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+        let loaded = Settings::load(flags);
+        self.metrics().reload_failed = loaded.is_err();
+        match loaded {
+            Ok(settings) => {
+                for key in settings.fixed_changes(&self.initial) {
+                    tracing::warn!("{key} has changed, which takes a restart");
+                }
+                self.settings.send_replace(Arc::new(settings));
+                tracing::info!("Reloaded the configuration");
+            }
+            Err(error) => tracing::error!("keeping the old settings: {error:#}"),
+        }
+        process::notify(&[NotifyState::Ready]);
+    }
+}
+
+/// Runs until a signal or the end of its targets. Returns the command, if it started one.
+pub fn run(flags: &Flags) -> Result<Option<Child>> {
+    process::limit_heaps();
+    let settings = Arc::new(Settings::load(flags)?);
+    let config = &settings.config;
+    let store = config.history.enabled.then(|| Store::open(&config.state_dir)).transpose()?;
+    let listener = std::net::TcpListener::bind(config.listen).with_context(|| {
+        format!("cannot listen on {}; choose another address with --listen", config.listen)
+    })?;
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let inside = runtime.enter();
+    let signals = Signals::new()?;
+
+    let mut live = Live::start(&settings.capture)?;
+    let periods = broadcast::Sender::new(BACKLOG);
+    let daemon = Arc::new(Daemon {
+        header: live.header.clone(),
+        address: listener.local_addr()?,
+        started: Instant::now(),
+        settings: watch::Sender::new(settings.clone()),
+        metrics: Mutex::new(Metrics::new(settings.capture.drain_every)),
+        periods: periods.downgrade(),
+        stored_until: watch::Sender::new(live.header.start_wall),
+        capture: live.stopper.clone(),
+        initial: settings,
+    });
+    let (to_metrics, for_metrics) = mpsc::channel(1);
+    let for_history = store.map(|store| (store, periods.subscribe()));
+    runtime.spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, daemon.clone()));
+
+    std::thread::scope(|threads| -> Result<()> {
+        let named = |name: &str| std::thread::Builder::new().name(name.into());
+        let (daemon, outlets) = (&*daemon, (to_metrics, periods));
+        named("metrics").spawn_scoped(threads, || consumers::count(daemon, for_metrics))?;
+        if let Some((store, periods)) = for_history {
+            named("history").spawn_scoped(threads, || consumers::keep(daemon, store, periods))?;
+        }
+        announce(daemon);
+        runtime.block_on(pump(daemon, &mut live, flags, signals, outlets))
+    })?;
+    drop(inside);
+    runtime.shutdown_background();
+    let child = live.child.take();
+    live.finish().map(|()| child)
+}
+
+fn announce(daemon: &Daemon) {
+    let serving = format!("Serving on http://{}", daemon.address);
+    if !http::is_loopback(daemon.address.ip()) && daemon.initial.token.is_none() {
+        tracing::warn!("off loopback and without a token_file, only metrics and health are served");
+    }
+    tracing::info!("{serving}");
+    process::notify(&[NotifyState::Ready, NotifyState::Status(&serving)]);
+}
+
+struct Signals {
+    terminate: tokio::signal::unix::Signal,
+    interrupt: tokio::signal::unix::Signal,
+    hangup: tokio::signal::unix::Signal,
+}
+
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+}
+
+/// Hands each period to the consumers, which end when `outlets` is dropped.
+async fn pump(
+    daemon: &Daemon,
+    live: &mut Live,
+    flags: &Flags,
+    mut signals: Signals,
+    outlets: (mpsc::Sender<Arc<Period>>, broadcast::Sender<Arc<Period>>),
+) -> Result<()> {
+    let (to_metrics, to_others) = outlets;
+    let (mut gatherer, mut updates) = (Gatherer::default(), Vec::new());
+    let stop = |live: &Live| {
+        process::notify(&[NotifyState::Stopping]);
+        live.stop();
+    };
+    loop {
+        tokio::select! {
+            count = live.updates.recv_many(&mut updates, 1024) => {
+                if count == 0 {
+                    tracing::info!("The capture has ended");
+                    return Ok(());
+                }
+                for period in updates.drain(..).filter_map(|update| gatherer.add(update)) {
+                    let period = Arc::new(period);
+                    // It fails only while nobody listens.
+                    let _ = to_others.send(period.clone());
+                    to_metrics.send(period).await.ok().context("the metrics thread has failed")?;
+                    process::notify(&[NotifyState::Watchdog]);
+                }
+            }
+            _ = signals.terminate.recv() => stop(live),
+            _ = signals.interrupt.recv() => stop(live),
+            _ = signals.hangup.recv() => daemon.reload(flags),
+        }
+    }
+}
