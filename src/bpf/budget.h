@@ -22,7 +22,7 @@ static __always_inline u64 quantum_at(u64 budget_clock, u64 now)
 
 static __always_inline void spend(struct cpu_state *cpu, u64 now)
 {
-	u64 limit = now + settings.burst + (QUANTUM_STEPS << settings.step_shift);
+	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
 
 	cpu->budget_clock = min(max(cpu->budget_clock, now) + settings.capture_cost, limit);
 }
