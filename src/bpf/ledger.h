@@ -111,12 +111,8 @@ static __always_inline void bid_farewell(void *ctx, struct task_struct *task,
 static __always_inline void open_wait(struct thread *thread, struct task_struct *task,
 				      struct cpu_state *cpu, u8 state, u64 now)
 {
-	u64 switches = switches_of(task);
-
-	if (thread->since && (!thread->resumed || switches != thread->switches + 1))
-		make_up(thread, task, cpu, now);
 	thread->since = now;
-	thread->switches = switches;
+	thread->switches = switches_of(task);
 	thread->runtime = task->se.sum_exec_runtime;
 	thread->budget_clock = cpu->budget_clock;
 	thread->cpu = bpf_get_smp_processor_id();

@@ -26,6 +26,9 @@ static __always_inline void switch_out(void *ctx, struct task_struct *task, stru
 		thread->pending = false;
 		lose(thread, &cpu->closed);
 	}
+	if (thread->in_scope && thread->since &&
+	    (!thread->resumed || switches_of(task) != thread->switches + 1))
+		make_up(thread, task, cpu, now);
 	if (raw & TASK_DEAD) {
 		bid_farewell(ctx, task, thread, cpu);
 		return;
