@@ -2,7 +2,11 @@
 //!
 //! They need root. `docs/testing.md` describes the helpers in `support`.
 
+mod bad_input;
 mod daemon;
 mod exports;
+mod ledger;
+mod readers;
+mod record;
 mod support;
 mod symbols;

@@ -1,0 +1,72 @@
+//! Totals hold when the budget, the maps or the buffers run out.
+
+use super::{assert_lives_conserved, ready};
+use crate::support::offcpud::{Recorder, record};
+use crate::support::workload::{Measured, workload};
+use rustix::process::Signal;
+use std::time::Duration;
+
+#[test]
+fn alternating_call_sites_keep_their_shares_under_sampling() {
+    let recording = record(&["--budget", "1000"], &workload("record/alternate"));
+    assert!(recording.stderr.contains("was sampled"), "nothing was sampled");
+
+    let (folded, all) = (recording.folded(), Measured::all(&recording.stdout));
+    let measured = |site: &str| -> Duration {
+        all.iter().filter(|each| each.label == site).map(|each| each.waited).sum()
+    };
+    let reported = |site: &str| folded.under(site).total();
+    let share = |time: &dyn Fn(&str) -> Duration| {
+        100.0 * time("short_site").div_duration_f64(time("short_site") + time("long_site"))
+    };
+    let (measured, reported) = (share(&measured), share(&reported));
+    println!("the short site has {reported:.2}% and measured {measured:.2}%");
+    assert!((measured - reported).abs() <= 2.0, "{folded}");
+}
+
+#[test]
+fn each_thread_keeps_its_exact_total_when_few_of_its_waits_are_drawn() {
+    let recording = record(&["--budget", "5"], workload("record/paths").args(["8", "200", "4000"]));
+    assert!(recording.stderr.contains("was sampled"), "nothing was sampled");
+    assert_lives_conserved(&recording, &recording.stdout, 8);
+}
+
+#[test]
+fn twenty_thousand_call_paths_all_keep_their_time() {
+    let recording = record(
+        &["--exact", "--buffer-size", "8192"],
+        workload("record/paths").args(["40", "500", "5000"]),
+    );
+    assert_lives_conserved(&recording, &recording.stdout, 40);
+    // A busy machine may starve the recorder, which then says how many waits it could not name.
+    let folded = recording.folded().under("leaf");
+    let paths: std::collections::HashSet<_> = folded.lines.iter().map(|line| line.user()).collect();
+    let (_, lost) = recording.tally(&["--grep", r"^\[(lost|truncated)\]$"]);
+    assert!(paths.len() as u64 + lost >= 20_000, "{} paths and {lost} lost", paths.len());
+    assert!(paths.len() >= 10_000, "only {} paths", paths.len());
+}
+
+#[test]
+fn what_a_tiny_map_cannot_keep_spills_with_its_stack() {
+    let flags = ["--map-entries", "4", "--exact"];
+    let recording = record(&flags, workload("record/paths").args(["2", "100", "4000"]));
+    assert_lives_conserved(&recording, &recording.stdout, 2);
+    let paths = recording.folded().under("leaf").lines.len();
+    assert!(paths >= 200, "only {paths} paths");
+}
+
+#[test]
+fn what_tiny_buffers_cannot_carry_is_charged_to_its_thread_as_lost() {
+    let mut paths = ready("record/paths", &["4", "300", "4000"]);
+    let recorder = Recorder::attach(&paths, &["--map-entries", "4", "--buffer-size", "64"]);
+    recorder.process.signal(Signal::STOP);
+    paths.go();
+    paths.await_stdout("done");
+    recorder.process.signal(Signal::CONT);
+    let recording = recorder.stop();
+
+    assert_lives_conserved(&recording, &paths.stdout(), 4);
+    let folded = recording.folded().thread("explorer");
+    assert!(folded.under("[lost]").total() > folded.total() / 2, "{folded}");
+    assert!(recording.stderr.contains("under [lost]"), "the summary hides the loss");
+}

@@ -1,0 +1,20 @@
+// Runs the ledger's own `close_wait` on an interval that a test makes up.
+#include "../../src/bpf/ledger.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+const volatile struct settings settings = {.states = 0xff, .max_length = ~0ULL};
+volatile struct control control = {.stop = ~0ULL};
+
+// Takes the start and the end. Returns the time added, shifted by 8, and the anomalies counted.
+SEC("raw_tp")
+int close_interval(u64 *arguments) {
+    struct scratch *scratch = scratch_of(SLOT_TASK);
+    struct cpu_state *cpu = this_cpu();
+    if (!scratch || !cpu) return -1;
+
+    u64 time = cpu->counters.length_sum, anomalies = cpu->counters.anomalies;
+    scratch->fresh.since = arguments[0];
+    close_wait(&scratch->fresh, cpu, arguments[1], arguments[1]);
+    return min(cpu->counters.length_sum - time, 0xffff) << 8 | (cpu->counters.anomalies - anomalies);
+}

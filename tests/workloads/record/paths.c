@@ -1,0 +1,45 @@
+// usage: paths THREADS EACH MICROSECONDS. After "ready" and a go, each timed thread blocks under
+// EACH call paths that no other wait has. Then it says "done" and waits for another go.
+#include "timed.h"
+#include <stdatomic.h>
+
+enum { DEPTH = 15, MOST_THREADS = 64 };
+
+static atomic_uint next_path;
+static long each, microseconds;
+
+static void branch(unsigned path, int depth);
+
+FRAME void left(unsigned path, int depth) { branch(path, depth); }
+
+FRAME void right(unsigned path, int depth) { branch(path, depth); }
+
+FRAME void leaf(void) { block_us(microseconds); }
+
+inline __attribute__((always_inline)) static void branch(unsigned path, int depth) {
+    if (depth == 0) leaf();
+    else if (path & 1) left(path >> 1, depth - 1);
+    else right(path >> 1, depth - 1);
+}
+
+FRAME void explore(void) {
+    for (long i = 0; i < each; i++) branch(next_path++, DEPTH);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 4);
+    static struct timed threads[MOST_THREADS];
+    int count = atoi(argv[1]);
+    each = atol(argv[2]);
+    microseconds = atol(argv[3]);
+    CHECK(count <= MOST_THREADS && count * each <= 1 << DEPTH);
+    say("ready");
+    await_go();
+    for (int i = 0; i < count; i++) {
+        threads[i] = (struct timed){.name = "explorer", .body = explore};
+        timed_start(&threads[i]);
+    }
+    for (int i = 0; i < count; i++) timed_join(&threads[i]);
+    say("done");
+    await_go();
+}
