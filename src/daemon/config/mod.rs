@@ -157,9 +157,13 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        let booleans = Regex::new(r"(?imR)^([\w.\s]+=[ \t]*)(true|false)\b")?;
+        // Word processors and web pages leave no-break spaces around keys and values.
+        let spaces = Regex::new(r#"(?m)^[^"'\n]+|[^"'\n]+$"#)?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = spaces.replace_all(&text, |found: &Captures| found[0].replace('\u{a0}', " "));
+        let booleans = Regex::new(r"(?im)^([\w.\s]+=[ \t]*)(true|false)\b")?;
         let lower = |found: &Captures| format!("{}{}", &found[1], found[2].to_lowercase());
-        Ok(toml::from_str(&booleans.replace_all(text, lower))?)
+        Ok(toml::from_str(&booleans.replace_all(&text, lower))?)
     }
 }
 

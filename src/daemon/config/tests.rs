@@ -24,7 +24,7 @@ fn a_file_as_people_save_it_means_the_same() {
     assert_eq!(expected.history.max_age, Duration::from_secs(1800));
     assert_eq!((expected.history.max_size, expected.capture.exact), (2 << 30, true));
     let loose = "\u{feff}  listen = \" LocalHost:9000 \"  \r\n[ capture ]\r\nunits = [\" nginx\"]\r\n\
-                 exact = TRUE\r\n\r\n[history]\r\n\tmax_age=\"30 M\"\r\nmax_size = '2 gib' # two";
+                 exact\u{a0}= TRUE\r\r\n[history]\r\n\tmax_age=\"30 M\"\r\nmax_size = '2 gib' # two";
     assert_eq!(load(loose.as_bytes()).unwrap(), expected);
     let utf16: Vec<_> = loose.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(load(&utf16).unwrap(), expected);

@@ -7,6 +7,7 @@ use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, HOST, X_CONTENT_TYPE_OPTI
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use std::net::IpAddr;
 use std::sync::Arc;
 use subtle::ConstantTimeEq;
@@ -54,12 +55,10 @@ pub async fn guard_stacks(
     mut request: Request,
     next: Next,
 ) -> Result<Response, Refusal> {
-    let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let bearer = header.and_then(|value| value.split_once(' '));
-    let offered = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let offered = request.headers().get(AUTHORIZATION).and_then(offered_token);
     let trusted = match (offered, &daemon.settings().token) {
-        (Some((_, offered)), Some(token)) => {
-            if !bool::from(offered.trim().as_bytes().ct_eq(token.as_bytes())) {
+        (Some(offered), Some(token)) => {
+            if !bool::from(offered.ct_eq(token.as_bytes())) {
                 return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is wrong"));
             }
             true
@@ -69,6 +68,19 @@ pub async fn guard_stacks(
     };
     request.extensions_mut().insert(Trusted(trusted));
     Ok(next.run(request).await)
+}
+
+/// A browser cannot send a bearer token, so the password of HTTP Basic counts too.
+fn offered_token(authorization: &HeaderValue) -> Option<Vec<u8>> {
+    let (scheme, value) = authorization.to_str().ok()?.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(value.trim().into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(value.trim()).ok()?;
+            pair.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from)
+        }
+        _ => None,
+    }
 }
 
 /// The refusal of `what` to a caller without the token.

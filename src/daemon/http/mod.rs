@@ -85,14 +85,16 @@ impl From<anyhow::Error> for Refusal {
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let mut response = (self.0, self.1 + "\n").into_response();
-        let hint = match self.0 {
-            StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS => Some((RETRY_AFTER, "5")),
-            _ => None,
+        let hints: &[_] = match self.0 {
+            StatusCode::UNAUTHORIZED => {
+                &[(WWW_AUTHENTICATE, "Bearer"), (WWW_AUTHENTICATE, "Basic realm=\"offcpud\"")]
+            }
+            StatusCode::TOO_MANY_REQUESTS => &[(RETRY_AFTER, "5")],
+            _ => &[],
         };
-        response
-            .headers_mut()
-            .extend(hint.map(|(name, text)| (name, HeaderValue::from_static(text))));
+        for (name, text) in hints {
+            response.headers_mut().append(name, HeaderValue::from_static(text));
+        }
         response
     }
 }

@@ -67,6 +67,8 @@ fn off_loopback_only_metrics_and_health_are_open() {
         daemon.http.get(route).refused(401, "needs the token");
         assert_eq!(daemon.http.get_with(route, TOKEN).status, 200);
     }
+    let as_a_browser = ["Authorization: Basic YW55Om9wZW4tc2VzYW1l"];
+    assert_eq!(daemon.http.get_with("/profile", &as_a_browser).status, 200);
     home.configure(QUICK);
     daemon.process.signal(Signal::HUP);
     daemon.process.await_stderr("Reloaded");
