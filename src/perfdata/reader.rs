@@ -15,11 +15,13 @@ const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 /// Reads a recording as a stream. Equal stacks, threads and objects share one `Arc`, except
 /// across the rare points at which a writer forgot them.
 ///
-/// A file that was cut short yields what it has, with a warning. A damaged one ends in an error.
+/// A truncated or unfinished file yields what it has, with a warning. A damaged one ends in an error.
 pub struct Reader {
     path: PathBuf,
     header: Header,
     source: Option<Source>,
+    /// Whether a last drain has come, or none is due.
+    ended_well: bool,
 }
 
 enum Source {
@@ -62,7 +64,12 @@ impl Reader {
                 (header, Source::Foreign(Box::new(foreign)))
             }
         };
-        Ok(Self { path: path.to_owned(), header, source: Some(source) })
+        Ok(Self { path: path.to_owned(), header, source: Some(source), ended_well: false })
+    }
+
+    /// Reads a stretch of a longer recording, which need not end in a last drain.
+    pub fn open_part(path: &Path) -> Result<Self> {
+        Ok(Self { ended_well: true, ..Self::open(path)? })
     }
 
     pub fn header(&self) -> &Header {
@@ -79,7 +86,10 @@ impl Iterator for Reader {
             Source::Foreign(foreign) => foreign.update(),
         };
         let failure = match next {
-            Ok(Some(update)) => return Some(Ok(update)),
+            Ok(Some(update)) => {
+                self.ended_well |= matches!(&update, Update::Drain(drain) if drain.last);
+                return Some(Ok(update));
+            }
             Ok(None) => None,
             Err(error) => Some(explain(error)),
         };
@@ -90,6 +100,11 @@ impl Iterator for Reader {
         let path = self.path.display();
         if cut_short && failure.is_none() {
             tracing::warn!("{path} is truncated, so its last waits are missing; copy it again");
+        } else if !self.ended_well && failure.is_none() {
+            tracing::warn!(
+                "{path} is unfinished, so its last seconds are missing: its recorder was killed, \
+                 ran out of space or is still running"
+            );
         }
         failure.map(|error| Err(error.context(format!("cannot read {path}"))))
     }

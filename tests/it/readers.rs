@@ -148,7 +148,9 @@ fn postgresql_under_pgbench_has_equal_totals_in_perf_and_offcpud() {
 /// The total that every reader finds in a file that was not finished.
 #[track_caller]
 fn total_of_unfinished(file: &Path) -> Duration {
-    let folded = Folded::parse(&stdout_of(offcpud(&["report", "--format", "folded"]).arg(file)));
+    let report = run(offcpud(&["report", "--format", "folded"]).arg(file)).succeeded();
+    assert!(report.stderr.contains("is unfinished"), "{}", report.stderr);
+    let folded = Folded::parse(&report.stdout);
     assert!(!folded.under("idle").lines.is_empty(), "{folded}");
     for perf in Perf::BOTH {
         let theirs = samples(perf, file).iter().map(|(_, period)| period).sum();

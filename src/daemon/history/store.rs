@@ -158,7 +158,7 @@ impl Store {
             return Ok(None);
         }
         let mut plain = Vec::new();
-        let reader = Reader::open(&segment.path(&self.directory))?;
+        let reader = Reader::open_part(&segment.path(&self.directory))?;
         let Some(end) = compact(reader, rules, &mut plain)? else { return Ok(None) };
         let compressed = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?;
         let closing = Segment { stage: Stage::Closing, ..segment };

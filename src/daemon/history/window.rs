@@ -154,10 +154,10 @@ impl Periods {
     }
 
     fn open(&self, segment: Segment) -> Option<Reader> {
-        let opened = Reader::open(&segment.path(&self.directory)).or_else(|error| {
+        let opened = Reader::open_part(&segment.path(&self.directory)).or_else(|error| {
             // The daemon may have closed it since it was listed.
             let now = files::list(&self.directory)?.into_iter().find(|s| s.start == segment.start);
-            Reader::open(&now.ok_or(error)?.path(&self.directory))
+            Reader::open_part(&now.ok_or(error)?.path(&self.directory))
         });
         opened.inspect_err(skip).ok()
     }
