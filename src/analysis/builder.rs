@@ -99,7 +99,7 @@ impl ProfileBuilder {
             if entry.is_first_part() {
                 entry.timeline.extend(entry.stats.longest);
             }
-            entry.timeline.sort_by_key(|moment| moment.end);
+            entry.timeline.sort_by_key(|moment| (moment.end, *moment));
             entry.timeline.dedup();
         }
         entries.sort_by_key(|entry| Reverse(entry.stats.time));

@@ -1,7 +1,7 @@
 //! Applies the rules to one wait at a time.
 
 use super::intern::address;
-use super::rules::{Rule, RuleId};
+use super::rules::{Rule, RuleId, canonical};
 use super::{Class, Reason, Rules, Site, Verdict};
 use crate::model::{Ending, Frame, Name, Object, Peer, Stack, State, Symbol, Wait};
 use rustc_hash::FxHashMap;
@@ -157,6 +157,7 @@ impl Classifier {
             let rule = self.rules.get(id);
             let fits = id.table == table
                 && (rule.when.is_empty() || rule.when.contains(&class.reason))
+                && rule.may_follow(class.frame.as_deref())
                 && rule.depth.is_none_or(|most| depth <= most)
                 && (decided.is_none() || decided == rule.verdict);
             if fits {
@@ -184,20 +185,20 @@ impl Classifier {
         let mut functions = Vec::with_capacity(stack.user.len());
         for frame in &stack.user {
             let library = self.is_in_library(frame);
-            if frame.symbols.is_empty() {
-                let name = frame.placeholder().as_str().into();
-                let symbol = Symbol { name, file: None, line: None };
-                let rules = Arc::default();
-                functions.push(Function { symbol, named: false, plumbing: library, rules });
-            }
-            for symbol in frame.symbols.iter().cloned() {
+            let named = !frame.symbols.is_empty();
+            let placeholder = (!named).then(|| Symbol {
+                name: frame.placeholder().as_str().into(),
+                file: None,
+                line: None,
+            });
+            for symbol in frame.symbols.iter().cloned().chain(placeholder) {
                 let name = &symbol.name;
                 let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
-                    let known = (self.rules.naming_user(name).into(), self.rules.is_plumbing(name));
+                    let plumbing = named && self.rules.is_plumbing(name);
+                    let known = (self.rules.naming_user(name).into(), plumbing);
                     remember(&mut self.user_names, CACHED_NAMES, name.clone(), known)
                 });
-                let plumbing = plumbing || library;
-                functions.push(Function { symbol, named: true, plumbing, rules });
+                functions.push(Function { symbol, named, plumbing: plumbing || library, rules });
             }
         }
         functions
@@ -259,17 +260,24 @@ pub(super) fn side(object: Option<&Object>) -> Side {
 
 fn site_of(functions: &[Function], ending: Ending) -> Site {
     let own = || functions.iter().filter(|function| !function.plumbing);
+    let depth = (ending == Ending::Complete).then(|| own().count());
+    let symbols = |functions: &mut dyn Iterator<Item = &Function>| {
+        let mut symbols: Vec<_> = functions.take(64).map(|it| &it.symbol).collect();
+        symbols.dedup_by_key(|symbol| &symbol.name);
+        symbols.into_iter().take(SITE_FRAMES).cloned().collect()
+    };
+    if own().next().is_none() {
+        // A runtime's own thread: show it from the first frame that a rule knows.
+        let known = functions.iter().position(|function| !function.rules.is_empty());
+        let mut rest = functions[known.unwrap_or(0)..].iter().filter(|function| function.named);
+        return Site { call: None, frames: symbols(&mut rest), depth };
+    }
     // Exported names say more than the offsets between them, unless there are hardly any.
     let named_only = own().filter(|function| function.named).count() > 1;
-    let frames = own().filter(|function| function.named || !named_only).take(SITE_FRAMES);
-    let inner = functions.iter().take_while(|function| function.plumbing).filter(|f| f.named);
-    // Without own frames the outermost function is the thread's entry, which says nothing.
-    let call = if own().next().is_some() { inner.last() } else { inner.take(1).last() };
-    Site {
-        call: call.map(|function| function.symbol.name.clone()),
-        frames: frames.map(|function| function.symbol.clone()).collect(),
-        depth: (ending == Ending::Complete).then(|| own().count()),
-    }
+    let frames = symbols(&mut own().filter(|function| function.named || !named_only));
+    let inner = functions.iter().take_while(|function| function.plumbing).filter(|it| it.named);
+    let call = inner.last().map(|function| canonical(&function.symbol.name).as_str().into());
+    Site { call, frames, depth }
 }
 
 fn remember<K: Hash + Eq, V: Clone>(

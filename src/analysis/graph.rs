@@ -2,7 +2,7 @@
 
 use super::intern::address;
 use super::node::{Node, Share, tally};
-use super::{Entry, Profile, Reason, Verdict, deadlock};
+use super::{Entry, Profile, Reason, Verdict, deadlock, holders};
 use crate::model::{Name, Object, State, Thread, Tid, Waker};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -29,6 +29,8 @@ pub struct Edge<'a> {
     pub time: Duration,
     /// How much of it the waker's own wait overlapped.
     pub overlap: Duration,
+    /// The part of the waiting that no other wait of the wakers can explain, nor their CPU time.
+    pub inferred: f64,
     /// The wakers, with their overlap.
     pub threads: Vec<Share<&'a Thread>>,
 }
@@ -78,6 +80,7 @@ impl<'a> Graph<'a> {
         let mut nodes: Vec<_> = by_lock.groups.into_iter().map(node).collect();
         nodes.sort_by_key(|node| Reverse(node.stats.time));
         link(&mut nodes);
+        holders::infer(&mut nodes, profile.recording.length);
         Self { nodes, length: profile.recording.length }
     }
 
@@ -98,13 +101,13 @@ impl<'a> Graph<'a> {
     pub fn cause(&self, of: usize) -> Option<Step> {
         let node = &self.nodes[of];
         let steps = node.edges.iter().filter(|edge| edge.to != of).filter_map(|edge| {
-            let (target, share) = (&self.nodes[edge.to], self.share(node, edge));
-            let is_usual = edge.time >= node.attributed / 2;
+            let (target, share) = (&self.nodes[edge.to], self.share(of, edge));
+            let is_usual = edge.time >= node.attributed / 2 || edge.inferred >= 0.25;
             let enough = match target.class().verdict {
                 Verdict::Stall => share >= 0.2,
-                _ if target.is_woken_by(node) => false,
-                // A sleep between two critical sections overlaps the queue now and then too.
-                _ => share >= if is_usual { 0.25 } else { 0.5 },
+                // A sleep between two critical sections overlaps the queue now and then too, and
+                // a server's wait for a request overlaps the start of the client's wait.
+                _ => share >= if is_usual { 0.25 } else { 0.5 } && !target.is_woken_by(node),
             };
             enough.then_some(Step { node: edge.to, share })
         });
@@ -117,22 +120,35 @@ impl<'a> Graph<'a> {
     }
 
     /// An estimate of how much of a node's waiting one of its edges explains, from 0 to 1.
-    pub fn share(&self, node: &Node, edge: &Edge) -> f64 {
-        let target = &self.nodes[edge.to];
-        // Only the waker's last wait is known, and one fsync is several waits.
-        let class = target.class();
-        let behind = match class.reason {
-            Reason::Disk | Reason::Pagefault => edge.overlap.max(target.stats.time.min(edge.time)),
-            _ => edge.overlap,
-        };
-        // A holder wakes one waiter, but delays the whole queue.
+    pub fn share(&self, of: usize, edge: &Edge) -> f64 {
+        let (node, target) = (&self.nodes[of], &self.nodes[edge.to]);
+        // A holder delays the whole queue, whether it wakes one waiter or all.
         let is_queue = matches!(
             node.class().reason,
             Reason::Lock | Reason::Gil | Reason::Condvar | Reason::Other
         );
         let waiting = if is_queue { node.attributed.min(self.length) } else { node.attributed };
-        (behind.as_secs_f64() / waiting.as_secs_f64().max(1e-9)).min(1.0)
+        let mut share = ratio(edge.overlap, waiting);
+        // Only the waker's last wait is known, and one fsync is several waits.
+        if let Reason::Disk | Reason::Pagefault = target.class().reason {
+            share = share.max(ratio(target.stats.time.min(edge.time), waiting));
+        }
+        // A wait that the budget passed over leaves no edge. What the wakers did not spend on a
+        // CPU is shared out as the edges that remain suggest.
+        if let Some(running) = node.wakers_running.filter(|_| is_queue && target.stats.sampled) {
+            let others = node.edges.iter().filter(|other| other.to != of);
+            let seen = others.fold(Duration::ZERO, |sum, other| sum.saturating_add(other.overlap));
+            share = share.max((1.0 - ratio(running, waiting)) * ratio(edge.overlap, seen));
+        }
+        if is_queue {
+            share = share.min(ratio(target.stats.time, waiting));
+        }
+        share.max(edge.inferred).min(1.0)
     }
+}
+
+fn ratio(part: Duration, whole: Duration) -> f64 {
+    part.as_secs_f64() / whole.as_secs_f64().max(1e-9)
 }
 
 /// Entries by activity, in the order of their first appearance.
@@ -228,7 +244,8 @@ fn link(nodes: &mut [Node<'_>]) {
 
 fn edge<'a>(to: usize, links: &[(&'a Thread, Duration, Duration)]) -> Edge<'a> {
     let threads = tally(links.iter().map(|&(thread, _, overlap)| (thread.tid, thread, overlap)));
-    let mut edge = Edge { to, time: Duration::ZERO, overlap: Duration::ZERO, threads };
+    let mut edge =
+        Edge { to, time: Duration::ZERO, overlap: Duration::ZERO, inferred: 0.0, threads };
     for &(_, time, overlap) in links {
         edge.time = edge.time.saturating_add(time);
         edge.overlap = edge.overlap.saturating_add(overlap);

@@ -1,7 +1,7 @@
 //! Revises verdicts by what no single wait shows: who waits for whom.
 
 use super::classify::{Side, side};
-use super::{Entry, Graph, Node, Profile, Reason, Verdict};
+use super::{Entry, Graph, Node, Profile, Reason, Step, Verdict};
 use crate::model::{Interrupt, Object, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -111,12 +111,16 @@ fn is_held_up(graph: &Graph, at: usize) -> bool {
         Reason::Network => side(node.entries[0].object.as_deref()) == Side::Unknown,
         _ => false,
     };
-    awaits_result
-        && node.attributed >= node.stats.time / 2
-        && graph.cause(at).is_some_and(|step| {
-            let class = graph.nodes[step.node].class();
-            step.share >= 0.5 && class.verdict == Verdict::Stall && !class.reason.is_cpu()
-        })
+    let is_stalled = |step: &Step| {
+        let class = graph.nodes[step.node].class();
+        step.share >= 0.5 && class.verdict == Verdict::Stall && !class.reason.is_cpu()
+    };
+    // A worker that waits for work from those who wait for it is not held up by them.
+    let is_awaited = |step: &Step| graph.nodes[step.node].is_woken_by(node);
+    awaits_result && node.attributed >= node.stats.time / 2 && {
+        let chain = graph.chain(at);
+        chain.first().is_some_and(is_stalled) && !chain.iter().any(is_awaited)
+    }
 }
 
 /// The entries that do not look like stalls but that a stalled node waits behind. Their

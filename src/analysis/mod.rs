@@ -10,6 +10,7 @@ mod filter;
 mod findings;
 mod frames;
 mod graph;
+mod holders;
 mod intern;
 mod judge;
 mod labels;
@@ -21,6 +22,8 @@ mod rules;
 #[cfg(test)]
 pub mod samples;
 mod stats;
+#[cfg(test)]
+mod tests;
 
 pub use builder::{ProfileBuilder, wall_clock};
 pub use classify::{Classifier, Part};

@@ -17,6 +17,8 @@ pub struct Node<'a> {
     pub filtered_out: bool,
     /// The time for which a waker or a lock's owner is known.
     pub attributed: Duration,
+    /// At most so long were its usual wakers on a CPU. Only for large nodes that threads wake.
+    pub wakers_running: Option<Duration>,
     pub edges: Vec<Edge<'a>>,
 }
 
@@ -49,7 +51,7 @@ impl<'a> Node<'a> {
                 attributed = attributed.saturating_add(entry.stats.time);
             }
         }
-        Self { entries, stats, filtered_out, attributed, edges: Vec::new() }
+        Self { entries, stats, filtered_out, attributed, wakers_running: None, edges: Vec::new() }
     }
 
     /// The class of its largest entry. All have this verdict and, but for `preempted` and

@@ -7,7 +7,9 @@ mod output;
 mod record;
 mod report;
 mod serve;
+mod stops;
 mod targets;
+mod trace;
 mod tuning;
 mod values;
 
@@ -28,6 +30,7 @@ struct Cli {
 enum Command {
     Record(record::Args),
     Report(report::Args),
+    Trace(trace::Args),
     Check(check::Args),
     Serve(serve::Args),
 }
@@ -41,6 +44,7 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Trace(args) => trace::run(args),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("offcpud: {error:#}");

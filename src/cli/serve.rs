@@ -60,5 +60,5 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let status = daemon::run(&flags)?.and_then(|mut child| child.try_wait().ok()?);
-    Ok(status.map_or(ExitCode::SUCCESS, super::record::exit_code))
+    Ok(status.map_or(ExitCode::SUCCESS, super::stops::exit_code))
 }

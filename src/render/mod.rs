@@ -7,6 +7,7 @@ mod pprof;
 pub mod story;
 pub mod style;
 mod text;
+pub mod trace;
 pub mod units;
 
 use crate::analysis::{By, Profile};

@@ -7,7 +7,7 @@ use crate::analysis::{
     Deadlock, Entry, Finding, Graph, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
     interrupt_label, object_label, symbol_label, tally, thread_label,
 };
-use crate::model::{Ending, Interrupt, Stack, Thread};
+use crate::model::{Ending, Interrupt, Object, Stack, Thread};
 use std::time::Duration;
 
 /// The most characters of one function's name in a call site.
@@ -42,8 +42,12 @@ pub fn story<'a>(graph: &Graph<'a>, finding: &Finding<'a>, options: &Options) ->
         if let Some(edge) = graph.edge(from, step.node)
             && node.class().verdict != Verdict::Stall
         {
-            let threads: Vec<_> = edge.threads.iter().map(|share| share.of).collect();
-            next.headline = headline(&threads, edge.overlap, node);
+            let time = edge
+                .threads
+                .iter()
+                .map(|it| it.time)
+                .fold(Duration::ZERO, Duration::saturating_add);
+            next.headline = headline(&edge.threads, time, node);
         }
         let share = (step.share * 20.0).round() * 5.0;
         next.headline = format!("because {} (explains ~{share}%)", next.headline);
@@ -95,8 +99,11 @@ pub fn lengths(stats: &Stats) -> String {
     parts.join(", ")
 }
 
-fn headline(threads: &[&Thread], time: Duration, node: &Node) -> String {
-    let (who, time, class) = (who(threads), duration(time), node.class());
+fn headline(threads: &[Share<&Thread>], time: Duration, node: &Node) -> String {
+    // Threads that only passed through would make a lone victim look like a crowd.
+    let least = threads.iter().map(|share| share.time / 50).max().unwrap_or_default();
+    let threads: Vec<_> = threads.iter().filter(|it| it.time >= least).map(|it| it.of).collect();
+    let (who, time, class) = (who(&threads), duration(time), node.class());
     let mut reasons = vec![class.reason.name()];
     let other = node.entries.iter().find(|entry| entry.class.reason != class.reason);
     reasons.extend(other.map(|entry| entry.class.reason.name()));
@@ -113,11 +120,15 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
     let node = &graph.nodes[at];
     let (class, total, sites) = (node.class(), node.stats.time, node.sites());
     let mut facts = vec![("waits", lengths(&node.stats))];
-    if class.reason == Reason::Throttled {
+    if class.reason == Reason::Throttled && &*node.entries[0].cgroup.path != "/" {
         facts.push(("on", format!("cgroup {}", node.entries[0].cgroup.path)));
     }
     let objects = node.objects();
-    if !objects.is_empty() {
+    // A futex of each thread's own, as in a JVM or PostgreSQL, identifies nothing.
+    let is_telling = |on: &Share<&Object>| {
+        !matches!(on.of, Object::Futex { .. }) || (on.time > total / 2 && !is_implied(node))
+    };
+    if objects.first().is_some_and(is_telling) {
         facts.push(("on", leaders(&objects, total, |on| object_label(on, options.addresses))));
     }
     for (rank, site) in sites.iter().enumerate().take(2) {
@@ -125,6 +136,12 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
         if !label.is_empty() && (rank == 0 || site.time >= total / 5) {
             facts.push(("in", qualified(label, site.time, total)));
         }
+    }
+    if class.site.frames.iter().any(|frame| &*frame.name == "[anon]") && is_root {
+        facts.push((
+            "",
+            "[anon] is JIT code, which a perf map would name: see docs/symbols.md".into(),
+        ));
     }
     let rivals = node.rivals();
     if !rivals.is_empty() && class.reason != Reason::Throttled {
@@ -151,9 +168,8 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
     if let Some(decided_by) = class.decided_by().filter(|_| options.explain) {
         facts.push(("decided", format!("{}: {decided_by}", class.verdict.name())));
     }
-    let threads: Vec<_> = node.threads().into_iter().map(|share| share.of).collect();
     let stack = Some(&*sites[0].of.stack);
-    Paragraph { headline: headline(&threads, total, node), facts, stack }
+    Paragraph { headline: headline(&node.threads(), total, node), facts, stack }
 }
 
 /// That a timer ends a sleep and the disk a read is not worth a line.
@@ -161,13 +177,14 @@ fn is_implied(node: &Node) -> bool {
     matches!(node.class().reason, Reason::Disk | Reason::Pagefault | Reason::Sleep)
 }
 
-/// Whether the wakers are in the recording and none of their waits explains much of the node's.
+/// Whether the wakers had CPU time enough to explain a node's waiting, and no wait of theirs does.
 fn waker_was_running(graph: &Graph, at: usize) -> bool {
     let node = &graph.nodes[at];
     let is_seen = |entry: &Entry| entry.waker_site.as_ref().is_some_and(|at| !at.frames.is_empty());
     let others = node.edges.iter().filter(|edge| edge.to != at);
     node.time_where(is_seen) > node.stats.time / 2
-        && others.map(|edge| graph.share(node, edge)).sum::<f64>() < 0.15
+        && node.wakers_running > Some(node.threads()[0].time / 2)
+        && others.map(|edge| graph.share(at, edge)).sum::<f64>() < 0.15
 }
 
 /// Names a group of wakers, and where they stood.
@@ -175,10 +192,12 @@ pub fn waker_label(group: &WakerGroup, lines: bool) -> String {
     match group {
         WakerGroup::Interrupt(Interrupt::Other) => "an interrupt".to_owned(),
         WakerGroup::Interrupt(source) => format!("a {} interrupt", interrupt_label(*source)),
-        WakerGroup::Threads { threads, site, stack } => match site_label(site, stack, lines) {
-            site if site.is_empty() => pool_of(threads),
-            site => format!("{} in {site}", pool_of(threads)),
-        },
+        WakerGroup::Threads { threads, stack, .. } if stack.user.is_empty() => {
+            format!("{} (outside the recording, or in the kernel)", pool_of(threads))
+        }
+        WakerGroup::Threads { threads, site, stack } => {
+            format!("{} in {}", pool_of(threads), site_label(site, stack, lines))
+        }
     }
 }
 

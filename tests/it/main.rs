@@ -2,6 +2,7 @@
 //!
 //! They need root. `docs/testing.md` describes the helpers in `support`.
 
+mod analysis;
 mod bad_input;
 mod daemon;
 mod exports;

@@ -5,7 +5,8 @@ mod pattern;
 use super::{Reason, Verdict};
 use crate::model::Name;
 use anyhow::{Context, bail};
-use pattern::{Pattern, canonical};
+use pattern::Pattern;
+pub(super) use pattern::canonical;
 use serde::{Deserialize, Deserializer, de};
 use std::io::Read;
 use std::path::Path;
@@ -42,6 +43,8 @@ pub(super) struct Rule {
     user: Vec<Pattern>,
     #[serde(default, deserialize_with = "words")]
     pub when: Vec<Reason>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    after: Vec<Pattern>,
     pub depth: Option<usize>,
     #[serde(default, deserialize_with = "word")]
     pub reason: Option<Reason>,
@@ -155,6 +158,11 @@ impl Table {
 }
 
 impl Rule {
+    /// Whether it may apply next after the rule that matched `frame`.
+    pub fn may_follow(&self, frame: Option<&str>) -> bool {
+        self.after.is_empty() || frame.is_some_and(|it| any_matches(&self.after, &canonical(it)))
+    }
+
     fn fault(&self) -> Option<&'static str> {
         if self.kernel.is_empty() == self.user.is_empty() {
             Some("needs either `user` or `kernel`, with the functions that it matches")

@@ -3,6 +3,7 @@
 mod destination;
 mod summary;
 
+use super::stops::{Stops, say, status_of};
 use super::targets::Targets;
 use super::tuning::Tuning;
 use super::values::{self, States};
@@ -15,12 +16,10 @@ use destination::Destination;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, ExitCode};
-use std::time::{Duration, Instant};
+use std::process::ExitCode;
+use std::time::Duration;
 use summary::Summary;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,8 +29,6 @@ Examples:
   offcpud record -- make -j8                  a command, from its exec to its exit";
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long a command has to follow a signal that most likely reached it too.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// Records waits into a perf.data file
 #[derive(clap::Args)]
@@ -88,23 +85,6 @@ impl Args {
     }
 }
 
-/// The signals that end a recording. A lost terminal is one of them.
-struct Stops([Signal; 3]);
-
-impl Stops {
-    fn new() -> Result<Self> {
-        let [a, b, c] = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-        // Over a file size limit, a write is to fail as on a full disk.
-        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        Ok(Self([signal(a)?, signal(b)?, signal(c)?]))
-    }
-
-    async fn next(&mut self) {
-        let [a, b, c] = &mut self.0;
-        tokio::select! { _ = a.recv() => {}, _ = b.recv() => {}, _ = c.recv() => {} }
-    }
-}
-
 /// Records, and exits as the command did.
 pub fn run(args: Args) -> Result<ExitCode> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(record(args))
@@ -147,12 +127,6 @@ async fn record(args: Args) -> Result<ExitCode> {
     }
 }
 
-/// Unlike `eprintln`, this survives a terminal that has gone.
-fn say(text: &str) {
-    use std::io::Write;
-    let _ = writeln!(std::io::stderr(), "{text}");
-}
-
 fn progress(duration: Option<Duration>) -> ProgressBar {
     let (bar, template) = match duration {
         Some(total) => (ProgressBar::new(total.as_millis() as u64), "{bar:30} {elapsed} {msg}"),
@@ -191,32 +165,6 @@ async fn copy(
             _ = tick.tick(), if !progress.is_hidden() => {
                 progress.set_position(progress.elapsed().as_millis() as u64);
             }
-        }
-    }
-}
-
-/// A command's status as a shell would give it.
-pub fn exit_code(status: std::process::ExitStatus) -> ExitCode {
-    ExitCode::from(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
-}
-
-/// Waits for the command, which is never signalled. After a signal to us, it is left running.
-async fn status_of(mut child: Child, interrupted: bool, stops: &mut Stops) -> Result<ExitCode> {
-    let mut give_up_at = interrupted.then(|| Instant::now() + GRACE);
-    if !interrupted && child.try_wait()?.is_none() {
-        say("The command is still running; waiting for its exit.");
-    }
-    loop {
-        if let Some(status) = child.try_wait()? {
-            return Ok(exit_code(status));
-        }
-        if give_up_at.is_some_and(|time| Instant::now() > time) {
-            say(&format!("The command is left running, as process {}.", child.id()));
-            return Ok(ExitCode::SUCCESS);
-        }
-        tokio::select! {
-            () = tokio::time::sleep(TICK / 4) => {}
-            () = stops.next() => drop(give_up_at.get_or_insert(Instant::now() + GRACE)),
         }
     }
 }

@@ -5,7 +5,7 @@ mod tables;
 use super::Options;
 use super::story::{Paragraph, story};
 use super::style::clip;
-use super::units::{count, counted, date_and_time, duration, percent};
+use super::units::{count, counted, date_and_time, duration};
 use crate::analysis::{
     By, Finding, FrameKind, Graph, Profile, Verdict, findings, rows, shown_frames,
 };
@@ -99,7 +99,7 @@ fn summary(page: &mut Page, profile: &Profile) {
         (endings.truncated, totals.time / 100, "[truncated]"),
     ] {
         if time > least {
-            caveats.push(format!("{} is {what}", percent(time, totals.time)));
+            caveats.push(format!("{} is {what}", duration(time)));
         }
     }
     if health.untracked_threads > 0 {

@@ -1,0 +1,5 @@
+//! The analysis on waits made by hand, for cases that no workload gives reliably.
+
+mod classes;
+mod graph;
+mod sums;

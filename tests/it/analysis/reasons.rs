@@ -1,0 +1,117 @@
+//! Each reason, from a workload that waits for nothing else.
+
+use super::{on_disk, real_time, rows, seconds, throttled_cgroup};
+use crate::support::offcpud::{Recorder, Recording, record};
+use crate::support::workload::{Workload, workload};
+use std::process::Command;
+use std::sync::mpsc::channel;
+use std::time::Duration;
+
+/// Asserts that at least 95% of the time of the threads that `filter` picks has this reason.
+#[track_caller]
+fn assert_reason(recording: &Recording, filter: &[&str], reason: &str) {
+    let report = recording.json(&[&["--by", "reason"], filter].concat());
+    let row = rows(&report).iter().find(|row| row["key"] == reason);
+    let share = row.map_or(0.0, seconds) / seconds(&report["totals"]);
+    println!("{reason} {filter:?}: {:.1}%", 100.0 * share);
+    assert!(share >= 0.95, "{}", recording.report(&[&["--by", "stack"], filter].concat()));
+}
+
+#[track_caller]
+fn check(mode: &str, reason: &str) {
+    let directory = on_disk();
+    let recording = record(&[], workload("reasons").arg(mode).current_dir(&directory));
+    assert_reason(&recording, &["--comm", "subject"], reason);
+}
+
+#[test]
+fn waits_for_other_threads_have_their_reasons() {
+    for (mode, reason) in [("lock", "lock"), ("rwlock", "lock"), ("condvar", "condvar")] {
+        check(mode, reason);
+    }
+}
+
+#[test]
+fn waits_in_system_calls_have_their_reasons() {
+    for reason in ["network", "pipe", "poll", "sleep", "child", "stopped", "other"] {
+        check(reason, reason);
+    }
+}
+
+#[test]
+fn a_sync_is_disk_and_a_major_fault_is_pagefault() {
+    check("disk", "disk");
+    check("pagefault", "pagefault");
+}
+
+#[test]
+fn a_late_start_is_runqueue_and_a_lost_cpu_is_preempted() {
+    check("runqueue", "runqueue");
+    check("preempted", "preempted");
+}
+
+#[test]
+fn a_spent_quota_is_throttled() {
+    let cgroup = throttled_cgroup();
+    let recording = record(&[], &cgroup.enclose(workload("reasons").arg("throttled")));
+    assert_reason(&recording, &["--comm", "subject"], "throttled");
+}
+
+#[test]
+fn python_threads_that_compute_wait_for_the_gil() {
+    const SCRIPT: &str = "
+import sys, threading, time
+def compute():
+    while time.monotonic() < end: pass
+sys.setswitchinterval(0.25)
+end = time.monotonic() + 1
+rival = threading.Thread(target=compute)
+rival.start()
+compute()";
+    let recording = record(&[], Command::new("/usr/bin/python3").args(["-c", SCRIPT]));
+    // Other load preempts whichever thread has the GIL, and a cold start reads the disk.
+    let blocked = "gil,lock,condvar,sleep,poll,child,other";
+    assert_reason(&recording, &["--reason", blocked], "gil");
+}
+
+#[test]
+fn the_locks_of_cpp_and_rust_are_locks() {
+    for (source, rwlock) in [("locks.cpp", "shared_mutex"), ("locks.rs", "rwlock")] {
+        let recording = record(&[], &real_time(&Command::new(Workload::new(source).build())));
+        for (thread, reason) in [("mutex", "lock"), (rwlock, "lock"), ("condvar", "condvar")] {
+            assert_reason(&recording, &["--comm", thread], reason);
+        }
+    }
+}
+
+/// The waiters are threads of the test itself, since workloads are built without crates.
+#[test]
+fn the_locks_of_parking_lot_are_locks() {
+    let (mutex, rwlock) = (parking_lot::Mutex::new(()), parking_lot::RwLock::new(()));
+    let locks: [&(dyn Fn() + Sync); 2] = [&|| drop(mutex.lock()), &|| drop(rwlock.read())];
+    std::thread::scope(|scope| {
+        let _held = (mutex.lock(), rwlock.write());
+        let tids = locks.map(|lock| {
+            let (tell, told) = channel();
+            scope.spawn(move || {
+                tell.send(rustix::thread::gettid().as_raw_pid().to_string()).unwrap();
+                lock();
+            });
+            told.recv().unwrap()
+        });
+        // They yield a few times before they park.
+        std::thread::sleep(Duration::from_millis(200));
+        let recording = Recorder::start(&["-t", &tids.join(","), "-d", "500ms"]).finish();
+        for tid in &tids {
+            assert_reason(&recording, &["--tid", tid], "lock");
+        }
+    });
+}
+
+#[test]
+fn the_waker_is_the_timer_never_the_spinner() {
+    let recording = record(&["--exact"], &workload("bystander"));
+    let report = recording.json(&["--by", "waker", "--reason", "sleep", "--grep", "^nap$"]);
+    let wakers: Vec<_> = rows(&report).iter().map(|row| (&row["key"], &row["count"])).collect();
+    assert!(matches!(wakers[..], [(key, count)] if key == "timer" && count == 50), "{wakers:?}");
+}

@@ -1,0 +1,96 @@
+// usage: reasons REASON, in a directory on a disk. The thread "subject" waits for that reason.
+#include "scenes.h"
+#include <linux/futex.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/wait.h>
+
+enum { WAIT_MS = 300, FILE_SIZE = 32 << 20 };
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;
+static pthread_cond_t condition = PTHREAD_COND_INITIALIZER;
+static int there[2], back[2], listener, file, cpu;
+static const char *reason;
+static _Atomic int done;
+static char byte;
+
+static int is(const char *name) { return strcmp(reason, name) == 0; }
+
+static void wait_for_child(int stops_us) {
+    pid_t parent = getpid(), child = fork();
+    if (child == 0) {
+        name_thread("child");
+        if (stops_us) kill(parent, SIGSTOP);
+        sleep_ms(WAIT_MS);
+        if (stops_us) kill(parent, SIGCONT);
+        _exit(0);
+    }
+    CHECK(waitpid(child, NULL, 0) == child);
+}
+
+static void *subject(void *unused) {
+    name_thread("subject");
+    if (is("lock")) pthread_mutex_lock(&mutex);
+    if (is("rwlock")) pthread_rwlock_rdlock(&rwlock);
+    if (is("condvar")) {
+        pthread_mutex_lock(&mutex);
+        pthread_cond_wait(&condition, &mutex);
+    }
+    if (is("network")) CHECK(recv(connect_to(listener), &byte, 1, 0) == 1);
+    if (is("pipe")) CHECK(read(there[0], &byte, 1) == 1);
+    if (is("poll")) epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, WAIT_MS);
+    if (is("sleep")) sleep_ms(WAIT_MS);
+    if (is("child") || is("stopped")) wait_for_child(is("stopped"));
+    if (is("other")) {
+        struct timespec limit = {0, WAIT_MS * 1000000L};
+        syscall(SYS_futex, &(int){0}, FUTEX_WAIT_PRIVATE, 0, &limit);
+    }
+    if (is("disk")) CHECK(fsync(file) == 0);
+    if (is("pagefault")) fault_in(file, FILE_SIZE);
+    if (is("runqueue"))
+        while (write(back[1], &byte, 1) == 1 && read(there[0], &byte, 1) == 1) {}
+    if (is("preempted")) spin_us(100000);
+    if (is("throttled")) spin_us(30000);
+    done = 1;
+    return unused;
+}
+
+// Does the other half of the subject's wait.
+static void partner(void) {
+    if (is("runqueue")) {
+        go_first(2);
+        for (int round = 0; round < 10; round++) {
+            CHECK(read(back[0], &byte, 1) == 1);
+            sleep_us(50);
+            CHECK(write(there[1], &byte, 1) == 1);
+            spin_us(20000);
+        }
+        close(there[1]);
+    }
+    if (is("preempted"))
+        while (!done) {}
+    if (!is("lock") && !is("rwlock") && !is("condvar") && !is("network") && !is("pipe")) return;
+    sleep_ms(WAIT_MS);
+    if (is("lock")) pthread_mutex_unlock(&mutex);
+    if (is("rwlock")) pthread_rwlock_unlock(&rwlock);
+    if (is("network")) CHECK(send(accept(listener, NULL, NULL), &byte, 1, 0) == 1);
+    if (is("pipe")) CHECK(write(there[1], &byte, 1) == 1);
+    for (; is("condvar") && !done; sleep_ms(1)) pthread_cond_signal(&condition);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 2 && pipe(there) == 0 && pipe(back) == 0);
+    reason = argv[1];
+    listener = listen_on_loopback();
+    if (is("disk") || is("pagefault")) fill_file(file = open_file("data"), FILE_SIZE);
+    if (is("pagefault")) CHECK(fsync(file) == 0);
+    if (is("lock")) pthread_mutex_lock(&mutex);
+    if (is("rwlock")) pthread_rwlock_wrlock(&rwlock);
+    cpu = sched_getcpu();
+    if (is("runqueue") || is("preempted")) pin(0, cpu);
+    if (!is("preempted") && !is("throttled")) go_first(1);
+    pthread_t thread = start_thread(subject, NULL);
+    partner();
+    pthread_join(thread, NULL);
+}
