@@ -183,7 +183,9 @@ static __always_inline u64 take_object(void *ctx, struct scratch *s, u32 slot)
 
 	if (!file || is_defined(id))
 		return id;
-	size = (u32)describe_file(slot, file, id);
+	/* Clang may spill it before the check, and 6.1 gives such a copy only the mask's bound. */
+	_Static_assert(sizeof(s->path) <= 0xfff, "the mask would cut a record");
+	size = describe_file(slot, file, id) & 0xfff;
 	barrier_var(size);
 	if (size > sizeof(s->path) || !define(ctx, id, &s->path.head, s->path.head.kind, size))
 		return 0;
