@@ -20,7 +20,7 @@ fn an_interval_that_ends_before_it_starts_adds_no_time_and_is_an_anomaly() {
     clang.arg(repository("tests/workloads/interval.bpf.c")).arg(format!("-D__TARGET_ARCH_{arch}"));
     stdout_of(clang.current_dir(&directory));
     let object = ObjectBuilder::default().open_file(directory.path().join("interval.o")).unwrap();
-    let mut object = object.load().unwrap();
+    let object = object.load().unwrap();
     let program = object.progs_mut().next().unwrap();
 
     let time_and_anomalies = |start: u64, end: u64| {

@@ -1,9 +1,10 @@
 use super::{QUICK, hang, pause, start_hang_workload};
 use crate::support::cgroup::Cgroup;
-use crate::support::daemon::{Daemon, Home, Port};
+use crate::support::daemon::{Daemon, Home};
 use crate::support::process::{Process, run};
+use crate::support::servers::Prometheus;
 use crate::support::workload::workload;
-use crate::support::{assert_within, free_port, wait_until};
+use crate::support::{assert_within, wait_until};
 use std::fs;
 use std::process::Command;
 use std::time::Duration;
@@ -84,22 +85,10 @@ fn prometheus_computes_the_rate_that_a_workload_measured() {
          static_configs: [{{targets: ['127.0.0.1:{}']}}]}}]",
         daemon.http.0
     );
-    fs::write(home.path("prometheus.yml"), job).unwrap();
-    let prometheus = Port(free_port());
-    let mut server = Command::new("prometheus");
-    server.arg(format!("--web.listen-address=127.0.0.1:{}", prometheus.0));
-    server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
-    let server = Process::spawn(server.current_dir(home.path("")));
-    server.await_stderr("ready to receive");
-    let query = |expression: &str| -> Option<(f64, f64)> {
-        let answer = prometheus.get(&format!("/api/v1/query?query={expression}")).bytes();
-        let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap();
-        let value = &answer["data"]["result"][0]["value"];
-        Some((value[0].as_f64()?, value[1].as_str()?.parse().ok()?))
-    };
-    wait_until("Prometheus has scraped", || query(SECONDS).is_some());
+    let prometheus = Prometheus::start(&job);
+    wait_until("Prometheus has scraped", || prometheus.query(SECONDS).is_some());
     std::thread::sleep(Duration::from_secs_f64(RANGE + 1.0));
-    let (now, rate) = query(&format!("sum(rate({SECONDS}%5B{RANGE}s%5D))")).unwrap();
+    let (now, rate) = prometheus.query(&format!("sum(rate({SECONDS}[{RANGE}s]))")).unwrap();
 
     let output = target.stdout();
     let readings: Vec<[f64; 2]> = (output.lines().rev().skip(1))

@@ -1,8 +1,9 @@
 //! The distribution's servers, each on loopback in a scratch directory and a cgroup of its own.
 
 use super::cgroup::Cgroup;
+use super::daemon::Port;
 use super::process::{Process, run, stdout_of, wrapped};
-use super::{free_port, scratch, wait_until};
+use super::{free_port, repository, scratch, wait_until};
 use rustix::process::Signal;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -90,5 +91,38 @@ impl Redis {
         let mut command = Command::new(program);
         command.args(["-h", "127.0.0.1", "-p", &self.port.to_string()]);
         command
+    }
+}
+
+/// A running Prometheus.
+pub struct Prometheus {
+    pub http: Port,
+    _process: Process,
+    _directory: TempDir,
+}
+
+impl Prometheus {
+    /// Starts it with this configuration, beside a copy of the shipped `rules.yml`.
+    pub fn start(config: &str) -> Self {
+        let (directory, http) = (scratch(), Port(free_port()));
+        fs::write(directory.path().join("prometheus.yml"), config).unwrap();
+        fs::copy(repository("deploy/prometheus/rules.yml"), directory.path().join("rules.yml"))
+            .unwrap();
+        let mut server = Command::new("prometheus");
+        server.arg(format!("--web.listen-address=127.0.0.1:{}", http.0));
+        server.args(["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]);
+        let process = Process::spawn(server.current_dir(&directory));
+        process.await_stderr("ready to receive");
+        Self { http, _process: process, _directory: directory }
+    }
+
+    /// The time and the value of the first series that `expression` yields.
+    #[track_caller]
+    pub fn query(&self, expression: &str) -> Option<(f64, f64)> {
+        let encoded: String = expression.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let answer = self.http.get(&format!("/api/v1/query?query={encoded}")).bytes();
+        let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap();
+        let value = &answer["data"]["result"][0]["value"];
+        Some((value[0].as_f64()?, value[1].as_str()?.parse().ok()?))
     }
 }

@@ -1,0 +1,173 @@
+//! Other kernels, and what needs a machine to itself. Each test boots a guest.
+//!
+//! The guest runs Debian's 6.1, unless `OFFCPUD_KERNEL` names another suite.
+
+use crate::record::{self, TOLERANCE, assert_lives_conserved, length, names, ready, time_of};
+use crate::support::assert_within;
+use crate::support::cgroup::Cgroup;
+use crate::support::guest::{Guest, Kernel, in_guest};
+use crate::support::offcpud::{Recorder, offcpud, record};
+use crate::support::process::{stdout_of, wrapped};
+use crate::support::workload::workload;
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+fn shell(script: &str) -> String {
+    stdout_of(Command::new("sh").args(["-ec", script]))
+}
+
+/// `OFFCPUD_GUEST_TESTS` chooses more of them.
+#[test]
+fn the_capture_tests_pass() {
+    let filter = std::env::var("OFFCPUD_GUEST_TESTS").unwrap_or("record::conservation".into());
+    Guest::new(Kernel::chosen()).workloads(record::WORKLOADS).pass_tests(&[&filter]);
+}
+
+#[test]
+fn the_oldest_supported_kernel_loads_the_programs_and_records() {
+    let guest = Guest::new(Kernel::of("bullseye")).workloads(record::WORKLOADS);
+    let tests = ["check_names_the_kernel", "threads_that_are_born", "a_sleep_has_its_user"];
+    guest.pass_tests(&tests);
+}
+
+#[test]
+fn without_a_target_it_records_the_whole_machine_through_the_best_hook() {
+    in_guest(&["record/edges"], || {
+        let has_tracepoint =
+            fs::read_to_string("/proc/kallsyms").unwrap().contains("sched_exit_tp");
+        let check = stdout_of(&mut offcpud(&["check"]));
+        println!("{check}");
+        assert!(check.contains(if has_tracepoint { "tp_btf/sched_exit_tp" } else { "kprobe/" }));
+
+        let _edges = ready("record/edges", &[]);
+        let recording = Recorder::start(&["--duration", "2s"]).finish();
+        let (folded, rows) = (recording.folded(), recording.threads());
+        let asleep = folded.thread("throughout").under("rest").total();
+        assert_within(TOLERANCE, asleep, length(&recording), &folded.to_string());
+        assert_within(TOLERANCE, time_of(&rows, 1), length(&recording), "init");
+        // The idle task, kthreadd and its children.
+        assert!(rows.iter().all(|row| row.tid != 0 && row.tid != 2), "{rows:?}");
+        let absent =
+            |name: &String| ["swapper", "kworker", "offcpud"].iter().all(|n| !name.contains(n));
+        assert!(names(&recording).iter().all(absent), "{folded}");
+    });
+}
+
+#[test]
+fn kernel_threads_are_recorded_on_request_but_never_the_idle_task() {
+    in_guest(&[], || {
+        let recording = Recorder::start(&["-a", "--kernel-threads", "-d", "2s"]).finish();
+        let (folded, rows) = (recording.folded(), recording.threads());
+        assert_within(TOLERANCE, time_of(&rows, 2), length(&recording), "kthreadd");
+        let kthreadd = folded.thread("kthreadd");
+        assert!(kthreadd.heaviest().kernel().contains(&"kthreadd"), "{kthreadd}");
+        assert!(kthreadd.heaviest().user().is_empty(), "{kthreadd}");
+        assert!(rows.iter().all(|row| row.tid != 0), "{rows:?}");
+        assert!(names(&recording).iter().all(|name| !name.starts_with("swapper")), "{folded}");
+    });
+}
+
+#[test]
+fn cgroups_stay_apart_where_only_v1_is_mounted() {
+    in_guest(&["sleeper", "record/crowd"], || {
+        shell(
+            "umount /sys/fs/cgroup; mount -t tmpfs tmpfs /sys/fs/cgroup; cd /sys/fs/cgroup
+             for name in perf_event freezer; do mkdir $name; mount -t cgroup -o $name v1 $name; done",
+        );
+        record::scope::assert_cgroups_stay_apart(&Cgroup::with_controller("perf_event"));
+    });
+}
+
+#[test]
+fn a_cpu_may_go_offline_and_come_online_during_a_recording() {
+    in_guest(&["record/paths", "sleeper"], || {
+        let set_online = |state| fs::write("/sys/devices/system/cpu/cpu1/online", state).unwrap();
+        for (before, during) in [("1", &["0", "1"][..]), ("0", &["1"])] {
+            set_online(before);
+            let script = r#"read go; "$0" 2 100 4000 </dev/null; taskset 2 "$1" 3 100"#;
+            let programs = ["record/paths", "sleeper"].map(workload);
+            let [paths, sleeper] =
+                programs.each_ref().map(|each| each.get_program().to_str().unwrap());
+            let mut recorder =
+                Recorder::start(&["--off-cpu-thresh=50", "--", "sh", "-c", script, paths, sleeper]);
+            during.iter().for_each(|state| set_online(state));
+            // A CPU is noticed at a drain, at the latest.
+            sleep(Duration::from_millis(3500));
+            recorder.process.go();
+            let recording = recorder.finish();
+
+            let explorers = recording.stdout.replace(" sleeper\n", " sleeper at most\n");
+            assert_lives_conserved(&recording, &explorers, 2);
+            let folded = recording.folded();
+            assert!(folded.under("inner").total() >= Duration::from_millis(294), "{folded}");
+        }
+    });
+}
+
+#[test]
+fn a_frozen_cgroup_neither_hangs_the_recorder_nor_loses_time() {
+    in_guest(&["record/edges"], || {
+        shell("mkdir /freezer; mount -t cgroup -o freezer v1 /freezer");
+        for (cgroup, file, frozen) in [
+            (Cgroup::v2(), "cgroup.freeze", ["1", "0"]),
+            (Cgroup::with_controller("freezer"), "freezer.state", ["FROZEN", "THAWED"]),
+        ] {
+            let edges = ready("record/edges", &[]);
+            cgroup.set("cgroup.procs", &edges.pid().to_string());
+            cgroup.set(file, frozen[0]);
+            let recording = Recorder::attach(&edges, &["-d", "1s"]).finish();
+            cgroup.set(file, frozen[1]);
+            let folded = recording.folded();
+            let time = folded.thread("throughout").under("rest").total();
+            assert_within(TOLERANCE, time, length(&recording), &folded.to_string());
+        }
+    });
+}
+
+#[test]
+fn hidden_kernel_addresses_cost_only_the_kernels_names_and_are_reported() {
+    in_guest(&["record/ramp"], || {
+        fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
+        let recording = record(&[], workload("record/ramp").args(["10", "30000", "30000"]));
+        record::assert_measured(&recording, "climb", 10);
+        assert!(recording.stderr.contains("kptr_restrict"));
+        assert!(!recording.folded().to_string().contains("ffff"), "an address leaked");
+    });
+}
+
+#[test]
+fn a_small_limit_on_locked_memory_is_no_obstacle() {
+    in_guest(&["record/mix"], || {
+        let recording = Recorder::launch(|mut record| {
+            record.arg("--").arg(workload("record/mix").get_program());
+            wrapped(&["sh", "-c", r#"ulimit -l 64; exec "$@""#, "sh"], &record)
+        })
+        .finish();
+        assert_lives_conserved(&recording, &recording.stdout, 6);
+    });
+}
+
+#[test]
+fn a_user_with_only_the_documented_capabilities_records_roots_process() {
+    in_guest(&["record/edges"], || {
+        let edges = ready("record/edges", &[]);
+        let capabilities = "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search,+syslog,\
+                            +checkpoint_restore,+sys_admin";
+        let recording = Recorder::launch(|mut record| {
+            let output = std::path::Path::new(record.get_args().last().unwrap());
+            std::os::unix::fs::chown(output.parent().unwrap(), Some(1000), None).unwrap();
+            record.args(["-d", "1s", "-p", &edges.pid().to_string()]);
+            let sets = ["inh-caps", "ambient-caps", "bounding-set"];
+            let sets = sets.map(|set| format!("--{set}={capabilities}"));
+            let user =
+                ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"].map(String::from);
+            wrapped(&[&user[..], &sets].concat(), &record)
+        })
+        .finish();
+        let asleep = recording.folded().thread("throughout").under("rest");
+        assert_within(TOLERANCE, asleep.total(), length(&recording), &asleep.to_string());
+        assert!(asleep.heaviest().kernel().iter().any(|frame| frame.contains("sys_p")), "{asleep}");
+    });
+}
