@@ -207,6 +207,8 @@ struct task_struct {
 	u64 start_time;
 	char comm[16];
 	struct files_struct *files;
+	unsigned long sas_ss_sp;
+	unsigned long sas_ss_size;
 	u64 self_exec_id;
 	struct css_set *cgroups;
 	struct thread_struct thread;

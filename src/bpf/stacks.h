@@ -109,27 +109,11 @@ __noinline int read_piece(u32 slot, u64 start, u64 end, u32 index)
 	return bpf_probe_read_user(s->piece.bytes, size, (void *)from) ? 0 : size;
 }
 
-/* Sends the rest of a stack to user space, which has the tables to finish it. Copies are held to
- * a part of the buffer, so that they never crowd out waits and mappings. */
-static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu)
+static __always_inline bool send_pieces(void *ctx, struct scratch *s, u32 slot,
+					struct cpu_state *cpu, u64 start, u64 end)
 {
-	/* Only the innermost frame has all its registers, so start there if that is near. */
-	u64 innermost = s->sp - s->regs[REG_SP] < BLIND_COPY_BYTES / 2;
-	u64 sp = innermost ? s->regs[REG_SP] : s->sp;
-	u64 top = stack_top((void *)bpf_get_current_task(), sp), end = copy_end(sp, top);
-	u64 id = mix(mix(control.start, bpf_get_smp_processor_id() * SLOT_COUNT + slot),
-		     ++cpu->copies) | HASHED;
-
-	if (cpu->polls != control.polls) {
-		cpu->polls = control.polls;
-		cpu->copied = 0;
-	}
-	if (cpu->copied >= settings.copy_allowance)
-		return false;
-
-	s->piece.id = id;
 	for (u32 i = 0; i < COPY_BYTES / PAGE_BYTES + 2; i++) {
-		long size = read_piece(slot, sp - RED_ZONE_BYTES, end, i);
+		long size = read_piece(slot, start, end, i);
 
 		barrier_var(size);
 		if (size < 0 || size > PIECE_BYTES)
@@ -141,6 +125,32 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 			  __builtin_offsetof(struct piece_record, bytes) + size))
 			return false;
 	}
+	return true;
+}
+
+/* Sends the rest of a stack to user space, which has the tables to finish it. Copies are held to
+ * a part of the buffer, so that they never crowd out waits and mappings. */
+static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu)
+{
+	/* Only the innermost frame has all its registers, so start there if that is near. */
+	u64 innermost = s->sp - s->regs[REG_SP] < BLIND_COPY_BYTES / 2;
+	u64 sp = innermost ? s->regs[REG_SP] : s->sp;
+	u64 id = mix(mix(control.start, bpf_get_smp_processor_id() * SLOT_COUNT + slot),
+		     ++cpu->copies) | HASHED;
+	struct copy_plan plan;
+
+	if (cpu->polls != control.polls) {
+		cpu->polls = control.polls;
+		cpu->copied = 0;
+	}
+	if (cpu->copied >= settings.copy_allowance)
+		return false;
+
+	s->piece.id = id;
+	plan_copy(&plan, (void *)bpf_get_current_task(), sp);
+	if (!send_pieces(ctx, s, slot, cpu, plan.start, plan.end) ||
+	    !send_pieces(ctx, s, slot, cpu, plan.interrupted_start, plan.interrupted_end))
+		return false;
 
 	s->registers.id = id;
 	s->registers.innermost = innermost;

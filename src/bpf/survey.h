@@ -45,7 +45,7 @@ static __always_inline void describe_open_wait(struct seq_file *out, struct scra
 {
 	int bytes = bpf_get_task_stack(task, s->stack.frames, MAX_FRAMES * sizeof(u64), 0);
 	struct open_record *open = &s->open;
-	u64 file = 0, size, top;
+	u64 file = 0, size;
 
 	__builtin_memset(open, 0, __builtin_offsetof(struct open_record, registers));
 	open->head = (struct head){ RECORD_OPEN, sizeof(*open) };
@@ -64,11 +64,8 @@ static __always_inline void describe_open_wait(struct seq_file *out, struct scra
 		open->stacks.user = mix(thread->serial, since) | HASHED;
 		open->generation = generation_of(thread);
 		copy_registers(open->registers, s);
-		if (!is_32_bit(s->regs)) {
-			top = stack_top(task, s->regs[REG_SP]);
-			open->stack_start = s->regs[REG_SP] - RED_ZONE_BYTES;
-			open->stack_end = copy_end(s->regs[REG_SP], top);
-		}
+		if (!is_32_bit(s->regs))
+			plan_copy(&open->copy, task, s->regs[REG_SP]);
 		if (thread->state != STATE_RUNNABLE) {
 			open->object = find_object(s, task, false, &file);
 			open->mutex = waits_like_a_mutex(s);

@@ -334,6 +334,15 @@ struct thread_record {
 	struct ledger ledger;
 };
 
+/* The memory that a stack is unwound from. */
+struct copy_plan {
+	u64 start;
+	u64 end;
+	/* Empty unless a signal handler runs on a stack of its own. */
+	u64 interrupted_start;
+	u64 interrupted_end;
+};
+
 /* What the iterator finds of an open wait. The user stack is left to user space. */
 struct open_record {
 	struct head head;
@@ -343,8 +352,7 @@ struct open_record {
 	u64 object;
 	u64 generation;
 	/* The user stack to read. */
-	u64 stack_start;
-	u64 stack_end;
+	struct copy_plan copy;
 	u32 pid;
 	u32 tid;
 	/* Its futex may be a glibc mutex. */
@@ -387,7 +395,15 @@ enum rule_layout {
 	RULE_RETURN_SHIFT = 44,
 };
 
-enum rule_kind { RULE_NONE, RULE_FROM_SP, RULE_FROM_FP, RULE_SIGNAL, RULE_OUTERMOST, RULE_DEAD_END };
+enum rule_kind {
+	RULE_NONE,
+	RULE_FROM_SP,
+	RULE_FROM_FP,
+	RULE_FROM_FP_ELSEWHERE,
+	RULE_SIGNAL,
+	RULE_OUTERMOST,
+	RULE_DEAD_END,
+};
 
 /* `check` is the slot's key xor its rule, so that a slot read while it is written matches nothing. */
 struct rule_slot {

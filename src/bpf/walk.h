@@ -89,7 +89,7 @@ __noinline int walk_one_frame(u32 slot)
 		return leave_signal_frame(s);
 
 	cfa = (kind == RULE_FROM_SP ? s->sp : s->fp) + rule_field(rule, RULE_OFFSET_SHIFT);
-	if (cfa < s->sp)
+	if (cfa < s->sp && kind != RULE_FROM_FP_ELSEWHERE)
 		return STEP_DEAD_END;
 	saved = rule_field(rule, RULE_FP_SHIFT);
 	if (saved && !read_word(s, cfa - saved, &s->fp))
@@ -102,7 +102,10 @@ __noinline int walk_one_frame(u32 slot)
 	s->ip &= CODE_ADDRESS_MASK;
 	s->sp = cfa;
 	s->lr = 0;
-	return s->ip ? STEP_ON : STEP_DEAD_END;
+	if (s->ip)
+		return STEP_ON;
+	/* A zero return address marks the end, but a stray frame pointer finds zeros too. */
+	return kind == RULE_FROM_SP ? STEP_OUTERMOST : STEP_DEAD_END;
 }
 
 /* Walks the current thread's stack from the registers in the scratch. */
@@ -126,22 +129,31 @@ __noinline int walk_user_stack(u32 slot)
 	return STEP_DEAD_END;
 }
 
-/* Where the stack that holds `sp` ends, or zero if that is not known. glibc and musl put a
- * thread's control block right above its stack. */
-static __always_inline u64 stack_top(struct task_struct *task, u64 sp)
-{
-	const u64 near = 8 << 20;
-	u64 main = BPF_CORE_READ(task, mm, start_stack), own = thread_pointer(task);
-
-	if (main - sp < near)
-		return main + sizeof(u64);
-	return own - sp < near ? own : 0;
-}
-
 /* The bytes below the stack pointer that a leaf function may use on x86-64. */
 #define RED_ZONE_BYTES 128
 
-static __always_inline u64 copy_end(u64 sp, u64 top)
+/* Chooses what to copy for user space to unwind from `sp`. glibc and musl put a thread's control
+ * block right above its stack. */
+static __always_inline void plan_copy(struct copy_plan *plan, struct task_struct *task, u64 sp)
 {
-	return top ? min(top, sp + COPY_BYTES) : sp + BLIND_COPY_BYTES;
+	const u64 near = 8 << 20;
+	u64 main = BPF_CORE_READ(task, mm, start_stack) + sizeof(u64), own = thread_pointer(task);
+	u64 signal_start = BPF_CORE_READ(task, sas_ss_sp);
+	u64 signal_size = BPF_CORE_READ(task, sas_ss_size);
+	u64 top = sp + BLIND_COPY_BYTES;
+
+	plan->interrupted_start = plan->interrupted_end = 0;
+	if (sp - signal_start < signal_size) {
+		/* Only the signal frame says how deep the thread's own stack was, so take its top. */
+		top = BPF_CORE_READ(task, pid) == BPF_CORE_READ(task, tgid) ? main : own;
+		plan->interrupted_start = top - min(top, BLIND_COPY_BYTES);
+		plan->interrupted_end = top;
+		top = signal_start + signal_size;
+	} else if (main - sp < near) {
+		top = main;
+	} else if (own - sp < near) {
+		top = own;
+	}
+	plan->start = sp - RED_ZONE_BYTES;
+	plan->end = min(top, sp + COPY_BYTES);
 }

@@ -99,10 +99,13 @@ impl<'a> Surveyor<'a> {
         let (stacks, object) = (decode::stacks(&open.stacks), decode::object(open.object));
         let pid = Pid(open.pid);
         if let Some(id) = stacks.user {
-            let walk = if open.stack_end == 0 {
+            let walk = if open.copy.end == 0 {
                 Walk::Truncated
             } else {
-                let copy = self.memory.read(pid, Tid(open.tid), open.stack_start..open.stack_end);
+                let c::copy_plan { start, end, interrupted_start, interrupted_end } = open.copy;
+                let mut read = |range| self.memory.read(pid, Tid(open.tid), range);
+                let mut copy = read(start..end);
+                copy.pieces.extend(read(interrupted_start..interrupted_end).pieces);
                 Walk::Copied(Box::new(Registers::All(open.registers)), copy)
             };
             let generation = Generation(open.generation);

@@ -55,6 +55,7 @@ fn encode(rule: Rule) -> u64 {
             match base {
                 Base::StackPointer => c::rule_kind::RULE_FROM_SP,
                 Base::FramePointer => c::rule_kind::RULE_FROM_FP,
+                Base::FramePointerElsewhere => c::rule_kind::RULE_FROM_FP_ELSEWHERE,
             },
             field(offset, c::rule_layout::RULE_OFFSET_SHIFT)
                 | field(saved_fp.unwrap_or(0), c::rule_layout::RULE_FP_SHIFT)

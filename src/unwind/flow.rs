@@ -107,7 +107,7 @@ fn has_prologue(image: &Image, start: u64) -> bool {
         if !matches!(instruction.flow, Flow::Next | Flow::Branch(_)) {
             break;
         }
-        instruction.effects.iter().for_each(|&effect| path.apply(effect));
+        instruction.effects.iter().for_each(|&effect| path.apply(arch, effect));
         path.address += instruction.length;
     }
     let return_address = Symbol::Sum(arch.return_column(), 0);
@@ -136,7 +136,7 @@ fn search(
         let Entry::Vacant(first_visit) = seen.entry(path.address) else { continue };
         first_visit.insert((path.calls.len(), path.registers[arch.sp]));
         let Some(instruction) = decode(image, path.address) else { continue };
-        instruction.effects.iter().for_each(|&effect| path.apply(effect));
+        instruction.effects.iter().for_each(|&effect| path.apply(arch, effect));
         path.address += instruction.length;
         path.after_call = false;
         match instruction.flow {
@@ -148,7 +148,7 @@ fn search(
                     calls == path.calls.len() && sp != path.registers[arch.sp]
                 };
                 if address < path.address && seen.get(&address).is_some_and(moved) {
-                    path.registers[arch.sp] = Symbol::Unknown;
+                    path.apply(arch, Effect::Clobber(arch.sp));
                 }
                 paths.push_front(Path { address, ..path.clone() });
                 paths.push_front(path);
@@ -162,6 +162,8 @@ fn search(
                     return Some(row);
                 }
             }
+            // Whatever is jumped to once a frame record is popped returns in this function's stead.
+            Flow::Unknown if path.has_left_record(arch) => return Some(Row::frame_pointer(arch)),
             Flow::Unknown => {}
         }
     }
@@ -198,6 +200,8 @@ struct Path {
     slots: Vec<(Symbol, Symbol)>,
     /// The stack pointer at each call that it passed.
     calls: Vec<Symbol>,
+    /// The last made-up register. These stand for unknown values, and are numbered past the real ones.
+    fresh: Register,
 }
 
 impl Path {
@@ -205,21 +209,28 @@ impl Path {
 
     fn new(address: u64) -> Self {
         let registers = std::array::from_fn(|register| Symbol::Sum(register, 0));
-        Self { address, after_call: false, registers, slots: Vec::new(), calls: Vec::new() }
+        Self {
+            address,
+            after_call: false,
+            registers,
+            slots: Vec::new(),
+            calls: Vec::new(),
+            fresh: REGISTERS,
+        }
     }
 
     /// A path that starts with the call of a function, so that the first sp is the CFA.
     fn at_function(arch: &Arch, address: u64) -> Self {
         let mut path = Self::new(address);
         if arch.link.is_none() {
-            path.apply(Effect::Store { from: Some(arch.ip), base: arch.sp, offset: -8 });
-            path.apply(Effect::Add { to: arch.sp, from: arch.sp, offset: -8 });
-            path.apply(Effect::Clobber(arch.ip));
+            path.apply(arch, Effect::Store { from: Some(arch.ip), base: arch.sp, offset: -8 });
+            path.apply(arch, Effect::Add { to: arch.sp, from: arch.sp, offset: -8 });
+            path.apply(arch, Effect::Clobber(arch.ip));
         }
         path
     }
 
-    fn apply(&mut self, effect: Effect) {
+    fn apply(&mut self, arch: &Arch, effect: Effect) {
         match effect {
             Effect::Add { to, from, offset } => {
                 self.registers[to] = self.registers[from].plus(offset);
@@ -244,6 +255,11 @@ impl Path {
             }
             Effect::Clobber(register) => self.registers[register] = Symbol::Unknown,
         }
+        // Pushes and pops still match on a stack pointer that has moved by who knows how much.
+        if !matches!(self.registers[arch.sp], Symbol::Sum(..)) {
+            self.fresh += 1;
+            self.registers[arch.sp] = Symbol::Sum(self.fresh, 0);
+        }
     }
 
     fn return_from_call(&mut self, arch: &Arch) {
@@ -256,10 +272,15 @@ impl Path {
         }
     }
 
+    fn has_left_record(&self, arch: &Arch) -> bool {
+        [self.registers[arch.fp], self.registers[arch.sp]]
+            == [Symbol::Word(arch.fp, 0), Symbol::Sum(arch.fp, 8)]
+    }
+
     /// The row at the start of a path that has just returned.
     fn returned_row(&self, arch: &Arch) -> Option<Row> {
         let (cfa, returned_to) = (self.registers[arch.sp], self.registers[arch.return_column()]);
-        let Symbol::Sum(base, size) = cfa else {
+        let Symbol::Sum(base @ ..REGISTERS, size) = cfa else {
             // V8's builtins drop their arguments as they return, but keep a frame record.
             let record = [Symbol::Word(arch.fp, 0), Symbol::Word(arch.fp, 8)];
             return ([self.registers[arch.fp], returned_to] == record)
@@ -271,7 +292,7 @@ impl Path {
             return None;
         }
         let value = |symbol| match symbol {
-            Symbol::Sum(register, offset) => Value::Register(register, offset),
+            Symbol::Sum(register @ ..REGISTERS, offset) => Value::Register(register, offset),
             Symbol::Word(register, offset) if register == base => {
                 Value::Saved(offset.wrapping_sub(size))
             }

@@ -42,6 +42,8 @@ pub enum Rule {
 pub enum Base {
     StackPointer,
     FramePointer,
+    /// The frame pointer, which points into another stack.
+    FramePointerElsewhere,
 }
 
 /// The registers to unwind from.

@@ -20,6 +20,7 @@ pub struct Site {
     pub is_return_target: bool,
 }
 
+const UNREADABLE: Site = Site { exit: Exit::DeadEnd, is_return_target: true };
 static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
 
 /// The sites that have been asked for.
@@ -49,7 +50,7 @@ impl Sites {
         Some(self.known.entry((binary.id(), offset, interrupted)).or_insert_with(|| {
             let fresh = || (Arc::downgrade(binary), Tables::default());
             let (_, tables) = self.tables.entry(binary.id()).or_insert_with(fresh);
-            find(self.arch, binary, tables, offset, interrupted).unwrap_or_else(|| opaque(binary))
+            find(self.arch, binary, tables, offset, interrupted).unwrap_or(UNREADABLE)
         }))
     }
 
@@ -93,14 +94,6 @@ fn find(
     };
     let is_return_target = follows_call || matches!(exit, Exit::Signal | Exit::Outermost);
     Some(Site { exit, is_return_target })
-}
-
-/// A site whose code we cannot read. JITs that map their code twice do so through such files.
-fn opaque(binary: &Binary) -> Site {
-    let path = binary.module().path.as_os_str().as_encoded_bytes();
-    let is_jit = binary.elf().is_none()
-        && [&b"/memfd:"[..], b"/dev/zero"].iter().any(|prefix| path.starts_with(prefix));
-    if is_jit { JIT.clone() } else { Site { exit: Exit::DeadEnd, is_return_target: true } }
 }
 
 /// A handler returns to a trampoline's start, but a thread can be stopped anywhere in it.

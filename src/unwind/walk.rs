@@ -3,7 +3,7 @@
 use super::arch::{self, Arch, CloneSide, REGISTERS};
 use super::row::{Exit, Row, Values};
 use super::sites::Sites;
-use super::{Code, Registers, Rule, StackCopy, Unwound, UserFrame};
+use super::{Base, Code, Registers, Rule, StackCopy, Unwound, UserFrame};
 
 /// Unwinds stack copies, keeping each binary's tables while the binary lives.
 pub struct Unwinder {
@@ -53,8 +53,11 @@ impl Unwinder {
             let (row, rule) = match &site.exit {
                 _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),
                 Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.rule(arch, address)),
-                Exit::FramePointer | Exit::StackSwitch => {
-                    (Some(&self.frame_pointer), self.frame_pointer.rule(arch, address))
+                Exit::FramePointer => {
+                    (Some(&self.frame_pointer), Some(record_at(Base::FramePointer)))
+                }
+                Exit::StackSwitch => {
+                    (Some(&self.frame_pointer), Some(record_at(Base::FramePointerElsewhere)))
                 }
                 Exit::Signal => (Some(&self.signal), Some(Rule::Signal)),
                 Exit::Outermost => (None, Some(Rule::Outermost)),
@@ -91,6 +94,11 @@ impl Unwinder {
     pub fn sweep(&mut self) {
         self.sites.sweep();
     }
+}
+
+/// The rule for a frame record.
+fn record_at(base: Base) -> Rule {
+    Rule::Step { base, offset: 16, saved_fp: Some(16), saved_return: Some(8) }
 }
 
 fn first_frame(arch: &Arch, registers: &Registers) -> (Values, bool, Option<CloneSide>) {
