@@ -11,5 +11,6 @@ mod ledger;
 mod monitoring;
 mod readers;
 mod record;
+mod stacks;
 mod support;
 mod symbols;

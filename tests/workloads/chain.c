@@ -14,7 +14,6 @@ FRAME void middle(void) { inner(); }
 FRAME void outer(void) { middle(); }
 
 FRAME void *worker(void *unused) {
-    name_thread("worker");
     middle();
     return unused;
 }
@@ -22,7 +21,6 @@ FRAME void *worker(void *unused) {
 int main(int argc, char **argv) {
     (void)argv;
     if (argc > 1) ms = 3600 * 1000;
-    name_thread("chain");
     pthread_t thread = start_thread(worker, NULL);
     if (argc > 1) say("ready");
     outer();

@@ -18,7 +18,6 @@ FRAME void outer() {
 } // namespace app
 
 int main() {
-    name_thread("chain");
     try {
         app::outer();
     } catch (int) {

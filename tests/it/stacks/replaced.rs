@@ -1,0 +1,56 @@
+//! Code that takes the place of other code never shows the old code's frames.
+
+use super::{assert_chain, is_whole, shipped, sleeps};
+use crate::support::folded::Folded;
+use crate::support::offcpud::{Recorder, record};
+use crate::support::process::in_pid_namespace;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Two builds whose functions `first` and `second` lie at one address, with frames of two sizes.
+fn twins(flags: &[&str]) -> [PathBuf; 2] {
+    [("first", 1024), ("second", 2048)].map(|(name, locals)| {
+        let defines = [&format!("-DNAME={name}")[..], &format!("-DLOCALS={locals}")];
+        shipped("twin.c").flags(&defines).flags(flags).named(name).build()
+    })
+}
+
+/// Each twin sleeps 20 times 5 ms, as a process of its own name.
+#[track_caller]
+fn assert_each_has_its_own_frames(folded: &Folded) {
+    for name in ["first", "second"] {
+        let own = sleeps(folded).thread(name);
+        assert!(own.total().as_millis() >= 95, "{folded}");
+        own.lines.iter().for_each(|line| assert_chain(line, &format!("_start;*;main;{name};*")));
+    }
+}
+
+#[test]
+fn a_program_executed_over_another_has_its_own_frames() {
+    let [first, second] = twins(&["-static"]);
+    assert_each_has_its_own_frames(&record(&[], Command::new(first).arg(second)).folded());
+}
+
+#[test]
+fn a_process_with_a_reused_pid_has_its_own_frames() {
+    let (successor, twins) = (shipped("successor.c").build(), twins(&["-static"]));
+    let recorder = Recorder::launch(|mut record| {
+        in_pid_namespace(record.arg("--").arg(successor).arg("pid").args(twins))
+    });
+    assert_each_has_its_own_frames(&recorder.finish().folded());
+}
+
+#[test]
+fn a_library_loaded_at_the_address_of_another_has_its_own_frames() {
+    let mut command = Command::new(shipped("successor.c").build());
+    command.arg("library").args(twins(&["-shared", "-fPIC"]));
+    let folded = sleeps(&record(&[], &command).folded());
+    for name in ["first", "second"] {
+        let own = folded.under(name);
+        assert!(own.total().as_millis() >= 95, "{folded}");
+        for line in &own.lines {
+            assert!(is_whole(line), "{folded}");
+            assert_chain(line, &format!("_start;*;main;load_{name};{name};*"));
+        }
+    }
+}
