@@ -128,6 +128,7 @@ fn search(
 ) -> Option<Row> {
     let arch = image.arch;
     let mut seen = FxHashMap::default();
+    let mut has_record = false;
     let mut paths = VecDeque::from([start]);
     while let Some(mut path) = paths.pop_front().filter(|_| seen.len() < MAX_INSTRUCTIONS) {
         if let ControlFlow::Break(row) = visit(&path, false) {
@@ -162,12 +163,14 @@ fn search(
                     return Some(row);
                 }
             }
-            // Whatever is jumped to once a frame record is popped returns in this function's stead.
-            Flow::Unknown if path.has_left_record(arch) => return Some(Row::frame_pointer(arch)),
+            // V8's builtins unlink their frame record and jump on, never to return themselves.
+            Flow::Unknown if path.registers[arch.fp] == Symbol::Word(arch.fp, 0) => {
+                has_record = true
+            }
             Flow::Unknown => {}
         }
     }
-    None
+    has_record.then(|| Row::frame_pointer(arch))
 }
 
 /// A value in terms of the registers and memory at the start of a path.
@@ -270,11 +273,6 @@ impl Path {
                 *value = Symbol::Unknown;
             }
         }
-    }
-
-    fn has_left_record(&self, arch: &Arch) -> bool {
-        [self.registers[arch.fp], self.registers[arch.sp]]
-            == [Symbol::Word(arch.fp, 0), Symbol::Sum(arch.fp, 8)]
     }
 
     /// The row at the start of a path that has just returned.

@@ -2,10 +2,13 @@
 
 use super::{TRUNCATED, assert_chain, is_whole, shipped, sleeps, whole_share};
 use crate::support::folded::{Folded, Line};
+use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recording, record};
 use crate::support::scratch;
+use crate::support::workload::workload;
 use std::process::Command;
 
+const ON_SIGNAL_STACK: &str = "_start;*;main;on_signal_stack;raiser;kill;*;handler;inner;*";
 const BOTH_LIBCS: [&str; 2] = ["gcc", "musl-gcc"];
 
 fn run(compiler: &str, case: &str, count: u32) -> Recording {
@@ -39,8 +42,7 @@ fn a_signal_handler_leads_back_to_what_it_interrupted() {
 
 #[test]
 fn a_handler_on_its_own_stack_leads_back_too() {
-    let pattern = "_start;*;main;on_signal_stack;raiser;kill;*;handler;inner;*";
-    assert_every_sleep("gcc", "on_signal_stack", pattern);
+    assert_every_sleep("gcc", "on_signal_stack", ON_SIGNAL_STACK);
 }
 
 #[test]
@@ -154,4 +156,14 @@ fn processes_that_live_5_ms_have_whole_stacks() {
     let folded = sleeps(&record(&[], &command).folded());
     assert!(folded.total().as_millis() >= 50 * 4, "{folded}");
     folded.lines.iter().for_each(|line| assert_chain(line, "_start;*;main;outer;inner;*"));
+}
+
+#[test]
+fn a_guest_kernel_walks_and_copies_stacks_too() {
+    in_guest(&["awkward"], || {
+        let recording = record(&["--exact"], workload("awkward").args(["on_signal_stack", "8"]));
+        let folded = sleeps(&recording.folded());
+        assert!(folded.total().as_millis() >= 8 * 29, "{folded}");
+        folded.lines.iter().for_each(|line| assert_chain(line, ON_SIGNAL_STACK));
+    });
 }
