@@ -113,16 +113,17 @@ static __always_inline bool send_pieces(void *ctx, struct scratch *s, u32 slot,
 					struct cpu_state *cpu, u64 start, u64 end)
 {
 	for (u32 i = 0; i < COPY_BYTES / PAGE_BYTES + 2; i++) {
-		long size = read_piece(slot, start, end, i);
+		int bytes = read_piece(slot, start, end, i);
+		u64 size = __builtin_offsetof(struct piece_record, bytes) + bytes;
 
-		barrier_var(size);
-		if (size < 0 || size > PIECE_BYTES)
-			break;
-		if (!size)
+		if (!bytes)
 			continue;
+		/* 5.10's verifier must see the bound on the very value that is passed. */
+		barrier_var(size);
+		if (bytes < 0 || size > sizeof(s->piece))
+			break;
 		cpu->copied += size;
-		if (!emit(ctx, &s->piece.head, RECORD_PIECE,
-			  __builtin_offsetof(struct piece_record, bytes) + size))
+		if (!emit(ctx, &s->piece.head, RECORD_PIECE, size))
 			return false;
 	}
 	return true;
