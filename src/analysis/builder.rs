@@ -179,6 +179,7 @@ impl ProfileBuilder {
         let entry = &mut self.entries[at];
         entry.still_waiting |= still_waiting;
         entry.stats.count = entry.stats.count.saturating_add(wait.count);
+        entry.stats.queued_after = entry.stats.queued_after.saturating_add(after);
         add_time(&mut entry.stats, wait, first, wait.duration, moment);
         if let (Some(sum), Some(Waker::Thread(ThreadWaker { meanwhile: Some(part), .. }))) =
             (overlap(&mut entry.waker), &wait.waker)

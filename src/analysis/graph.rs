@@ -128,10 +128,11 @@ impl<'a> Graph<'a> {
             Reason::Lock | Reason::Gil | Reason::Condvar | Reason::Other
         );
         let waiting = if is_queue { node.attributed.min(self.length) } else { node.attributed };
+        let away = target.stats.time.saturating_add(target.stats.queued_after);
         let mut share = ratio(edge.overlap, waiting);
         // Only the waker's last wait is known, and one fsync is several waits.
         if let Reason::Disk | Reason::Pagefault = target.class().reason {
-            share = share.max(ratio(target.stats.time.min(edge.time), waiting));
+            share = share.max(ratio(away.min(edge.time), waiting));
         }
         // A wait that the budget passed over leaves no edge. What the wakers did not spend on a
         // CPU is shared out as the edges that remain suggest.
@@ -141,7 +142,7 @@ impl<'a> Graph<'a> {
             share = share.max((1.0 - ratio(running, waiting)) * ratio(edge.overlap, seen));
         }
         if is_queue {
-            share = share.min(ratio(target.stats.time, waiting));
+            share = share.min(ratio(away, waiting));
         }
         share.max(edge.inferred).min(1.0)
     }

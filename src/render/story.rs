@@ -120,6 +120,12 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
     let node = &graph.nodes[at];
     let (class, total, sites) = (node.class(), node.stats.time, node.sites());
     let mut facts = vec![("waits", lengths(&node.stats))];
+    if node.stats.queued_after > total / 4 {
+        facts.push((
+            "then",
+            format!("{} more for a CPU, once woken", duration(node.stats.queued_after)),
+        ));
+    }
     if class.reason == Reason::Throttled && &*node.entries[0].cgroup.path != "/" {
         facts.push(("on", format!("cgroup {}", node.entries[0].cgroup.path)));
     }

@@ -5,7 +5,7 @@
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
-enum { WAIT_MS = 300, FILE_SIZE = 32 << 20 };
+enum { WAIT_MS = 300, FILE_SIZE = 64 << 20 };
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_rwlock_t rwlock = PTHREAD_RWLOCK_INITIALIZER;

@@ -170,6 +170,8 @@ impl Rule {
             Some("does nothing; give it a `reason`, a `verdict` or a `what`")
         } else if self.reason.iter().chain(&self.when).any(|reason| reason.is_cpu()) {
             Some("names runqueue, preempted or throttled, which only the scheduler can tell")
+        } else if self.what.as_ref().is_some_and(|what| what.trim().is_empty()) {
+            Some("has an empty `what`; fill it in or leave it out")
         } else if self.depth.is_some() && self.user.is_empty() {
             Some("has a `depth`, which only a `user` rule can have")
         } else {

@@ -95,6 +95,7 @@ fn a_faulty_rule_is_named_with_its_line() {
         ("\n[[rule]]\nverdict = 'idle'", ["line 2", "`user` or `kernel`"]),
         ("[[rule]]\nuser = 'f'", ["line 1", "does nothing"]),
         ("[[rule]]\nuser = 'f'\nreason = 'mutex'", ["line 3", "condvar"]),
+        ("[[rule]]\nuser = 'f'\nwhat = ''", ["line 1", "empty"]),
         ("[[rule]]\nusr = 'f'", ["line 2", "unknown field"]),
         ("[[rule]]\nuser = ['']\nverdict = 'idle'", ["line 2", "empty"]),
         ("[[rule]]\nuser = 'f'\nreason = 'throttled'", ["line 1", "scheduler"]),

@@ -1,6 +1,6 @@
 //! Planted bottlenecks, each beside 50 idle threads: the first finding names the cause.
 
-use super::{assert_first_finding, on_disk, throttled_cgroup};
+use super::{assert_first_finding, on_disk, take_turn, throttled_cgroup};
 use crate::support::offcpud::{Recorder, Recording};
 use crate::support::process::Process;
 use crate::support::workload::workload;
@@ -20,6 +20,7 @@ fn record_running(command: &mut Command) -> Recording {
 
 /// A second of one scene of `bottlenecks.c`.
 pub fn scene(name: &str) -> Recording {
+    let _turn = take_turn();
     record_running(workload("bottlenecks").arg(name))
 }
 
@@ -61,15 +62,17 @@ fn a_full_pipe_leads_to_its_slow_reader() {
 
 #[test]
 fn a_cpu_quota_is_told_from_competition() {
-    let cgroup = throttled_cgroup();
+    let (_turn, cgroup) = (take_turn(), throttled_cgroup());
     let recording = record_running(&mut cgroup.enclose(workload("bottlenecks").arg("quota")));
     assert_first_finding(&recording, &["worker", "CPU quota [throttled]"]);
 }
 
 #[test]
 fn a_noisy_neighbour_outside_the_recording_is_named() {
+    let _turn = take_turn();
     let _neighbour = start(workload("bottlenecks").arg("neighbour"));
-    assert_first_finding(&scene("victim"), &["worker", "for a CPU", "lost to", "neighbour/"]);
+    let recording = record_running(workload("bottlenecks").arg("victim"));
+    assert_first_finding(&recording, &["worker", "for a CPU", "lost to", "neighbour/"]);
 }
 
 #[test]

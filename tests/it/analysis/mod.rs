@@ -6,11 +6,15 @@ mod report;
 mod services;
 mod trace;
 
-use crate::support::cgroup::Cgroup;
+use crate::support::cgroup::{Cgroup, mount_point};
 use crate::support::offcpud::Recording;
 use crate::support::process::wrapped;
+use rustix::fs::{major, minor};
 use serde_json::Value;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use tempfile::TempDir;
 
@@ -32,6 +36,32 @@ fn throttled_cgroup() -> Cgroup {
         false => cgroup.set("cpu.shares", "262144"),
     }
     cgroup
+}
+
+/// A cgroup with 200 reads and writes a second on the disk under `path`, like a cheap cloud disk.
+/// A fast disk can answer sooner than a thread wakes up.
+fn slow_disk_cgroup(path: &Path) -> Cgroup {
+    let device = path.metadata().unwrap().dev();
+    let device = PathBuf::from(format!("/sys/dev/block/{}:{}", major(device), minor(device)));
+    let disk = if device.join("partition").exists() { "../dev" } else { "dev" };
+    let disk = std::fs::read_to_string(device.join(disk));
+    let disk = disk.unwrap_or_else(|_| panic!("{path:?} is not on a block device"));
+    let disk = disk.trim();
+    if mount_point("cgroup", "blkio").is_none() {
+        let cgroup = Cgroup::with_controller("io");
+        cgroup.set("io.max", &format!("{disk} riops=200 wiops=200"));
+        return cgroup;
+    }
+    let cgroup = Cgroup::with_controller("blkio");
+    cgroup.set("blkio.throttle.read_iops_device", &format!("{disk} 200"));
+    cgroup.set("blkio.throttle.write_iops_device", &format!("{disk} 200"));
+    cgroup
+}
+
+/// Keeps apart the tests whose real-time threads compute or that such threads would disturb.
+fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn rows(report: &Value) -> &[Value] {

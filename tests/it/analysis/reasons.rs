@@ -1,6 +1,7 @@
 //! Each reason, from a workload that waits for nothing else.
 
-use super::{on_disk, real_time, rows, seconds, throttled_cgroup};
+use super::{on_disk, real_time, rows, seconds, slow_disk_cgroup, take_turn, throttled_cgroup};
+use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recorder, Recording, record};
 use crate::support::workload::{Workload, workload};
 use std::process::Command;
@@ -19,9 +20,8 @@ fn assert_reason(recording: &Recording, filter: &[&str], reason: &str) {
 
 #[track_caller]
 fn check(mode: &str, reason: &str) {
-    let directory = on_disk();
-    let recording = record(&[], workload("reasons").arg(mode).current_dir(&directory));
-    assert_reason(&recording, &["--comm", "subject"], reason);
+    let _turn = take_turn();
+    assert_reason(&record(&[], workload("reasons").arg(mode)), &["--comm", "subject"], reason);
 }
 
 #[test]
@@ -40,8 +40,12 @@ fn waits_in_system_calls_have_their_reasons() {
 
 #[test]
 fn a_sync_is_disk_and_a_major_fault_is_pagefault() {
-    check("disk", "disk");
-    check("pagefault", "pagefault");
+    let (_turn, directory) = (take_turn(), on_disk());
+    let cgroup = slow_disk_cgroup(directory.path());
+    for reason in ["disk", "pagefault"] {
+        let command = cgroup.enclose(workload("reasons").arg(reason).current_dir(&directory));
+        assert_reason(&record(&[], &command), &["--comm", "subject"], reason);
+    }
 }
 
 #[test]
@@ -52,9 +56,35 @@ fn a_late_start_is_runqueue_and_a_lost_cpu_is_preempted() {
 
 #[test]
 fn a_spent_quota_is_throttled() {
-    let cgroup = throttled_cgroup();
+    let (_turn, cgroup) = (take_turn(), throttled_cgroup());
     let recording = record(&[], &cgroup.enclose(workload("reasons").arg("throttled")));
     assert_reason(&recording, &["--comm", "subject"], "throttled");
+}
+
+/// Kernel functions, and the sign of throttling, differ between versions. Emulation makes every
+/// wake-up slow, so this asks only for each workload's largest reason.
+#[test]
+fn reasons_hold_on_another_kernel() {
+    in_guest(&["reasons"], || {
+        let reasons = "lock condvar network pipe poll sleep child stopped other throttled";
+        let cgroup = throttled_cgroup();
+        let script = r#"for reason in $1; do
+            [ "$reason" != throttled ] || echo $$ > "$2/cgroup.procs"
+            "$0" "$reason" || exit
+        done"#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).arg(workload("reasons").get_program());
+        let recording = record(&[], shell.args([reasons, cgroup.argument()]));
+        let mut subjects = rows(&recording.json(&["--by", "thread", "--comm", "subject"])).to_vec();
+        // A forked child has the name too, until it runs.
+        subjects.retain(|row| row["pid"] != row["tid"]);
+        subjects.sort_by_key(|row| row["tid"].as_u64());
+        let largest = subjects.iter().map(|row| {
+            let times = row["reasons"].as_object().unwrap().iter();
+            times.max_by(|a, b| a.1.as_f64().unwrap().total_cmp(&b.1.as_f64().unwrap())).unwrap().0
+        });
+        assert_eq!(largest.collect::<Vec<_>>(), reasons.split(' ').collect::<Vec<_>>());
+    });
 }
 
 #[test]

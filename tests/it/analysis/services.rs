@@ -1,18 +1,15 @@
 //! Real services, each explained by the default report alone.
 
-use super::{assert_first_finding, on_disk, rows, seconds};
-use crate::support::cgroup::{Cgroup, mount_point};
+use super::{assert_first_finding, on_disk, rows, seconds, slow_disk_cgroup};
+use crate::support::cgroup::Cgroup;
 use crate::support::offcpud::{Recorder, Recording};
 use crate::support::process::{Process, run, stdout_of};
 use crate::support::servers::{Postgres, Redis};
 use crate::support::workload::Workload;
 use crate::support::{free_port, repository, scratch, wait_until};
-use rustix::fs::{major, minor};
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::process::Command;
 
 /// Makes a running server real-time, so that other load is not its main problem.
@@ -22,20 +19,10 @@ fn favour(server: &Process) {
     wait_until("it is real-time", || run(Command::new("chrt").args(flags)).status.success());
 }
 
-/// Limits a server and its later children to 200 writes a second, as on a cheap cloud disk.
+/// Slows the disk for a server and its later children.
 fn slow_down_disk(server: &Process) -> Cgroup {
-    let pid = server.pid().to_string();
-    let device = fs::metadata(format!("/proc/{pid}/cwd")).unwrap().dev();
-    let device = PathBuf::from(format!("/sys/dev/block/{}:{}", major(device), minor(device)));
-    let disk = if device.join("partition").exists() { "../dev" } else { "dev" };
-    let disk = fs::read_to_string(device.join(disk)).expect("its data is not on a block device");
-    let (controller, file, limit) = match mount_point("cgroup", "blkio") {
-        Some(_) => ("blkio", "blkio.throttle.write_iops_device", "200"),
-        None => ("io", "io.max", "wiops=200"),
-    };
-    let cgroup = Cgroup::with_controller(controller);
-    cgroup.set(file, &format!("{} {limit}", disk.trim()));
-    cgroup.set("cgroup.procs", &pid);
+    let cgroup = slow_disk_cgroup(format!("/proc/{}/cwd", server.pid()).as_ref());
+    cgroup.set("cgroup.procs", &server.pid().to_string());
     cgroup
 }
 

@@ -1,5 +1,6 @@
 //! `offcpud trace`.
 
+use super::take_turn;
 use crate::support::offcpud::offcpud;
 use crate::support::process::{Process, run, wrapped};
 use crate::support::workload::{Measured, Workload, workload};
@@ -26,12 +27,16 @@ fn json_lines(output: &str) -> Vec<Value> {
 /// Traces `sleeper` from its start, and returns what both printed.
 fn trace_sleeper(flags: &[&str], count: &str, milliseconds: &str) -> String {
     let mut command = offcpud(&[&["trace"], flags, &["--"]].concat());
-    command.arg(Workload::new("sleeper.c").build()).args([count, milliseconds]);
+    command
+        .args(["chrt", "--fifo", "1"])
+        .arg(Workload::new("sleeper.c").build())
+        .args([count, milliseconds]);
     run(&mut command).succeeded().stdout
 }
 
 #[test]
 fn two_threads_that_take_turns_on_two_cpus_alternate() {
+    let _turn = take_turn();
     let mut game = turns("50", "2000");
     let tracer = Process::spawn(&mut trace(&game, &["--json", "--min-block-time", "100us"]));
     tracer.await_stderr("Tracing");
@@ -89,6 +94,7 @@ fn a_wait_is_printed_while_the_trace_goes_on() {
 
 #[test]
 fn a_reader_that_does_not_read_is_told_what_was_dropped_and_holds_nothing_up() {
+    let _turn = take_turn();
     let (mut game, directory) = (turns("4000", "50"), scratch());
     let gate = directory.path().join("gate");
     let script = r#""$@" | { until [ -e "$0" ]; do sleep 0.05; done; cat; }"#;
