@@ -2,6 +2,7 @@
 
 mod profiler;
 mod series;
+mod servers;
 #[path = "../../tests/it/support/mod.rs"]
 pub mod support;
 
@@ -48,6 +49,8 @@ enum Case {
     Start,
     /// 500 short processes a second
     Spawn,
+    /// Whole stacks in the distribution's servers
+    Servers,
 }
 
 const NO_FRAME_POINTERS: &[&str] = &["-fomit-frame-pointer"];
@@ -64,6 +67,7 @@ fn main() {
             Case::OutOfScope => ping_pong(&settings, &[], Some(&idle_process())),
             Case::Start => start(&settings),
             Case::Spawn => spawn(&settings),
+            Case::Servers => servers::compare(&settings),
         }
     }
 }

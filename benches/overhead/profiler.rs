@@ -33,8 +33,13 @@ pub struct Outcome {
 
 impl Profiler {
     pub fn attach(self, target: &Process, flags: &[&str]) -> Attached {
+        self.attach_to(target.pid(), flags)
+    }
+
+    pub fn attach_to(self, pid: u32, flags: &[&str]) -> Attached {
+        let pid = pid.to_string();
         let offcpud = |flags: &[&str]| {
-            let recorder = Recorder::attach(target, flags);
+            let recorder = Recorder::start(&[&["-p", &pid], flags].concat());
             let spent = cpu_time(&recorder.process);
             Attached::Offcpud(recorder, spent)
         };
@@ -43,7 +48,6 @@ impl Profiler {
             Self::Offcpud => offcpud(flags),
             Self::Exact => offcpud(&[flags, &["--exact"]].concat()),
             Self::Offcputime => {
-                let pid = target.pid().to_string();
                 let process = Process::spawn(Command::new("offcputime").args(["-p", &pid]));
                 // It says nothing when it begins, but then it sleeps.
                 let place = format!("/proc/{}/wchan", process.pid());

@@ -1,6 +1,6 @@
 //! Places that are hard to unwind from. Unless a test says otherwise, it checks a first wait.
 
-use super::{TRUNCATED, assert_chain, is_whole, shipped, sleeps, whole_share};
+use super::{TRUNCATED, assert_chain, shipped, sleeps};
 use crate::support::folded::{Folded, Line};
 use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recording, record};
@@ -61,7 +61,7 @@ fn frames_of_50_kib_with_absent_pages_are_crossed() {
 fn a_stack_beyond_one_copy_is_truncated_until_its_rules_are_learned() {
     let folded = sleeps(&run("gcc", "beyond_one_copy", 40).folded());
     let pattern = format!("_start;*;main;beyond_one_copy;{}inner;*", "sparse;".repeat(6));
-    assert_chain(folded.filter(is_whole).heaviest(), &pattern);
+    assert_chain(folded.filter(Line::is_whole).heaviest(), &pattern);
     let first = folded.under(TRUNCATED);
     assert_eq!(first.heaviest().user()[..2], [TRUNCATED, "sparse"]);
 }
@@ -89,7 +89,7 @@ fn a_parent_is_unwound_from_inside_vfork_and_posix_spawn() {
             let in_clone = |line: &Line| line.kernel().contains(&"kernel_clone");
             let folded = run(compiler, case, 3).folded().thread("awkward").filter(in_clone);
             assert_chain(folded.heaviest(), &format!("_start;*;main;{case};*"));
-            assert_eq!(whole_share(&folded), 1.0, "{folded}");
+            assert_eq!(folded.whole_share(), 1.0, "{folded}");
         }
     }
 }
@@ -144,7 +144,7 @@ fn preempted_threads_are_unwound_from_any_instruction() {
         let is_clock = |name: &&&str| name.contains("clock_gettime") || name.contains("vdso");
         let in_vdso = busy.filter(|line| line.user().iter().filter(is_clock).count() >= 2);
         assert!(!in_vdso.lines.is_empty(), "{folded}");
-        let whole = folded.filter(is_whole).lines.len();
+        let whole = folded.filter(Line::is_whole).lines.len();
         assert!(whole * 10 >= folded.lines.len() * 9, "{folded}");
     }
 }

@@ -162,6 +162,6 @@ fn threads_that_sleep_throughout_have_the_addresses_that_eu_stack_finds() {
         for stack in theirs {
             assert!(stack.len() > 4 && ours.contains(&stack), "{stack:x?} is not in {ours:x?}");
         }
-        assert_eq!(super::whole_share(&recording.folded()), 1.0);
+        assert_eq!(recording.folded().whole_share(), 1.0);
     }
 }

@@ -15,16 +15,6 @@ fn shipped(file: &str) -> Workload {
     Workload::new(file).flags(&["-fomit-frame-pointer"])
 }
 
-/// Whether a stack reaches its thread's entry point.
-fn is_whole(line: &Line) -> bool {
-    !line.frames.is_empty() && ![TRUNCATED, "[lost]", "[unsampled]"].iter().any(|end| line.has(end))
-}
-
-/// The share of the time that has whole stacks.
-fn whole_share(folded: &Folded) -> f64 {
-    folded.filter(is_whole).total().div_duration_f64(folded.total())
-}
-
 /// Asserts that a stack is whole, and that its user frames match `pattern`, outermost first.
 ///
 /// `*` stands for up to a dozen frames of a runtime, whose names depend on its debug symbols.
@@ -40,7 +30,7 @@ fn assert_chain(line: &Line, pattern: &str) {
         }
     }
     let (frames, names) = (line.user(), Vec::from_iter(pattern.split(';')));
-    assert!(is_whole(line) && matches(&frames, &names), "{} is not {pattern}", frames.join(";"));
+    assert!(line.is_whole() && matches(&frames, &names), "{} is not {pattern}", frames.join(";"));
 }
 
 /// The stacks of the workloads' own sleeps.

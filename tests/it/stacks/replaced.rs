@@ -1,6 +1,6 @@
 //! Code that takes the place of other code never shows the old code's frames.
 
-use super::{assert_chain, is_whole, shipped, sleeps};
+use super::{assert_chain, shipped, sleeps};
 use crate::support::folded::Folded;
 use crate::support::offcpud::{Recorder, record};
 use crate::support::process::in_pid_namespace;
@@ -49,7 +49,7 @@ fn a_library_loaded_at_the_address_of_another_has_its_own_frames() {
         let own = folded.under(name);
         assert!(own.total().as_millis() >= 95, "{folded}");
         for line in &own.lines {
-            assert!(is_whole(line), "{folded}");
+            assert!(line.is_whole(), "{folded}");
             assert_chain(line, &format!("_start;*;main;load_{name};{name};*"));
         }
     }

@@ -49,6 +49,11 @@ impl Folded {
         self.lines.iter().map(|line| line.time).sum()
     }
 
+    /// The share of the time whose stacks reach their thread's entry point.
+    pub fn whole_share(&self) -> f64 {
+        self.filter(Line::is_whole).total().div_duration_f64(self.total())
+    }
+
     /// The stack with the most time.
     #[track_caller]
     pub fn heaviest(&self) -> &Line {
@@ -59,6 +64,12 @@ impl Folded {
 impl Line {
     pub fn has(&self, frame: &str) -> bool {
         self.frames.iter().any(|name| name == frame)
+    }
+
+    /// Whether it has frames, and no marker for missing ones.
+    pub fn is_whole(&self) -> bool {
+        let markers = ["[truncated]", "[lost]", "[unsampled]"];
+        !self.frames.is_empty() && !markers.iter().any(|marker| self.has(marker))
     }
 
     /// The user frames, outermost first, after any marker such as `[truncated]`.

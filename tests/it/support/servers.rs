@@ -6,6 +6,8 @@ use super::process::{Process, run, stdout_of, wrapped};
 use super::{free_port, repository, scratch, wait_until};
 use rustix::process::Signal;
 use std::fs;
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -124,5 +126,41 @@ impl Prometheus {
         let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap();
         let value = &answer["data"]["result"][0]["value"];
         Some((value[0].as_f64()?, value[1].as_str()?.parse().ok()?))
+    }
+}
+
+/// A running nginx with one worker and one page.
+pub struct Nginx {
+    pub process: Process,
+    pub cgroup: Cgroup,
+    port: u16,
+    _directory: TempDir,
+}
+
+impl Nginx {
+    /// Starts it, and waits until it answers.
+    pub fn start() -> Self {
+        let (directory, cgroup, port) = (scratch(), Cgroup::v2(), free_port());
+        let settings = format!(
+            "daemon off; pid nginx.pid; events {{}}
+             http {{ access_log off; server {{ listen 127.0.0.1:{port}; root .; }} }}"
+        );
+        fs::write(directory.path().join("nginx.conf"), settings).unwrap();
+        fs::write(directory.path().join("index.html"), "hello").unwrap();
+        let mut server = Command::new("/usr/sbin/nginx");
+        server.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path());
+        let process = Process::spawn(&mut cgroup.enclose(&server));
+        wait_until("nginx listens", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
+        let nginx = Self { process, cgroup, port, _directory: directory };
+        nginx.get();
+        nginx
+    }
+
+    /// Fetches the page over a new connection.
+    pub fn get(&self) {
+        let mut connection = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).unwrap();
+        connection.write_all(b"GET / HTTP/1.0\r\n\r\n").unwrap();
+        let answer = std::io::read_to_string(connection).unwrap();
+        assert!(answer.ends_with("hello"), "{answer}");
     }
 }
