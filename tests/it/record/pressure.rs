@@ -1,6 +1,7 @@
 //! Totals hold when the budget, the maps or the buffers run out.
 
 use super::{assert_lives_conserved, ready};
+use crate::support::guest::is_inside;
 use crate::support::offcpud::{Recorder, record};
 use crate::support::workload::{Measured, workload};
 use rustix::process::Signal;
@@ -8,7 +9,9 @@ use std::time::Duration;
 
 #[test]
 fn alternating_call_sites_keep_their_shares_under_sampling() {
-    let recording = record(&["--budget", "1000"], &workload("record/alternate"));
+    // Over 10,000 draws put two points at five standard deviations. A guest switches more slowly.
+    let (budget, seconds) = if is_inside() { ("200", "30") } else { ("1000", "6") };
+    let recording = record(&["--budget", budget], workload("record/alternate").arg(seconds));
     assert!(recording.stderr.contains("was sampled"), "nothing was sampled");
 
     let (folded, all) = (recording.folded(), Measured::all(&recording.stdout));

@@ -1,7 +1,9 @@
-// For five seconds, threads sleep 100 µs and 300 µs by turns. Each prints the time at both sites.
+// usage: alternate SECONDS. Threads sleep 100 µs and 300 µs by turns, and print the time at each.
 #include "../waits.h"
 
-enum { THREADS = 8 };
+enum { THREADS = 16 };
+
+static int64_t end;
 
 FRAME void short_site(void) { sleep_us(100); }
 
@@ -9,7 +11,6 @@ FRAME void long_site(void) { sleep_us(300); }
 
 static void *alternate(void *unused) {
     struct stopwatch at_short = {0}, at_long = {0};
-    int64_t end = clock_ns(CLOCK_MONOTONIC) + 5000000000LL;
     while (clock_ns(CLOCK_MONOTONIC) < end) {
         stopwatch_start(&at_short);
         short_site();
@@ -23,7 +24,9 @@ static void *alternate(void *unused) {
     return unused;
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    CHECK(argc == 2);
+    end = clock_ns(CLOCK_MONOTONIC) + atol(argv[1]) * 1000000000LL;
     pthread_t threads[THREADS];
     CHECK(prctl(PR_SET_TIMERSLACK, 1) == 0);
     for (int i = 0; i < THREADS; i++) threads[i] = start_thread(alternate, NULL);
