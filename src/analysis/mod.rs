@@ -26,11 +26,11 @@ mod stats;
 mod tests;
 
 pub use builder::{ProfileBuilder, wall_clock};
-pub use classify::{Classifier, Part};
+pub use classify::Classifier;
 pub use deadlock::Deadlock;
 pub use filter::Filter;
 pub use findings::{Finding, findings};
-pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
+pub use frames::{FrameKind, shown_frames, symbol_label};
 pub use graph::{Edge, Graph, Step};
 pub use labels::{interrupt_label, object_label, thread_label, waker_label};
 pub use node::{Node, Share, WakerGroup, tally};

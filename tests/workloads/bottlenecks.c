@@ -151,6 +151,12 @@ FRAME static void lock_spool(void) {
     sleep_ms(1);
 }
 
+FRAME static void refresh_cache(void) {
+    pthread_mutex_lock(&table);
+    pthread_barrier_wait(&both);
+    recv(connect_to(listener), &(char){0}, 1, 0);
+}
+
 HELPER void lock_both(pthread_mutex_t *first, pthread_mutex_t *second) {
     pthread_mutex_lock(first);
     pthread_barrier_wait(&both);
@@ -189,6 +195,12 @@ static void plant(const char *scene) {
         cast(1, "scanner", scan_table);
     } else if (strcmp(scene, "flock") == 0) {
         cast(3, "worker", lock_spool);
+    } else if (strcmp(scene, "hang") == 0) {
+        listener = listen_on_loopback();
+        pthread_barrier_init(&both, NULL, 2);
+        cast(1, "refresher", refresh_cache);
+        pthread_barrier_wait(&both);
+        cast(4, "worker", update_table);
     } else if (strcmp(scene, "deadlock") == 0) {
         pthread_barrier_init(&both, NULL, 3);
         cast(1, "debitor", debit);

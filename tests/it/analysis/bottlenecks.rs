@@ -99,6 +99,13 @@ fn a_deadlock_from_before_the_recording_is_named_with_both_stacks() {
 }
 
 #[test]
+fn a_hang_leads_to_the_holder_that_never_wakes_anyone() {
+    let waiters = ["4 threads", "a mutex", "not ended", "update_table", "held by  refresher/"];
+    let holder = ["because refresher/", "[network]", "socket to 127.0.0.1:", "refresh_cache"];
+    assert_first_finding(&scene("hang"), &[&waiters[..], &holder].concat());
+}
+
+#[test]
 fn a_program_that_is_only_idle_yields_no_finding() {
     let recording = scene("idle");
     let (text, report) = (recording.report(&[]), recording.json(&[]));
