@@ -116,11 +116,18 @@ pub fn rows(profile: &Profile, by: By, lines: bool, addresses: bool) -> Vec<Row<
             })
         });
         let row = &mut rows[at];
-        row.stats.merge(&entry.stats);
+        row.stats.merge_sums(&entry.stats);
         row.totals.add(entry);
         let by_reason = &mut row.reasons[entry.class.reason as usize];
         *by_reason = by_reason.saturating_add(entry.stats.time);
         row.entries.push(entry);
+    }
+    for row in &mut rows {
+        // A wait's length includes its run-queue time, which is no second wait beside it.
+        let has_waits = row.entries.iter().any(|entry| entry.is_first_part());
+        for entry in row.entries.iter().filter(|entry| entry.is_first_part() || !has_waits) {
+            row.stats.merge_lengths(&entry.stats);
+        }
     }
     if matches!(by, By::Thread | By::Process) {
         for row in &mut rows {

@@ -50,12 +50,20 @@ pub struct Stats {
 impl Stats {
     /// Adds other waits to these.
     pub fn merge(&mut self, other: &Self) {
+        self.merge_sums(other);
+        self.merge_lengths(other);
+    }
+
+    pub(super) fn merge_sums(&mut self, other: &Self) {
         self.time = self.time.saturating_add(other.time);
         self.count = self.count.saturating_add(other.count);
         self.wakeups = self.wakeups.saturating_add(other.wakeups);
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
         self.queued_after = self.queued_after.saturating_add(other.queued_after);
         self.sampled |= other.sampled;
+    }
+
+    pub(super) fn merge_lengths(&mut self, other: &Self) {
         self.longest = self.longest.max(other.longest);
         for &(bucket, count) in &other.lengths {
             self.add_to_bucket(bucket, count);
@@ -64,7 +72,8 @@ impl Stats {
 
     /// How often threads waited here, wherever those waits count.
     pub fn occurrences(&self) -> u64 {
-        self.count.saturating_add(self.wakeups)
+        let timed = self.lengths.iter().fold(0, |sum: u64, &(_, count)| sum.saturating_add(count));
+        timed.max(self.count)
     }
 
     /// The length that the fraction `q` of the waits stay within. Waits that the kernel summed

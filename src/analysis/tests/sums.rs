@@ -1,5 +1,5 @@
 use crate::analysis::samples::{after, at, futex, profile, stack, thread, wait, waits};
-use crate::analysis::{By, Classifier, Filter, rows};
+use crate::analysis::{By, Classifier, Filter, Row, rows};
 use crate::model::{Delivery, State, Wait};
 use crate::render::{Format, Options, render};
 use clap::ValueEnum;
@@ -116,6 +116,19 @@ fn a_rare_stall_stays_visible_among_short_waits() {
     let longest = stats.longest.unwrap();
     assert_eq!(longest.length.as_millis(), 300);
     assert_eq!(longest.end, std::time::UNIX_EPOCH + Duration::from_millis(1234));
+}
+
+#[test]
+fn a_wait_that_queued_for_a_cpu_is_still_one_wait_of_its_whole_length() {
+    let sum = waits(&thread(1, "a"), &stack("do_fsync", "fsync"), 1000);
+    let profile = profile([Wait { runqueue: Duration::from_millis(10), ..sum }]);
+    let medians = |by| {
+        let median = |row: &Row| row.stats.quantile(0.5).unwrap().as_secs_f64();
+        let tenths = |row: &Row| (row.stats.occurrences(), (median(row) * 1e4).round());
+        rows(&profile, by, false, true).iter().map(tenths).collect::<Vec<_>>()
+    };
+    assert_eq!(medians(By::Stack), [(100, 100.0)]);
+    assert_eq!(medians(By::Reason), [(100, 100.0), (100, 1.0)]);
 }
 
 #[test]

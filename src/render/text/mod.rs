@@ -130,7 +130,7 @@ fn overview(page: &mut Page, profile: &Profile) {
     }
     tables::threads(page, profile, 3);
     page.line("");
-    page.note("More: --stacks, --idle, --explain, --top 0, --by reason|thread|stack|waker|object");
+    page.note("More: --stacks, --idle, --explain, --top 0, --by reason|thread|stack|…");
 }
 
 fn list_findings(page: &mut Page, graph: &Graph, findings: &[Finding]) {

@@ -116,7 +116,7 @@ fn header(page: &mut Page, extra: &str, title: &str) {
 }
 
 fn numbers(stats: &Stats, total: Duration) -> String {
-    let waits = if stats.count == 0 { stats.wakeups } else { stats.count };
+    let waits = stats.occurrences();
     format!("{:>9} {:>5} {:>9}", duration(stats.time), percent(stats.time, total), count(waits))
 }
 
