@@ -5,7 +5,7 @@ pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 use crate::capture::Capture;
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Locator};
-use crate::symbols::Kernel;
+use crate::symbols::{Kernel, Namer};
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::process::Child;
@@ -83,11 +83,12 @@ impl Live {
             events.into_iter().for_each(|event| locator.take(event));
         })?;
         let (stop, threshold) = (stopper.clone(), options.threshold);
+        let namer = Namer::new(kernel, options.dwarf_bytes);
         let late_frames = Arc::new(OnceLock::new());
         let late = late_frames.clone();
         let assemble = spawn("assemble", move || {
             let emit = |update| to_reader.blocking_send(update).unwrap_or_else(|_| stop.stop());
-            let mut assembler = Assembler::new(kernel, hierarchy, threshold, emit);
+            let mut assembler = Assembler::new(namer, hierarchy, threshold, emit);
             located.into_iter().for_each(|item| assembler.take(item));
             late.get_or_init(|| assembler.into_late_frames());
         })?;

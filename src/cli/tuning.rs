@@ -23,6 +23,9 @@ pub struct Tuning {
     /// The size of each CPU's perf buffer [default: 256 to 2048, by the number of CPUs]
     #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(4..=1 << 20))]
     buffer_size: Option<u32>,
+    /// Memory for debug information; binaries beyond it get no inlined functions or lines
+    #[arg(long, value_name = "MIB", default_value_t = 512)]
+    dwarf_memory: u32,
     /// Where to take stacks [default: the best that the kernel has]
     #[arg(long)]
     hook: Option<Hook>,
@@ -38,6 +41,7 @@ impl Tuning {
             map_entries: self.map_entries,
             buffer_bytes: self.buffer_size.map(|kib| kib as usize * 1024),
             hook: self.hook,
+            dwarf_bytes: u64::from(self.dwarf_memory) << 20,
             ..Options::default()
         }
     }

@@ -5,7 +5,7 @@ use super::catalog::Catalog;
 use super::locate::Located;
 use crate::capture::{Event, Hierarchy, Ledger, RawWait, Serial, TaskEvent};
 use crate::model::{Drain, Frame, Life, LifeEvent, Update};
-use crate::symbols::Kernel;
+use crate::symbols::Namer;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,8 +35,8 @@ fn accounts_of(
 }
 
 impl<F: FnMut(Update)> Assembler<F> {
-    pub fn new(kernel: Arc<Kernel>, hierarchy: Hierarchy, threshold: Duration, emit: F) -> Self {
-        let catalog = Catalog::new(kernel, hierarchy);
+    pub fn new(namer: Namer, hierarchy: Hierarchy, threshold: Duration, emit: F) -> Self {
+        let catalog = Catalog::new(namer, hierarchy);
         Self { catalog, threads: FxHashMap::default(), threshold, emit }
     }
 

@@ -7,7 +7,7 @@ use crate::capture::{Hierarchy, ObjectId, ObjectRef, RawWait, RawWaker, Who};
 use crate::model::{
     Delivery, Ending, Interrupt, Meanwhile, Name, Object, Pid, Thread, ThreadWaker, Wait, Waker,
 };
-use crate::symbols::Kernel;
+use crate::symbols::Namer;
 use std::sync::Arc;
 
 /// How many distinct objects may be in use at once. Further ones are [`Object::Many`].
@@ -23,9 +23,9 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(kernel: Arc<Kernel>, hierarchy: Hierarchy) -> Self {
+    pub fn new(namer: Namer, hierarchy: Hierarchy) -> Self {
         Self {
-            stacks: Stacks::new(kernel),
+            stacks: Stacks::new(namer),
             cgroups: Cgroups::new(hierarchy),
             process_names: Aging::default(),
             defined_objects: Aging::default(),

@@ -224,6 +224,10 @@ impl<F: FnMut(Located)> Locator<F> {
         }
         let region = self.open(mapped);
         let Some(process) = self.processes.get_mut(&pid) else { return };
+        // By its first stack through JIT code, the process and its /tmp may be gone.
+        if region.binary.is_none() && mapped.path.as_os_str() != "[vsyscall]" {
+            process.perf_map.get_or_insert_with(|| PerfMap::of(pid));
+        }
         if process.space.borrow().is_contradicted_by(&region) {
             let mut space = process.space.borrow().clone();
             if let (Some(old), Some(born_with)) = (space.generation, process.born_with) {

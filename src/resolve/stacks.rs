@@ -6,7 +6,7 @@ use super::kernel_stack::{KernelStack, SchedulerText};
 use super::locate::{LocatedStack, Remap};
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Timestamp};
-use crate::symbols::{Kernel, LateFrames, Namer};
+use crate::symbols::{LateFrames, Namer};
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -36,10 +36,10 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(kernel: Arc<Kernel>) -> Self {
+    pub fn new(namer: Namer) -> Self {
         Self {
-            scheduler: SchedulerText::of(&kernel),
-            namer: Namer::new(kernel),
+            scheduler: SchedulerText::of(namer.kernel_symbols()),
+            namer,
             late: LateFrames::default(),
             kernel: Aging::default(),
             user: Aging::default(),

@@ -170,6 +170,7 @@ impl Downloader {
 fn agent() -> ureq::Agent {
     let roots = rustls_native_certs::load_native_certs().certs;
     let roots = roots.iter().map(|root| Certificate::from_der(root).to_owned());
+    #[expect(deprecated, reason = "aws-lc adds post-quantum key exchange, and minutes to a build")]
     let tls = TlsConfig::builder()
         .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
         .root_certs(RootCerts::from(roots));

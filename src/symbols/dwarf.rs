@@ -98,7 +98,12 @@ fn copy(elf: &Elf, room: u64) -> anyhow::Result<Image> {
         total = total.saturating_add(size);
         streams.push((name, stream));
     }
-    ensure!(total <= room, "it takes {} MiB, and {} MiB are left for it", total >> 20, room >> 20);
+    ensure!(
+        total <= room,
+        "it takes {} MiB, and --dwarf-memory leaves {} MiB",
+        total.div_ceil(1 << 20),
+        room >> 20
+    );
     let mut image = Image::new()?;
     for (name, stream) in streams {
         image.add(name, stream).with_context(|| format!("cannot read {name}"))?;

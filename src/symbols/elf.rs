@@ -7,7 +7,7 @@ use object::read::elf::{
 };
 use object::{LittleEndian as LE, Pod, pod};
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 /// The most that is read into memory at once. A sparse file can claim any size.
@@ -175,9 +175,9 @@ impl Elf {
     }
 
     /// Up to `length` bytes, as a stream.
-    pub fn stream(&self, offset: u64, length: u64) -> impl Read + '_ {
+    pub fn stream(&self, offset: u64, length: u64) -> impl BufRead + '_ {
         let length = length.min(self.length.saturating_sub(offset));
-        BufReader::with_capacity(64 << 10, At { file: &self.file, offset }.take(length))
+        BufReader::new(At { file: &self.file, offset }.take(length))
     }
 
     /// A section's decompressed size, as the file claims it, and a stream of at most that much.
@@ -198,8 +198,8 @@ impl Elf {
         let packed = self.stream(section.offset + skip, section.size.checked_sub(skip)?);
         let size = header.ch_size(LE).into();
         let stream: Box<dyn Read> = match header.ch_type(LE) {
-            elf::ELFCOMPRESS_ZLIB => Box::new(flate2::read::ZlibDecoder::new(packed).take(size)),
-            elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::new(packed).ok()?.take(size)),
+            elf::ELFCOMPRESS_ZLIB => Box::new(flate2::bufread::ZlibDecoder::new(packed).take(size)),
+            elf::ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::with_buffer(packed).ok()?.take(size)),
             _ => return None,
         };
         Some((size, stream))

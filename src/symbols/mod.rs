@@ -27,7 +27,7 @@ mod tests;
 pub use binaries::{Binaries, Identity, MappedFile};
 pub use binary::Binary;
 pub use elf::Elf;
-pub use go::{GoFunction, GoTable};
+pub use go::GoFunction;
 pub use kernel::Kernel;
 pub use late::LateFrames;
 pub use namer::Namer;

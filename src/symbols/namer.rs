@@ -22,6 +22,7 @@ const NAME_LIMIT: Duration = Duration::from_secs(20);
 /// one. No symbol gives an empty slice.
 pub struct Namer {
     kernel: Arc<Kernel>,
+    dwarf_limit: u64,
     modules: Modules,
     cache: LruCache<Place, Arc<[Symbol]>>,
     /// JIT code moves and its map grows, so these last only until the next sweep.
@@ -41,9 +42,11 @@ enum Place {
 }
 
 impl Namer {
-    pub fn new(kernel: Arc<Kernel>) -> Self {
+    /// It holds at most `dwarf_limit` bytes of DWARF.
+    pub fn new(kernel: Arc<Kernel>, dwarf_limit: u64) -> Self {
         Self {
             kernel,
+            dwarf_limit,
             modules: Modules::default(),
             cache: LruCache::new(CACHED_ADDRESSES),
             jit_cache: HashMap::new(),
@@ -52,6 +55,10 @@ impl Namer {
             awaited: HashMap::new(),
             deadline: Deadline::default(),
         }
+    }
+
+    pub fn kernel_symbols(&self) -> &Kernel {
+        &self.kernel
     }
 
     pub fn kernel(&mut self, address: u64) -> Arc<[Symbol]> {
@@ -69,9 +76,9 @@ impl Namer {
             return plain(None);
         }
         self.cached(Place::File { binary: binary.id(), offset: file_offset }, |namer| {
-            let held = binary.clone();
+            let (held, limit) = (binary.clone(), namer.dwarf_limit);
             let answer = namer.ask(move |sources| {
-                (sources.file(&held, file_offset), sources.is_provisional(&held))
+                (sources.file(&held, file_offset, limit), sources.is_provisional(&held))
             });
             let Some((symbols, is_provisional)) = answer else {
                 let path = &binary.module().path;

@@ -14,30 +14,34 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-/// How many bytes of tables are held at most. Past that, binaries go without their DWARF.
-const MAX_LOADED: u64 = 128 << 20;
-/// How many are kept across a sweep, besides those used since the last one.
-const MAX_KEPT: u64 = 24 << 20;
-/// Programs wait at few places, so a table is soon of no more use.
-const IDLE: Duration = Duration::from_secs(20);
+/// Past this many bytes of symbol tables, the least recently used go at once.
+const MAX_SYMBOL_TABLES: u64 = 128 << 20;
+/// Programs wait at few places, so a table is soon of no more use. It stays unused for this many
+/// times as long as it took to load, within bounds, so that loading it again costs little.
+const IDLE_FACTOR: u32 = 50;
+const MIN_IDLE: Duration = Duration::from_secs(5);
+const MAX_IDLE: Duration = Duration::from_secs(120);
 
 /// What is loaded, by the id of its binary or map.
 #[derive(Default)]
 pub struct Sources {
     binaries: HashMap<u64, Slot<Binary, Tables>>,
     maps: HashMap<u64, Slot<PerfMap, Index>>,
-    swept: Option<Instant>,
 }
 
 struct Slot<Owner, T> {
     owner: Weak<Owner>,
     used: Instant,
+    idle_limit: Duration,
     loaded: T,
 }
 
 impl<Owner, T> Slot<Owner, T> {
-    fn new(owner: &Arc<Owner>, loaded: T) -> Self {
-        Self { owner: Arc::downgrade(owner), used: Instant::now(), loaded }
+    fn load(owner: &Arc<Owner>, load: impl FnOnce() -> T) -> Self {
+        let start = Instant::now();
+        let loaded = load();
+        let idle_limit = (start.elapsed() * IDLE_FACTOR).clamp(MIN_IDLE, MAX_IDLE);
+        Self { owner: Arc::downgrade(owner), used: Instant::now(), idle_limit, loaded }
     }
 
     fn get(&mut self) -> &mut T {
@@ -46,13 +50,18 @@ impl<Owner, T> Slot<Owner, T> {
     }
 
     fn is_wanted(&self) -> bool {
-        self.owner.strong_count() > 0 && self.used.elapsed() < IDLE
+        self.owner.strong_count() > 0 && self.used.elapsed() < self.idle_limit
     }
 }
 
 impl Sources {
     /// The functions at an offset in a binary, the innermost first.
-    pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Vec<Symbol> {
+    pub fn file(
+        &mut self,
+        binary: &Arc<Binary>,
+        file_offset: u64,
+        dwarf_limit: u64,
+    ) -> Vec<Symbol> {
         let Some(address) = binary.elf().and_then(|elf| elf.address_of(file_offset)) else {
             return Vec::new();
         };
@@ -61,8 +70,7 @@ impl Sources {
             return symbols;
         }
         if !self.binaries.contains_key(&binary.id()) {
-            let tables = Tables::load(binary, MAX_LOADED.saturating_sub(self.size()));
-            self.binaries.insert(binary.id(), Slot::new(binary, tables));
+            self.load(binary, dwarf_limit);
         }
         self.binaries.get_mut(&binary.id()).map(|slot| slot.get().find(address)).unwrap_or_default()
     }
@@ -80,8 +88,12 @@ impl Sources {
     /// The names that a perf map now has for these addresses.
     pub fn jit(&mut self, map: &Arc<PerfMap>, addresses: &[u64]) -> Vec<(u64, Name)> {
         let Some(file) = map.open() else { return Vec::new() };
-        let index =
-            self.maps.entry(map.id()).or_insert_with(|| Slot::new(map, Index::default())).get();
+        let read = || {
+            let mut index = Index::default();
+            index.update(&file);
+            index
+        };
+        let index = self.maps.entry(map.id()).or_insert_with(|| Slot::load(map, read)).get();
         index.update(&file);
         addresses
             .iter()
@@ -92,16 +104,19 @@ impl Sources {
     pub fn sweep(&mut self) {
         self.maps.retain(|_, slot| slot.is_wanted());
         self.binaries.retain(|_, slot| slot.is_wanted());
-        let last_sweep = self.swept.replace(Instant::now());
-        while self.size() > MAX_KEPT {
-            let idle = self.binaries.iter().filter(|(_, slot)| Some(slot.used) < last_sweep);
-            let Some((&id, _)) = idle.min_by_key(|(_, slot)| slot.used) else { break };
-            self.binaries.remove(&id);
-        }
     }
 
-    fn size(&self) -> u64 {
-        self.binaries.values().map(|slot| slot.loaded.size()).sum()
+    fn load(&mut self, binary: &Arc<Binary>, dwarf_limit: u64) {
+        let size =
+            |slot: &Slot<_, Tables>| slot.loaded.symbols.as_ref().map_or(0, |table| table.size);
+        while self.binaries.values().map(size).sum::<u64>() > MAX_SYMBOL_TABLES {
+            let oldest = self.binaries.values().map(|slot| slot.used).min();
+            self.binaries.retain(|_, slot| Some(slot.used) != oldest);
+        }
+        // DWARF is not evicted for more: two large binaries would take turns at every new address.
+        let dwarf = self.binaries.values().filter_map(|slot| slot.loaded.dwarf.as_ref());
+        let room = dwarf_limit.saturating_sub(dwarf.map(|dwarf| dwarf.size).sum());
+        self.binaries.insert(binary.id(), Slot::load(binary, || Tables::load(binary, room)));
     }
 }
 
@@ -145,11 +160,6 @@ impl Tables {
         let is_provisional =
             debug_file.is_none() && lacking.is_some() && debuginfod::CLIENT.is_some();
         Self { symbols, dwarf, is_provisional }
-    }
-
-    fn size(&self) -> u64 {
-        self.symbols.as_ref().map_or(0, |table| table.size)
-            + self.dwarf.as_ref().map_or(0, |dwarf| dwarf.size)
     }
 
     /// The symbol table names the outermost function, so that debug information only adds.

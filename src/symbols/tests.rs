@@ -10,6 +10,7 @@ use std::process::Command;
 use std::sync::Arc;
 use tempfile::TempDir;
 
+const DWARF_LIMIT: u64 = 64 << 20;
 const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
 
 /// A directory in which shell commands make binaries from the workloads in `$W`.
@@ -77,7 +78,7 @@ fn hex(text: &str) -> u64 {
 fn namer() -> Namer {
     static KERNEL: std::sync::LazyLock<Arc<Kernel>> =
         std::sync::LazyLock::new(|| Kernel::load().into());
-    Namer::new(KERNEL.clone())
+    Namer::new(KERNEL.clone(), DWARF_LIMIT)
 }
 
 fn mapped(path: &Path, identity: Identity) -> MappedFile<'_> {
@@ -297,7 +298,7 @@ fn no_damage_to_a_binary_panics() {
         }
         fs::write(bench.path("damaged"), bytes).unwrap();
         // Not through a `Namer`, which would survive the panic.
-        let symbols = sources::Sources::default().file(&bench.open("damaged"), offset);
+        let symbols = sources::Sources::default().file(&bench.open("damaged"), offset, DWARF_LIMIT);
         prop_assert!(symbols.iter().all(|symbol| !symbol.name.is_empty()));
     });
 }

@@ -111,6 +111,9 @@ impl<T: Clone> Table<T> {
     }
 }
 
+/// A frame's address and mapping.
+type Place = (u64, Option<Arc<Mapping>>);
+
 #[derive(Default)]
 struct Tables {
     names: Table<Name>,
@@ -122,7 +125,7 @@ struct Tables {
     threads: Table<Arc<Thread>>,
     cgroups: Table<Arc<Cgroup>>,
     objects: Table<Arc<Object>>,
-    late: HashMap<(u64, Option<Arc<Mapping>>), Arc<[Symbol]>>,
+    late: HashMap<Place, Arc<[Symbol]>>,
 }
 
 impl Tables {

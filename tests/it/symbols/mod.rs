@@ -154,6 +154,14 @@ fn inlined_functions_are_frames_with_lines() {
 }
 
 #[test]
+fn dwarf_beyond_its_memory_costs_only_inlined_functions_and_says_so() {
+    let directory = prepared(&[], "");
+    let recording = record(&["--dwarf-memory", "0"], &shell(&directory, "exec ./full once"));
+    assert_sleeps_under(&recording.folded(), OUTLINED);
+    assert!(recording.stderr.contains("--dwarf-memory"));
+}
+
+#[test]
 fn a_stripped_go_binary_has_names_and_lines() {
     let stripped = Workload::new("inlined.go").flags(&["-ldflags=-s -w"]).build();
     let recording = record(&[], &Command::new(stripped));
