@@ -17,6 +17,7 @@ use std::time::Duration;
 const CACHED_ADDRESSES: NonZeroUsize = NonZeroUsize::new(16 << 10).unwrap();
 /// How long one name may take, with the loading of its tables.
 const NAME_LIMIT: Duration = Duration::from_secs(20);
+const OPEN_LIMIT: Duration = Duration::from_secs(3);
 
 /// Names addresses, with bounded caches. The caller has already stepped return addresses back by
 /// one. No symbol gives an empty slice.
@@ -33,6 +34,8 @@ pub struct Namer {
     /// Binaries whose debug files have been asked for.
     awaited: HashMap<u64, Weak<Binary>>,
     deadline: Deadline,
+    /// For perf maps, so that a dead `/tmp` costs neither the full limit nor the loaded tables.
+    opener: Deadline,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -54,6 +57,7 @@ impl Namer {
             bad_maps: HashMap::new(),
             awaited: HashMap::new(),
             deadline: Deadline::default(),
+            opener: Deadline::default(),
         }
     }
 
@@ -117,8 +121,12 @@ impl Namer {
         if self.bad_maps.contains_key(&map.id()) {
             return HashMap::new();
         }
-        let held = map.clone();
-        let names = self.ask(move |sources| sources.jit(&held, &addresses));
+        let (opening, reading) = (map.clone(), map.clone());
+        let names =
+            self.opener.run(OPEN_LIMIT, move || opening.open()).and_then(|file| match file {
+                Some(file) => self.ask(move |sources| sources.jit(&reading, &file, &addresses)),
+                None => Some(Vec::new()),
+            });
         if names.is_none() {
             tracing::warn!("no names for a process's JIT code: reading its perf map hung");
             self.bad_maps.insert(map.id(), Arc::downgrade(map));

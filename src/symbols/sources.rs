@@ -11,6 +11,7 @@ use super::perf_map::{Index, PerfMap};
 use super::symbol_table::SymbolTable;
 use crate::model::{Name, Symbol};
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -86,18 +87,17 @@ impl Sources {
     }
 
     /// The names that a perf map now has for these addresses.
-    pub fn jit(&mut self, map: &Arc<PerfMap>, addresses: &[u64]) -> Vec<(u64, Name)> {
-        let Some(file) = map.open() else { return Vec::new() };
+    pub fn jit(&mut self, map: &Arc<PerfMap>, file: &File, addresses: &[u64]) -> Vec<(u64, Name)> {
         let read = || {
             let mut index = Index::default();
-            index.update(&file);
+            index.update(file);
             index
         };
         let index = self.maps.entry(map.id()).or_insert_with(|| Slot::load(map, read)).get();
-        index.update(&file);
+        index.update(file);
         addresses
             .iter()
-            .filter_map(|&address| Some((address, index.find(&file, address)?)))
+            .filter_map(|&address| Some((address, index.find(file, address)?)))
             .collect()
     }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 /// Each holds a descriptor.
 const OPEN_BINARIES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const DWARF_LIMIT: u64 = 512 << 20;
 
 pub struct Names {
     binaries: Binaries,
@@ -17,7 +18,7 @@ pub struct Names {
 
 impl Default for Names {
     fn default() -> Self {
-        let namer = Namer::new(Arc::default());
+        let namer = Namer::new(Arc::default(), DWARF_LIMIT);
         Self { binaries: Binaries::default(), open: LruCache::new(OPEN_BINARIES), namer }
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{assert_sleeps_under, container, ready, record_a_sleep, shell};
 use crate::support::folded::Folded;
+use crate::support::guest::{self, Guest, Kernel};
 use crate::support::offcpud::{Recorder, offcpud};
 use crate::support::process::{run, stdout_of};
 use crate::support::workload::Workload;
@@ -58,6 +59,21 @@ fn a_map_that_cannot_be_believed_costs_only_its_names() {
     let sleeps = folded.under("nap");
     assert_sleeps_under(&sleeps, &["main", "[anon]", "nap"]);
     assert_eq!(sleeps.under("[anon]").total(), sleeps.total(), "{sleeps}");
+}
+
+#[test]
+fn a_dead_mount_in_a_maps_place_costs_only_its_names() {
+    if !guest::is_inside() {
+        let guest = Guest::new(Kernel::chosen()).modules(&["fuse"]).workloads(&["generated"]);
+        return guest.pass_tests(&["a_dead_mount_in_a_maps_place"]);
+    }
+    // Nothing ever answers this file system's requests.
+    let script = "exec 3<>/dev/fuse
+        mount -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead /tmp; exec ./generated";
+    let program = Workload::new("generated.c").build();
+    let recording = record_a_sleep(ready(&mut container(program.parent().unwrap(), script)));
+    assert_sleeps_under(&recording.folded(), &["main", "[anon]", "nap"]);
+    assert!(recording.stderr.contains("perf map hung"));
 }
 
 #[test]
