@@ -267,13 +267,16 @@ fn dwarf_that_is_huge_or_endlessly_nested_costs_only_the_lines() {
     std::os::unix::fs::FileExt::write_all_at(&file, &(1u64 << 50).to_le_bytes(), size_field)
         .unwrap();
 
-    // A unit and a function that cover all code, then inlined calls that each hold the next.
+    // A unit with the real lines and a function that cover all code, then
+    // inlined calls that each hold the next.
     let abbreviations = [
-        1, 0x11, 1, 0x11, 1, 0x12, 1, 0, 0, 2, 0x2e, 1, 0x11, 1, 0x12, 1, 0, 0, 3, 0x1d, 1, 0, 0, 0,
+        1, 0x11, 1, 0x10, 0x17, 0x11, 1, 0x12, 1, 0, 0, 2, 0x2e, 1, 0x11, 1, 0x12, 1, 0, 0, 3,
+        0x1d, 1, 0, 0, 0,
     ];
     let all_code = [1u64, 1 << 30].map(u64::to_le_bytes).concat();
     let unit =
-        [&[4, 0, 0, 0, 0, 0, 8, 1], &all_code[..], &[2], &all_code, &vec![3; 1 << 20]].concat();
+        [&[4, 0, 0, 0, 0, 0, 8, 1, 0, 0, 0, 0], &all_code[..], &[2], &all_code, &vec![3; 1 << 20]]
+            .concat();
     fs::write(bench.path("abbrev"), abbreviations).unwrap();
     fs::write(bench.path("info"), [&(unit.len() as u32).to_le_bytes()[..], &unit].concat())
         .unwrap();

@@ -5,7 +5,7 @@ use crate::support::folded::Folded;
 use crate::support::guest::{self, Guest, Kernel};
 use crate::support::offcpud::{Recorder, offcpud};
 use crate::support::process::{run, stdout_of};
-use crate::support::workload::Workload;
+use crate::support::workload::{Workload, workload};
 use crate::support::{repository, scratch, wait_until};
 
 /// Gives a container a `/tmp` of its own. Its working directory stays within reach.
@@ -69,9 +69,9 @@ fn a_dead_mount_in_a_maps_place_costs_only_its_names() {
     }
     // Nothing ever answers this file system's requests.
     let script = "exec 3<>/dev/fuse
-        mount -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead /tmp; exec ./generated";
-    let program = Workload::new("generated.c").build();
-    let recording = record_a_sleep(ready(&mut container(program.parent().unwrap(), script)));
+        mount -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 dead /tmp; exec $0";
+    let program = workload("generated");
+    let recording = record_a_sleep(ready(container("/", script).arg(program.get_program())));
     assert_sleeps_under(&recording.folded(), &["main", "[anon]", "nap"]);
     assert!(recording.stderr.contains("perf map hung"));
 }
