@@ -6,6 +6,8 @@ TOOLS := $(CURDIR)/tests/tools
 AS_ROOT := $(TOOLS)/as-root
 # Cargo builds as the user; only the tests and benchmarks themselves run as root.
 ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
+# The tests of other Python versions than Debian's need it, and count as filtered out without.
+MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
 .PHONY: build demo test test-tools lint bench
@@ -24,12 +26,17 @@ demo: build
 
 # ARGS go to the test binaries, as in `make test ARGS=record::`.
 test: test-tools
-	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(ARGS)
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(if $(MICROMAMBA),,--skip conda_) $(ARGS)
 
 test-tools:
 	@"$(TOOLS)/install" build test
 	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
 	@for suite in bullseye bookworm; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
+ifdef MICROMAMBA
+	@for minor in 9 10 11 12 13 14; do "$(TOOLS)/fetch" python 3.$$minor >/dev/null || exit; done
+else
+	@echo "Without micromamba, the tests named conda_* are left out." >&2
+endif
 	@"$(TOOLS)/fetch" tree bookworm amd64 systemd dpkg >/dev/null
 
 lint:
@@ -37,6 +44,7 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	pyflakes3 tests/workloads
 
 # `make bench ARGS=--help` lists the cases and settings.
 bench:

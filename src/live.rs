@@ -2,7 +2,7 @@
 
 pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 
-use crate::capture::Capture;
+use crate::capture::{Capture, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Locator};
 use crate::symbols::{Kernel, Namer};
@@ -78,6 +78,7 @@ impl Live {
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
         let stop = stopper.clone();
         let locate = spawn("locate", move || {
+            favour_this_thread();
             let pass_on = |item| to_naming.send(item).unwrap_or_else(|_| stop.stop());
             let mut locator = Locator::new(rules, pass_on);
             events.into_iter().for_each(|event| locator.take(event));

@@ -12,6 +12,7 @@ mod model;
 mod perfdata;
 mod render;
 mod resolve;
+mod runtime;
 mod symbols;
 #[cfg(test)]
 mod testing;

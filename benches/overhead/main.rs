@@ -9,6 +9,7 @@ pub mod support;
 use clap::{Parser, ValueEnum};
 use profiler::Profiler;
 use series::Series;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 use support::offcpud::Recorder;
@@ -43,7 +44,9 @@ enum Case {
     Fp,
     /// The same without
     NoFp,
-    /// The same, while another process is the target
+    /// The same in Python
+    Python,
+    /// The first, while another process is the target
     OutOfScope,
     /// The time until recording begins
     Start,
@@ -62,9 +65,13 @@ fn main() {
     for case in cases {
         println!("\n{}", case.to_possible_value().unwrap().get_help().unwrap());
         match case {
-            Case::Fp => ping_pong(&settings, &[], None),
-            Case::NoFp => ping_pong(&settings, NO_FRAME_POINTERS, None),
-            Case::OutOfScope => ping_pong(&settings, &[], Some(&idle_process())),
+            Case::Fp => ping_pong(&settings, &in_c(&[]), None),
+            Case::NoFp => ping_pong(&settings, &in_c(NO_FRAME_POINTERS), None),
+            Case::Python => {
+                let script = support::repository("tests/workloads/pingpong.py");
+                ping_pong(&settings, &["/usr/bin/python3".into(), script], None);
+            }
+            Case::OutOfScope => ping_pong(&settings, &in_c(&[]), Some(&idle_process())),
             Case::Start => start(&settings),
             Case::Spawn => spawn(&settings),
             Case::Servers => servers::compare(&settings),
@@ -92,8 +99,11 @@ fn numbers(line: &str) -> [f64; 2] {
     numbers.try_into().unwrap()
 }
 
-fn ping_pong(settings: &Settings, compiler_flags: &[&str], other_target: Option<&Process>) {
-    let program = Workload::new("pingpong.c").flags(compiler_flags).build();
+fn in_c(compiler_flags: &[&str]) -> [PathBuf; 1] {
+    [Workload::new("pingpong.c").flags(compiler_flags).build()]
+}
+
+fn ping_pong(settings: &Settings, program: &[PathBuf], other_target: Option<&Process>) {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let cpu = (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
     let profilers = [&[Profiler::None], &settings.profilers[..]].concat();
@@ -104,7 +114,8 @@ fn ping_pong(settings: &Settings, compiler_flags: &[&str], other_target: Option<
         // Rotated, so that no profiler always runs in the wake of the same other.
         for index in (0..profilers.len()).map(|turn| (turn + round) % profilers.len()) {
             let arguments = [settings.turn_argument(), cpu.to_string()];
-            let mut players = Process::spawn(Command::new(&program).args(arguments));
+            let mut players =
+                Process::spawn(Command::new(&program[0]).args(&program[1..]).args(arguments));
             players.await_stdout("ready");
             let target = other_target.unwrap_or(&players);
             let attached = profilers[index].attach(target, &settings.flags());

@@ -1,5 +1,6 @@
 //! Applies the rules to one wait at a time.
 
+use super::frames::symbol_label;
 use super::intern::address;
 use super::rules::{Rule, RuleId, canonical};
 use super::{Class, Reason, Rules, Site, Verdict};
@@ -44,6 +45,7 @@ pub struct Classifier {
 struct Function {
     symbol: Symbol,
     named: bool,
+    interpreted: bool,
     plumbing: bool,
     rules: Arc<[RuleId]>,
 }
@@ -167,10 +169,12 @@ impl Classifier {
             fits
         };
         kernel.iter().find(|(id, name)| apply(*id, name, 0));
-        let mut depth = 0;
+        // Native and interpreted frames each count their own kind.
+        let mut depths = [0, 0];
         for function in functions {
-            function.rules.iter().find(|&&id| apply(id, &function.symbol.name, depth));
-            depth += usize::from(!function.plumbing);
+            let depth = &mut depths[usize::from(function.interpreted)];
+            function.rules.iter().find(|&&id| apply(id, &function.symbol.name, *depth));
+            *depth += usize::from(function.interpreted || !function.plumbing);
         }
     }
 
@@ -191,14 +195,20 @@ impl Classifier {
                 file: None,
                 line: None,
             });
-            for symbol in frame.symbols.iter().cloned().chain(placeholder) {
-                let name = &symbol.name;
+            let interpreted = frame.is_interpreted();
+            for mut symbol in frame.symbols.iter().cloned().chain(placeholder) {
+                let name = &if interpreted { script_name(&symbol) } else { symbol.name.clone() };
                 let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
                     let plumbing = named && self.rules.is_plumbing(name);
                     let known = (self.rules.naming_user(name).into(), plumbing);
                     remember(&mut self.user_names, CACHED_NAMES, name.clone(), known)
                 });
-                functions.push(Function { symbol, named, plumbing: plumbing || library, rules });
+                if interpreted {
+                    // One function waits for different things on different lines.
+                    (symbol.name, symbol.line) = (symbol_label(&symbol, true)[..].into(), None);
+                }
+                let plumbing = plumbing || library;
+                functions.push(Function { symbol, named, interpreted, plumbing, rules });
             }
         }
         functions
@@ -258,8 +268,22 @@ pub(super) fn side(object: Option<&Object>) -> Side {
     }
 }
 
+/// What rules call an interpreted frame: `py:`, its file's directory and name, and its function.
+fn script_name(symbol: &Symbol) -> Name {
+    let path = symbol.file.as_deref().unwrap_or_default();
+    let tail = path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..]);
+    format!("py:{tail}:{}", symbol.name).as_str().into()
+}
+
 fn site_of(functions: &[Function], ending: Ending) -> Site {
-    let own = || functions.iter().filter(|function| !function.plumbing);
+    // To a script, the interpreter is plumbing, and so is its standard library if there is more.
+    let scripted = functions.iter().any(|function| function.interpreted);
+    let has_own = functions.iter().any(|function| function.interpreted && !function.plumbing);
+    let is_own = move |function: &&Function| match scripted {
+        true => function.interpreted && !(function.plumbing && has_own),
+        false => !function.plumbing,
+    };
+    let own = || functions.iter().filter(is_own);
     let depth = (ending == Ending::Complete).then(|| own().count());
     let symbols = |functions: &mut dyn Iterator<Item = &Function>| {
         let mut symbols: Vec<_> = functions.take(64).map(|it| &it.symbol).collect();
@@ -276,7 +300,9 @@ fn site_of(functions: &[Function], ending: Ending) -> Site {
     let named_only = own().filter(|function| function.named).count() > 1;
     let frames = symbols(&mut own().filter(|function| function.named || !named_only));
     let inner = functions.iter().take_while(|function| function.plumbing).filter(|it| it.named);
-    let call = inner.last().map(|function| canonical(&function.symbol.name).as_str().into());
+    let library = functions.iter().take_while(|it| !is_own(it)).filter(|it| it.interpreted).last();
+    let call = library.map(|function| function.symbol.name.clone());
+    let call = call.or_else(|| Some(canonical(&inner.last()?.symbol.name).as_str().into()));
     Site { call, frames, depth }
 }
 

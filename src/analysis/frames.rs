@@ -46,6 +46,8 @@ pub fn symbol_label(symbol: &Symbol, lines: bool) -> Cow<'_, str> {
 }
 
 fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
+    // A line of a script says as much as a call of a function does in native code.
+    let lines = lines || frame.is_interpreted();
     let placeholder = frame.symbols.is_empty().then(|| frame.placeholder().into());
     frame.symbols.iter().rev().map(move |symbol| symbol_label(symbol, lines)).chain(placeholder)
 }

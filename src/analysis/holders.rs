@@ -32,6 +32,10 @@ pub(super) fn infer(nodes: &mut [Node<'_>], length: Duration) {
         let running = |holder: &&Thread| {
             own(holder).iter().fold(length, |rest, share| rest.saturating_sub(share.time))
         };
+        if node.class().reason == Reason::Gil {
+            let wakers = node.entries.iter().filter_map(|entry| entry.waking_thread());
+            node.gil_holder = wakers.max_by_key(running).map(|holder| holder.tid);
+        }
         let running = holders.iter().map(running).reduce(Duration::saturating_add);
         node.wakers_running = running;
         let Some(running) = running else { continue };

@@ -1,5 +1,6 @@
 //! A node of the wait-for graph: threads that were doing the same thing.
 
+use super::Reason;
 use super::{Class, Edge, Entry, Site, Stats, deadlock, object_label};
 use crate::model::{Interrupt, Name, Object, Stack, Thread, Tid, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +20,9 @@ pub struct Node<'a> {
     pub attributed: Duration,
     /// At most so long were its usual wakers on a CPU. Only for large nodes that threads wake.
     pub wakers_running: Option<Duration>,
+    /// In waits for the GIL, the waker that ran longest. Its wakings alone are shown: the others
+    /// pass the GIL on more often, but at once.
+    pub gil_holder: Option<Tid>,
     pub edges: Vec<Edge<'a>>,
 }
 
@@ -41,17 +45,32 @@ pub enum WakerGroup<'a> {
     },
 }
 
+/// A wait for the GIL times out every 5 ms, asks the holder to let go, and is then woken by it.
+/// The timer is no answer to who had the GIL.
+fn waker_of(entry: &Entry) -> Option<&Waker> {
+    let is_timeout = |waker| matches!(waker, &Waker::Interrupt(_));
+    entry.waker.as_ref().filter(|&waker| entry.class.reason != Reason::Gil || !is_timeout(waker))
+}
+
 impl<'a> Node<'a> {
     pub(super) fn new(mut entries: Vec<&'a Entry>, filtered_out: bool) -> Self {
         entries.sort_by_key(|entry| Reverse(entry.stats.time));
         let (mut stats, mut attributed) = (Stats::default(), Duration::ZERO);
         for entry in &entries {
             stats.merge(&entry.stats);
-            if entry.waker.is_some() || deadlock::owner(entry).is_some() {
+            if waker_of(entry).is_some() || deadlock::owner(entry).is_some() {
                 attributed = attributed.saturating_add(entry.stats.time);
             }
         }
-        Self { entries, stats, filtered_out, attributed, wakers_running: None, edges: Vec::new() }
+        Self {
+            entries,
+            stats,
+            filtered_out,
+            attributed,
+            wakers_running: None,
+            gil_holder: None,
+            edges: Vec::new(),
+        }
     }
 
     /// The class of its largest entry. All have this verdict and, but for `preempted` and
@@ -95,8 +114,11 @@ impl<'a> Node<'a> {
         let mut index = FxHashMap::default();
         let mut members = FxHashSet::default();
         let mut groups: Vec<Share<WakerGroup>> = Vec::new();
-        for entry in &self.entries {
-            let (key, of) = match (&entry.waker, entry.waker_site.as_deref()) {
+        let is_shown = |entry: &&&Entry| {
+            self.gil_holder.is_none() || self.gil_holder == entry.waking_thread().map(|by| by.tid)
+        };
+        for entry in self.entries.iter().filter(is_shown) {
+            let (key, of) = match (waker_of(entry), entry.waker_site.as_deref()) {
                 (Some(Waker::Interrupt(by)), _) => {
                     (Key::Interrupt(*by), WakerGroup::Interrupt(*by))
                 }

@@ -319,5 +319,6 @@ struct shared_types {
 	enum rule_layout rule_layout;
 	enum rule_kind rule_kind;
 	enum bit bit;
+	enum python_limit python_limit;
 	struct task_record task_record;
 } *shared_types;

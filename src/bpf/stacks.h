@@ -1,6 +1,7 @@
 /* Takes stacks, and gives them the ids that waits are summed by. */
 #pragma once
 
+#include "python.h"
 #include "scope.h"
 #include "walk.h"
 
@@ -17,11 +18,17 @@ static __always_inline u64 stack_record_size(struct stack_record *stack)
 	return __builtin_offsetof(struct stack_record, frames) + (depth & MAX_FRAMES) * sizeof(u64);
 }
 
-static __always_inline u64 define_stack(void *ctx, struct stack_record *stack)
+/* Makes sure that user space knows the stack in the scratch, and returns its id. */
+static __always_inline u64 define_stack(void *ctx, struct scratch *s, u32 slot, bool user)
 {
-	stack->id = mix(stack->id, stack->kind) | HASHED;
+	struct stack_record *stack = &s->stack;
+
+	/* A copy has an id of its own already. */
+	if (stack->kind != STACK_COPIED)
+		stack->id = mix(stack->id, stack->kind) | HASHED;
 	if (is_defined(stack->id) ||
-	    define(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack)))
+	    ((!user || send_script(ctx, s, slot)) &&
+	     define(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack))))
 		return stack->id;
 	return STACK_LOST;
 }
@@ -67,7 +74,7 @@ static __always_inline u64 take_kernel_stack(void *ctx, struct scratch *s, u32 s
 		return id + 1;
 	/* Another stack holds its slot, so it spills. */
 	read_kernel_stack(ctx, s, slot, false);
-	return define_stack(ctx, &s->stack);
+	return define_stack(ctx, s, slot, false);
 }
 
 /* Loads a thread's user registers. False if it has none that fit its memory: a kernel thread,
@@ -185,15 +192,15 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 		step = STEP_OUTERMOST;
 	else if (!is_32_bit(s->regs))
 		step = walk_user_stack(slot);
+	walk_script(s, slot, thread);
 
-	if (step == STEP_UNKNOWN && copy_stack(ctx, s, slot, cpu))
-		return emit(ctx, &stack->head, RECORD_STACK, stack_record_size(stack)) ? stack->id :
-											 STACK_LOST;
-	if (!stack->depth) {
-		stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
-		stack->id = mix(stack->id, stack->frames[0]);
-		stack->depth = 1;
+	if (step != STEP_UNKNOWN || !copy_stack(ctx, s, slot, cpu)) {
+		if (!stack->depth) {
+			stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
+			stack->id = mix(stack->id, stack->frames[0]);
+			stack->depth = 1;
+		}
+		stack->kind = step == STEP_OUTERMOST ? STACK_COMPLETE : STACK_TRUNCATED;
 	}
-	stack->kind = step == STEP_OUTERMOST ? STACK_COMPLETE : STACK_TRUNCATED;
-	return define_stack(ctx, stack);
+	return define_stack(ctx, s, slot, true);
 }

@@ -68,6 +68,9 @@ struct thread {
 	struct stacks stacks;
 	u64 object;
 	struct last_wait last;
+	/* Its PyThreadState, and how often in a row none was found. */
+	u64 python_state;
+	u64 python_misses;
 };
 
 #define WINDOW_BYTES 512
@@ -81,6 +84,10 @@ struct scratch {
 	u64 window_start, window_size;
 	u8 window[WINDOW_BYTES + 8];
 	struct stack_record stack;
+	/* Where the walk of interpreted frames stands. */
+	struct python python;
+	u64 thread_pointer, python_state, python_frame, python_call;
+	struct script_record script;
 	union {
 		struct piece_record piece;
 		struct registers_record registers;
@@ -89,6 +96,7 @@ struct scratch {
 		struct wait_record wait;
 		struct thread_record thread;
 		struct cgroup_record cgroup;
+		struct python_code_record python_code;
 		struct thread fresh;
 	};
 	struct open_record open;
@@ -111,6 +119,8 @@ MAP(cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, u32, struct cpu_state);
 MAP(scratches, BPF_MAP_TYPE_PERCPU_ARRAY, SLOT_COUNT, u32, struct scratch);
 MAP(targets, BPF_MAP_TYPE_HASH, 1, struct target, u8);
 MAP(generations, BPF_MAP_TYPE_HASH, 8192, struct generation_key, u64);
+/* By generation. */
+MAP(pythons, BPF_MAP_TYPE_HASH, 4096, u64, struct python);
 /* The ledgers of threads that exited while their CPU's buffer was full. */
 MAP(farewells, BPF_MAP_TYPE_HASH, 2048, u64, struct thread_record);
 

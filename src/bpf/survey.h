@@ -63,6 +63,7 @@ static __always_inline void describe_open_wait(struct seq_file *out, struct scra
 	if (load_registers(s, task, thread)) {
 		open->stacks.user = mix(thread->serial, since) | HASHED;
 		open->generation = generation_of(thread);
+		open->thread_pointer = thread_pointer(task);
 		copy_registers(open->registers, s);
 		if (!is_32_bit(s->regs))
 			plan_copy(&open->copy, task, s->regs[REG_SP]);

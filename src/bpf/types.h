@@ -238,6 +238,8 @@ enum record_kind {
 	RECORD_OPEN,
 	RECORD_TASK,
 	RECORD_CGROUP,
+	RECORD_SCRIPT,
+	RECORD_PYTHON_CODE,
 };
 
 struct head {
@@ -353,6 +355,7 @@ struct open_record {
 	u64 generation;
 	/* The user stack to read. */
 	struct copy_plan copy;
+	u64 thread_pointer;
 	u32 pid;
 	u32 tid;
 	/* Its futex may be a glibc mutex. */
@@ -378,6 +381,49 @@ struct cgroup_record {
 	u64 id;
 	u64 parent;
 	u8 name[256];
+};
+
+struct script_frame {
+	/* The id of its code and where that lies, or zero for a mere anchor. */
+	u64 code;
+	u64 address;
+	u64 anchor;
+	s64 position;
+};
+
+/* The interpreted frames of the stack that follows under the same id. */
+struct script_record {
+	struct head head;
+	u64 id;
+	u32 depth;
+	u32 truncated;
+	/* Of the native frames. */
+	u64 stack_pointers[MAX_FRAMES + 1];
+	struct script_frame frames[MAX_FRAMES + 1];
+};
+
+enum python_limit { PYTHON_TEXT_BYTES = 512, PYTHON_LINES_BYTES = 8192, PYTHON_THREADS = 16384 };
+
+/* A CPython in a process, as src/runtime/python finds it. */
+struct python {
+	u64 runtime, code_type, thread_id_reach;
+	u16 minor, on_c_stack, bytes_content;
+	u16 runtime_main, interpreter_threads;
+	u16 thread_next, thread_id, thread_frame, thread_call, call_frame, call_previous;
+	u16 frame_previous, frame_code, frame_position, frame_entry;
+	u16 code_name, code_qualified_name, code_file, code_lines, code_first_line;
+	u16 code_instructions, object_type, object_size, text_hash;
+};
+
+/* The objects that a code object refers to, as they lie in memory. */
+struct python_code_record {
+	struct head head;
+	u64 id;
+	u32 minor;
+	int first_line;
+	u8 name[PYTHON_TEXT_BYTES];
+	u8 file[PYTHON_TEXT_BYTES];
+	u8 lines[PYTHON_LINES_BYTES];
 };
 
 /* User space moves a process to a new generation through a map with this key. */

@@ -28,7 +28,7 @@ static __always_inline void capture_waker(void *ctx, struct thread *woken, struc
 	__builtin_memset(waker, 0, sizeof(*waker));
 	woken->overlap = 0;
 	interrupt = read_kernel_stack(ctx, s, SLOT_WAKING, true);
-	waker->stacks.kernel = define_stack(ctx, &s->stack);
+	waker->stacks.kernel = define_stack(ctx, s, SLOT_WAKING, false);
 	/* The idle task wakes nobody of its own accord. */
 	if (interrupt || !(u32)bpf_get_current_pid_tgid()) {
 		waker->kind = WAKER_INTERRUPT;

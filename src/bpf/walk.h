@@ -79,6 +79,7 @@ __noinline int walk_one_frame(u32 slot)
 	kind = rule & ((1 << RULE_KIND_BITS) - 1);
 	if (kind == RULE_NONE)
 		return STEP_UNKNOWN;
+	s->script.stack_pointers[s->stack.depth & MAX_FRAMES] = s->sp;
 	s->stack.frames[s->stack.depth++ & MAX_FRAMES] = ip;
 	s->stack.id = mix(s->stack.id, ip);
 	if (kind == RULE_OUTERMOST)

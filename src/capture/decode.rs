@@ -2,8 +2,10 @@
 
 use super::event::*;
 use super::rules::Generation;
+use super::scripts::{decode_python_code, decode_script};
 use super::skeleton::{Shared, c};
 use crate::model::{CgroupId, Name, Object, Peer, Pid, State, Tid, Timestamp};
+use crate::runtime::Script;
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use rustc_hash::FxHashMap;
 use std::mem::offset_of;
@@ -26,12 +28,20 @@ pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = (c::record_kind, &[u8])
     })
 }
 
-/// Decodes records, and gathers the several that make up a stack copy.
+/// What comes ahead of a stack's own record.
+#[derive(Default)]
+struct Parts {
+    registers: Option<Registers>,
+    copy: StackCopy,
+    script: (Script, Vec<u64>),
+    /// It was there at the last sweep.
+    old: bool,
+}
+
+/// Decodes the records of one CPU after another, and gathers those that make up a stack.
 #[derive(Default)]
 pub struct Decoder {
-    copies: FxHashMap<u64, (Option<Registers>, StackCopy)>,
-    /// Copies that were there at the last sweep.
-    old_copies: Vec<u64>,
+    parts: FxHashMap<u64, Parts>,
 }
 
 impl Decoder {
@@ -49,15 +59,21 @@ impl Decoder {
                 let word = |at: usize| Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
                 let address = word(offset_of!(c::piece_record, address))?;
                 let piece = bytes.get(offset_of!(c::piece_record, bytes)..)?.to_vec();
-                let copy = self.copies.entry(word(offset_of!(c::piece_record, id))?).or_default();
-                copy.1.pieces.push((address, piece));
+                let parts = self.parts.entry(word(offset_of!(c::piece_record, id))?).or_default();
+                parts.copy.pieces.push((address, piece));
                 return None;
             }
             c::record_kind::RECORD_REGISTERS => {
                 let record = c::registers_record::read(bytes);
-                self.copies.entry(record.id).or_default().0 = Some(registers(&record));
+                self.parts.entry(record.id).or_default().registers = Some(registers(&record));
                 return None;
             }
+            c::record_kind::RECORD_SCRIPT => {
+                let record = c::script_record::read(bytes);
+                self.parts.entry(record.id).or_default().script = decode_script(&record);
+                return None;
+            }
+            c::record_kind::RECORD_PYTHON_CODE => decode_python_code(bytes),
             c::record_kind::RECORD_PATH => path(&c::path_record::read(bytes)),
             c::record_kind::RECORD_SOCKET => socket(&c::socket_record::read(bytes)),
             c::record_kind::RECORD_THREAD => {
@@ -73,30 +89,29 @@ impl Decoder {
         })
     }
 
-    /// Drops copies whose last record found the buffer full.
+    /// Drops parts whose stack's record found the buffer full.
     pub fn sweep(&mut self) {
-        for id in self.old_copies.drain(..) {
-            self.copies.remove(&id);
-        }
-        self.old_copies.extend(self.copies.keys());
+        self.parts.retain(|_, parts| !std::mem::replace(&mut parts.old, true));
     }
 
     fn stack(&mut self, record: &c::stack_record) -> Event {
-        let id = StackId(record.id);
+        let (id, kind) = (StackId(record.id), c::stack_kind(record.kind.into()));
         let frames = record.frames.iter().copied().take(record.depth.into());
-        let walk = match c::stack_kind(record.kind.into()) {
-            c::stack_kind::STACK_KERNEL => {
-                return Event::KernelStack { id, frames: frames.collect() };
-            }
-            c::stack_kind::STACK_COMPLETE => Walk::Complete,
-            _ => match self.copies.remove(&record.id) {
-                Some((Some(registers), copy)) => Walk::Copied(Box::new(registers), copy),
-                _ => Walk::Truncated,
-            },
+        if kind == c::stack_kind::STACK_KERNEL {
+            return Event::KernelStack { id, frames: frames.collect() };
+        }
+        let parts = self.parts.remove(&record.id).unwrap_or_default();
+        let walk = match parts.registers {
+            _ if kind == c::stack_kind::STACK_COMPLETE => Walk::Complete,
+            Some(registers) => Walk::Copied(Box::new(registers), parts.copy),
+            None => Walk::Truncated,
         };
+        let (script, mut stack_pointers) = parts.script;
+        stack_pointers.truncate(frames.len());
         let (pid, generation) = (Pid(record.pid), Generation(record.generation));
         let frames = frames.map(user_frame).collect();
-        Event::UserStack(Box::new(UserStack { id, pid, generation, frames, walk }))
+        let stack = UserStack { id, pid, generation, frames, walk, script, stack_pointers };
+        Event::UserStack(Box::new(stack))
     }
 }
 
@@ -309,7 +324,7 @@ mod tests {
 
         #[test]
         fn records_of_any_content_are_split_as_written_and_decode_without_panic(
-            written in prop::collection::vec((0u32..12, any::<Vec<u8>>()), 0..8),
+            written in prop::collection::vec((0u32..14, any::<Vec<u8>>()), 0..8),
         ) {
             let mut bytes = Vec::new();
             for (kind, body) in &written {

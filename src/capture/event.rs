@@ -2,6 +2,7 @@
 
 use super::Generation;
 use crate::model::{CgroupId, Drain, Name, Object, Pid, State, Tid, Timestamp};
+use crate::runtime::{Code, CodeId, Script};
 use crate::symbols::Identity;
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use std::ops::Range;
@@ -37,6 +38,10 @@ pub enum Event {
     KernelStack {
         id: StackId,
         frames: Vec<u64>,
+    },
+    Code {
+        id: CodeId,
+        code: Box<Code>,
     },
     UserStack(Box<UserStack>),
     Object {
@@ -106,6 +111,9 @@ pub struct UserStack {
     /// What the kernel walked.
     pub frames: Vec<UserFrame>,
     pub walk: Walk,
+    pub script: Script,
+    /// One for each of `frames`, if there is a script to place among them.
+    pub stack_pointers: Vec<u64>,
 }
 
 /// How the kernel's walk ended.

@@ -1,10 +1,12 @@
 //! The maps that user space uses after loading.
 
+use super::scripts::Runtimes;
 use super::skeleton::{OffcpuSkel, Shared, c};
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys as sys};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
 /// The kernel hands over whole hash buckets, so a batch must be larger than any of them.
 const BATCH: usize = 1024;
@@ -15,6 +17,7 @@ pub struct Maps {
     pub rules: MapHandle,
     pub generations: MapHandle,
     pub farewells: MapHandle,
+    pub runtimes: Arc<Runtimes>,
     cpus: MapHandle,
     live_totals: MapHandle,
     totals: [MapHandle; 2],
@@ -40,6 +43,7 @@ impl Maps {
             rules: MapHandle::try_from(&maps.rules)?,
             generations: MapHandle::try_from(&maps.generations)?,
             farewells: MapHandle::try_from(&maps.farewells)?,
+            runtimes: Arc::new(Runtimes::new(MapHandle::try_from(&maps.pythons)?)),
             cpus: MapHandle::try_from(&maps.cpus)?,
             live_totals: MapHandle::try_from(&maps.live_totals)?,
             totals,

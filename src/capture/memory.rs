@@ -24,33 +24,49 @@ impl Memory {
         self.stuck.clear();
     }
 
-    /// What can be read of a range. It goes through the thread, since the leader may have exited.
-    pub fn read(&mut self, pid: Pid, tid: Tid, range: Range<u64>) -> StackCopy {
-        if range.is_empty() || self.stuck.contains(&pid) {
-            return StackCopy::default();
+    /// Runs a job that reads a process's memory, unless that hangs.
+    pub fn run<T: Send + 'static>(
+        &mut self,
+        pid: Pid,
+        job: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        if self.stuck.contains(&pid) {
+            return None;
         }
-        self.deadline.run(PATIENCE, move || read_around_holes(tid, range)).unwrap_or_else(|| {
+        let outcome = self.deadline.run(PATIENCE, job);
+        if outcome.is_none() {
             tracing::warn!("the memory of process {pid} is locked, so its open waits lack stacks");
             self.stuck.insert(pid);
-            StackCopy::default()
-        })
+        }
+        outcome
     }
+
+    /// What can be read of a range.
+    pub fn read(&mut self, pid: Pid, tid: Tid, range: Range<u64>) -> StackCopy {
+        self.run(pid, move || read_around_holes(tid, range)).unwrap_or_default()
+    }
+}
+
+/// Reads up to the first page that cannot be had. It goes through a thread, since the leader may
+/// have exited.
+pub fn read_until_hole(tid: Tid, address: u64, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0u8; size];
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: size };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: size };
+    // SAFETY: the kernel writes to `bytes` alone, and checks the remote range itself.
+    let read = unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, &remote, 1, 0) };
+    bytes.truncate(read.max(0) as usize);
+    bytes
 }
 
 fn read_around_holes(tid: Tid, Range { mut start, end }: Range<u64>) -> StackCopy {
     let mut pieces = Vec::new();
     while start < end {
-        let mut bytes = vec![0u8; (end - start) as usize];
-        let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        let remote = libc::iovec { iov_base: start as *mut _, iov_len: bytes.len() };
-        // SAFETY: the kernel writes to `bytes` alone, and checks the remote range itself.
-        let read = unsafe { libc::process_vm_readv(tid.0 as i32, &local, 1, &remote, 1, 0) };
-        bytes.truncate(read.max(0) as usize);
+        let bytes = read_until_hole(tid, start, (end - start) as usize);
         let reached = start + bytes.len() as u64;
         if !bytes.is_empty() {
             pieces.push((start, bytes));
         }
-        // A read stops at the first page that it cannot have.
         start = (reached / PAGE + 1).saturating_mul(PAGE);
     }
     StackCopy { pieces }

@@ -13,8 +13,10 @@ mod memory;
 mod merge;
 mod open_waits;
 mod options;
+mod priority;
 mod pump;
 mod rules;
+mod scripts;
 mod shared;
 mod sideband;
 mod skeleton;
@@ -31,6 +33,7 @@ pub use event::{
     StackId, StackIds, Sum, TaskEvent, UserStack, Walk, Who,
 };
 pub use options::{Hook, Options, Scope};
+pub use priority::favour_this_thread;
 pub use rules::{Generation, RuleSink};
 pub use skeleton::MAX_FRAMES;
 pub use support::Support;
@@ -92,6 +95,7 @@ impl Capture {
         let (hook, cpus, stopper) = (loaded.hook, loaded.cpus as u32, watch.stopper());
         let options = options.clone();
         let thread = thread::Builder::new().name("drain".into()).spawn(move || {
+            favour_this_thread();
             let pump = pump::Pump::new(&loaded, buffers, sender);
             pump.send_all(first)?;
             pump.run_during(|| drain::Drainer::new(&loaded, &pump, &options, start).run(watch))

@@ -10,6 +10,7 @@ use super::memory::Memory;
 use super::options::Options;
 use super::pump::Pump;
 use super::rules::Generation;
+use super::scripts::OpenScripts;
 use super::skeleton::{Shared, c};
 use crate::model::{Object, Pid, State, Tid, Timestamp};
 use crate::unwind::Registers;
@@ -76,6 +77,7 @@ impl<'a> Surveyor<'a> {
     /// Sends the definitions of the waits that the iterator has described.
     fn describe(&mut self, output: &[u8], cut: Cut) -> Result<FxHashMap<WaitId, Description>> {
         let (mut decoder, mut descriptions) = (Decoder::default(), FxHashMap::default());
+        let mut scripts = OpenScripts::default();
         let (mut sent, mut wanted) = (FxHashSet::default(), false);
         for (kind, bytes) in decode::records(output) {
             match kind {
@@ -84,7 +86,8 @@ impl<'a> Surveyor<'a> {
                 }
                 c::record_kind::RECORD_OPEN if wanted => {
                     let open = c::open_record::read(bytes);
-                    descriptions.insert((open.serial, open.since), self.read_stack(&open)?);
+                    descriptions
+                        .insert((open.serial, open.since), self.read_stack(&open, &mut scripts)?);
                 }
                 _ if wanted && sent.insert(bytes) => {
                     self.pump.send_all(decoder.decode(kind, bytes, cut.end))?;
@@ -95,7 +98,11 @@ impl<'a> Surveyor<'a> {
         Ok(descriptions)
     }
 
-    fn read_stack(&mut self, open: &c::open_record) -> Result<Description> {
+    fn read_stack(
+        &mut self,
+        open: &c::open_record,
+        scripts: &mut OpenScripts,
+    ) -> Result<Description> {
         let (stacks, object) = (decode::stacks(&open.stacks), decode::object(open.object));
         let pid = Pid(open.pid);
         if let Some(id) = stacks.user {
@@ -109,7 +116,12 @@ impl<'a> Surveyor<'a> {
                 Walk::Copied(Box::new(Registers::All(open.registers)), copy)
             };
             let generation = Generation(open.generation);
-            let stack = UserStack { id, pid, generation, frames: Vec::new(), walk };
+            let script = scripts.read(&self.loaded.maps.runtimes, &mut self.memory, open);
+            let (script, codes) = script.unwrap_or_default();
+            let define = |(id, code)| Event::Code { id, code: Box::new(code) };
+            self.pump.send_all(codes.into_iter().map(define))?;
+            let (frames, stack_pointers) = Default::default();
+            let stack = UserStack { id, pid, generation, frames, walk, script, stack_pointers };
             self.pump.send(Event::UserStack(Box::new(stack)))?;
         }
         if let Some(ObjectRef::Known(Object::Futex { address, .. })) = object

@@ -4,12 +4,15 @@
 //! that is displaced while in use costs one more stack copy.
 
 use super::maps::Maps;
+use super::scripts::Runtimes;
 use super::shared::Words;
 use super::skeleton::{Shared, c};
 use crate::model::Pid;
+use crate::runtime::Runtime;
 use crate::unwind::{Base, Rule};
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A set of mappings within which an address always means the same code. Forks share one.
@@ -31,11 +34,15 @@ pub trait RuleSink: Send {
     /// Moves a process from the generation that it was born with to another, or with `None`
     /// forgets that it was moved.
     fn reassign(&mut self, pid: Pid, born_with: Generation, to: Option<Generation>) -> Result<()>;
+
+    /// Says which interpreter the processes of a generation have.
+    fn set_runtime(&mut self, generation: Generation, runtime: Option<&Runtime>) -> Result<()>;
 }
 
 pub struct RuleTable {
     words: Words,
     generations: MapHandle,
+    runtimes: Arc<Runtimes>,
     learned: usize,
 }
 
@@ -68,11 +75,20 @@ fn encode(rule: Rule) -> u64 {
 impl RuleTable {
     pub fn new(maps: &Maps) -> Result<Self> {
         let generations = MapHandle::try_from(&maps.generations)?;
-        Ok(Self { words: Words::map(&maps.rules)?, generations, learned: 0 })
+        Ok(Self {
+            words: Words::map(&maps.rules)?,
+            generations,
+            runtimes: maps.runtimes.clone(),
+            learned: 0,
+        })
     }
 }
 
 impl RuleSink for RuleTable {
+    fn set_runtime(&mut self, generation: Generation, runtime: Option<&Runtime>) -> Result<()> {
+        self.runtimes.set(generation, runtime)
+    }
+
     fn learn(&mut self, generation: Generation, address: u64, rule: Rule) {
         let (key, word) = (mix(generation.0, address), encode(rule));
         let ways = c::limit::RULE_WAYS.0 as usize;

@@ -41,7 +41,7 @@ impl Ending {
     }
 }
 
-/// One machine frame.
+/// One machine frame, or one of an interpreter.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
     /// The instruction pointer or return address, as it was in the process.
@@ -53,6 +53,17 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// A frame of an interpreted language. It has no address, and lies just inside the machine
+    /// frame that runs it.
+    pub fn interpreted(symbol: Symbol) -> Self {
+        Self { address: 0, mapping: None, symbols: Arc::new([symbol]) }
+    }
+
+    /// Whether this is such a frame.
+    pub fn is_interpreted(&self) -> bool {
+        self.address == 0 && self.mapping.is_none() && !self.symbols.is_empty()
+    }
+
     /// The address as an offset in the mapped file.
     pub fn file_offset(&self) -> Option<u64> {
         let mapping = self.mapping.as_ref()?;

@@ -144,9 +144,10 @@ fn put_chain(out: &mut Vec<u8>, stack: &Stack) {
         }
     }
     let marker = announce::marker_address(stack.ending);
-    if !stack.user.is_empty() || marker.is_some() {
+    if stack.user.iter().any(|frame| !frame.is_interpreted()) || marker.is_some() {
         out.u64(abi::CONTEXT_USER);
-        let frames = stack.user.iter().take(FRAME_LIMIT).map(|frame| frame.address);
+        let native = stack.user.iter().filter(|frame| !frame.is_interpreted());
+        let frames = native.take(FRAME_LIMIT).map(|frame| frame.address);
         for address in frames.chain(marker) {
             out.u64(address);
         }

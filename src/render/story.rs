@@ -166,8 +166,12 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
         facts.push(("held by", holder.map_or_else(unseen, |entry| who(&[&entry.thread]))));
     } else if let Some(waker) = node.wakers().first().filter(|_| !is_implied(node)) {
         let label = waker_label(&waker.of, options.lines);
-        facts.push(("woken by", qualified(label, waker.time, node.attributed)));
-        if is_root && waker_was_running(graph, at) {
+        if node.gil_holder.is_some() {
+            facts.push(("held by", label));
+        } else {
+            facts.push(("woken by", qualified(label, waker.time, node.attributed)));
+        }
+        if is_root && node.gil_holder.is_none() && waker_was_running(graph, at) {
             facts.push(("", "which was mostly running meanwhile: see its CPU profile".to_owned()));
         }
     }

@@ -52,6 +52,7 @@ impl<F: FnMut(Update)> Assembler<F> {
             Located::Remap(remap) => catalog.stacks.remap(remap),
             Located::Event(event) => match event {
                 Event::KernelStack { id, frames } => catalog.stacks.define_kernel(id, &frames),
+                Event::Code { id, code } => catalog.stacks.scripts.define(id, code),
                 Event::Object { id, object } => catalog.defined_objects.insert(id, object),
                 Event::Cgroup { id, parent, name } => catalog.cgroups.made(id, parent, &name),
                 Event::Named { pid, name, .. } => catalog.process_names.insert(pid, name),

@@ -2,12 +2,14 @@
 //! kernel could not, and ties each user frame to the code that it lay in.
 
 use super::proc_maps;
+use super::runtimes::Runtimes;
 use super::space::{Region, Space};
 use crate::capture::{
     Event, Generation, MAX_FRAMES, Mapped, RuleSink, StackId, TaskEvent, UserStack, Walk,
 };
 use crate::deadline::Deadline;
 use crate::model::{Mapping, Module, Name, Pid, Tid, Timestamp};
+use crate::runtime::CodeId;
 use crate::symbols::{Binaries, MappedFile, PerfMap};
 use crate::unwind::{Unwinder, UserFrame};
 use rustc_hash::FxHashMap;
@@ -36,6 +38,8 @@ pub struct LocatedStack {
     /// The generation whose rules and mappings found these frames.
     pub generation: Generation,
     pub sites: Vec<(UserFrame, Region)>,
+    /// Interpreted frames, each with the index of the site that runs it and its position.
+    pub script: Vec<(usize, CodeId, i32)>,
     pub perf_map: Option<Arc<PerfMap>>,
     pub complete: bool,
 }
@@ -70,6 +74,7 @@ pub struct Locator<F> {
     processes: FxHashMap<Pid, Process>,
     binaries: Binaries,
     unwinder: Unwinder,
+    runtimes: Runtimes,
     rules: Box<dyn RuleSink>,
     deadline: Deadline,
     anonymous: Arc<Module>,
@@ -87,6 +92,7 @@ impl<F: FnMut(Located)> Locator<F> {
             processes: FxHashMap::default(),
             binaries: Binaries::default(),
             unwinder: Unwinder::default(),
+            runtimes: Runtimes::default(),
             rules,
             deadline: Deadline::default(),
             anonymous: Arc::new(anonymous),
@@ -179,6 +185,7 @@ impl<F: FnMut(Located)> Locator<F> {
             process.alive = true;
             process.born_with.get_or_insert(generation);
             process.space.borrow_mut().generation.get_or_insert(generation);
+            self.runtimes.announce(&process.space, &mut *self.rules);
             let mut spaces = process.former.iter().chain([&process.space]);
             if let Some(space) = spaces.find(|space| space.borrow().generation == Some(generation))
             {
@@ -249,7 +256,11 @@ impl<F: FnMut(Located)> Locator<F> {
             let (range, time) = (mapped.range.clone(), mapped.time);
             (self.pass_on)(Located::Remap(Remap { pid, generation, range, time }));
         }
+        if let Some(runtime) = self.runtimes.find(&region) {
+            process.space.borrow_mut().runtime = Some(runtime);
+        }
         process.space.borrow_mut().insert(region);
+        self.runtimes.announce(&process.space, &mut *self.rules);
     }
 
     fn open(&mut self, mapped: &Mapped) -> Region {
@@ -286,7 +297,8 @@ impl<F: FnMut(Located)> Locator<F> {
     }
 
     fn locate(&mut self, stack: UserStack) {
-        let UserStack { id, pid, mut generation, mut frames, walk } = stack;
+        let UserStack { id, pid, mut generation, mut frames, walk, script, mut stack_pointers } =
+            stack;
         let thread = self.processes.get(&pid).map_or(Tid(pid.0), |process| process.thread);
         let mut space = self.space_of(pid, thread, generation);
         if self.processes.get(&pid).is_some_and(|process| {
@@ -311,6 +323,7 @@ impl<F: FnMut(Located)> Locator<F> {
                 self.rules.learn(current, address, rule);
             }
             frames.extend(rest.frames);
+            stack_pointers.extend(rest.stack_pointers);
             complete = rest.complete;
         }
 
@@ -320,8 +333,10 @@ impl<F: FnMut(Located)> Locator<F> {
         let jit = sites.iter().any(|(_, region)| region.binary.is_none());
         let perf_map =
             jit.then(|| process.perf_map.get_or_insert_with(|| PerfMap::of(pid)).clone());
-        let complete = complete && sites.len() == frames.len();
-        let stack = LocatedStack { id, generation, sites, perf_map, complete };
+        let complete = complete && sites.len() == frames.len() && !script.truncated;
+        stack_pointers.truncate(sites.len());
+        let script = script.place(&stack_pointers);
+        let stack = LocatedStack { id, generation, sites, script, perf_map, complete };
         (self.pass_on)(Located::UserStack(Box::new(stack)));
     }
 
@@ -333,6 +348,7 @@ impl<F: FnMut(Located)> Locator<F> {
         for pid in self.processes.iter_mut().filter_map(gone).collect::<Vec<_>>() {
             self.forget(pid);
         }
+        self.runtimes.sweep(&mut *self.rules);
         self.binaries.sweep();
         self.unwinder.sweep();
     }

@@ -6,6 +6,7 @@
 
 use crate::capture::Generation;
 use crate::model::Mapping;
+use crate::runtime::Runtime;
 use crate::symbols::Binary;
 use crate::unwind::Code;
 use std::collections::BTreeMap;
@@ -49,6 +50,7 @@ impl Region {
 pub struct Space {
     /// `None` until the exec that makes it is complete.
     pub generation: Option<Generation>,
+    pub runtime: Option<Runtime>,
     /// By start. No two overlap.
     regions: BTreeMap<u64, Region>,
 }

@@ -4,6 +4,7 @@
 use super::aging::Aging;
 use super::kernel_stack::{KernelStack, SchedulerText};
 use super::locate::{LocatedStack, Remap};
+use super::scripts::Scripts;
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Timestamp};
 use crate::symbols::{LateFrames, Namer};
@@ -21,6 +22,7 @@ struct UserHalf {
 pub struct Stacks {
     namer: Namer,
     late: LateFrames,
+    pub scripts: Scripts,
     scheduler: SchedulerText,
     kernel: Aging<StackId, Rc<KernelStack>>,
     user: Aging<StackId, UserHalf>,
@@ -41,6 +43,7 @@ impl Stacks {
             scheduler: SchedulerText::of(namer.kernel_symbols()),
             namer,
             late: LateFrames::default(),
+            scripts: Scripts::default(),
             kernel: Aging::default(),
             user: Aging::default(),
             remaps: Aging::default(),
@@ -64,6 +67,7 @@ impl Stacks {
 
     pub fn define_user(&mut self, located: LocatedStack) {
         let frames = name(&located, &mut self.namer, &mut self.late, &mut self.frames);
+        let frames = self.scripts.weave(frames, &located.script);
         self.user.insert(located.id, UserHalf { located, frames, named_in: self.period });
     }
 
@@ -87,8 +91,9 @@ impl Stacks {
             Some(Some(half)) => {
                 let is_jit = half.located.perf_map.is_some();
                 if half.named_in < if is_jit { self.period } else { self.downloaded_in } {
-                    half.frames =
+                    let frames =
                         name(&half.located, &mut self.namer, &mut self.late, &mut self.frames);
+                    half.frames = self.scripts.weave(frames, &half.located.script);
                     half.named_in = self.period;
                 }
                 let remaps = self.remaps.get(&(pid, half.located.generation));
@@ -113,6 +118,7 @@ impl Stacks {
         self.period += 1;
         self.kernel.sweep();
         self.user.sweep();
+        self.scripts.sweep();
         self.remaps.sweep();
         self.frames.sweep();
         self.whole.sweep();

@@ -92,9 +92,12 @@ pub enum Code<'a> {
 }
 
 /// An unwound stack.
+#[derive(Default)]
 pub struct Unwound {
     /// From the starting `ip` outward. Only addresses in mapped code.
     pub frames: Vec<UserFrame>,
+    /// One for each frame.
+    pub stack_pointers: Vec<u64>,
     pub complete: bool,
     /// The rule used at each lookup address, where the kernel can follow it.
     pub rules: Vec<(u64, Rule)>,

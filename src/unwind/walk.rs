@@ -35,7 +35,7 @@ impl Unwinder {
     ) -> Unwound {
         let arch = self.arch;
         let (mut values, mut interrupted, mut clone_side) = first_frame(arch, registers);
-        let mut unwound = Unwound { frames: Vec::new(), complete: false, rules: Vec::new() };
+        let mut unwound = Unwound::default();
         // Where the last step was our own inference: how many rules there were before it.
         let mut unproven = None;
         while let Some(address) = values[arch.ip] {
@@ -49,6 +49,7 @@ impl Unwinder {
                 break;
             }
             unwound.frames.push(frame);
+            unwound.stack_pointers.push(values[arch.sp].unwrap_or(0));
             let clone_side = clone_side.take();
             let (row, rule) = match &site.exit {
                 _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),

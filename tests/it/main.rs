@@ -9,6 +9,7 @@ mod exports;
 mod kernels;
 mod ledger;
 mod monitoring;
+mod python;
 mod readers;
 mod record;
 mod stacks;

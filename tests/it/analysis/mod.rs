@@ -24,7 +24,7 @@ fn on_disk() -> TempDir {
 }
 
 /// `command` in the real-time class, so that other load adds no run-queue time to its waits.
-fn real_time(command: &Command) -> Command {
+pub fn real_time(command: &Command) -> Command {
     wrapped(&["chrt", "--fifo", "1"], command)
 }
 
@@ -75,7 +75,7 @@ fn seconds(value: &Value) -> f64 {
 /// Asserts that the default report fits one screen, and that its first finding says these
 /// things in this order.
 #[track_caller]
-fn assert_first_finding(recording: &Recording, words: &[&str]) {
+pub fn assert_first_finding(recording: &Recording, words: &[&str]) {
     let report = recording.report(&[]);
     println!("{report}");
     assert!(report.lines().count() <= 40, "it is longer than a screen");

@@ -1,0 +1,151 @@
+"""usage: scenes.py SCENE. Prints "ready", then plays the scene until its input ends."""
+
+import asyncio
+import concurrent.futures
+import faulthandler
+import os
+import queue
+import sys
+import threading
+import time
+
+NAP = 3600
+ledger = threading.Lock()
+
+
+def start(target, *arguments):
+    threading.Thread(target=target, args=arguments, daemon=True).start()
+
+
+def forever(step):
+    while True:
+        step()
+
+
+class Nested:
+    def __init__(self, nap):
+        for _ in self.steps(nap):
+            pass
+
+    def steps(self, nap):
+        yield sorted([1], key=lambda _: größe(3, nap))
+
+
+def größe(depth, nap):
+    if depth:
+        return größe(depth - 1, nap)
+    time.sleep(nap)
+
+
+async def in_coroutine(nap):
+    await asyncio.sleep(0)
+    time.sleep(nap)
+
+
+def status(task):
+    with open(f"/proc/self/task/{task}/status") as lines:
+        return [line for line in lines if line.startswith("State") or "ctxt" in line]
+
+
+def sleepers():
+    """Threads in four places; dumps them once all are asleep."""
+    ledger.acquire()
+    start(Nested, NAP)
+    start(lambda: asyncio.run(in_coroutine(NAP)))
+    start(lambda: queue.Queue().get())
+    start(lambda: ledger.acquire())
+    tasks = [task for task in os.listdir("/proc/self/task") if int(task) != os.getpid()]
+    before, now = None, []
+    while now != before or any("running" in lines[0] for lines in now):
+        time.sleep(0.1)
+        before, now = now, [status(task) for task in tasks]
+    faulthandler.dump_traceback()
+
+
+def short(nap):
+    time.sleep(nap)
+
+
+def long(nap):
+    time.sleep(nap)
+
+
+def alternate():
+    """Two functions take turns, and time their own waits."""
+    time.sleep(1)  # Until the recorder has found the interpreter.
+    waited = {short: 0, long: 0}
+    for _ in range(200):
+        for function, nap in ((short, 0.001), (long, 0.003)):
+            before = time.monotonic_ns() - time.thread_time_ns()
+            function(nap)
+            waited[function] += time.monotonic_ns() - time.thread_time_ns() - before
+    print(waited[short], waited[long])
+    sys.exit()
+
+
+def fetch_rates():
+    time.sleep(0.02)
+
+
+def handle_request():
+    with ledger:
+        fetch_rates()
+    time.sleep(0.001)
+
+
+def idle_executor():
+    pool = concurrent.futures.ThreadPoolExecutor(20)
+    all_started = threading.Barrier(20)
+    list(pool.map(lambda _: all_started.wait(), range(20)))
+    start(queue.Queue().get)
+    start(lambda: queue.SimpleQueue().get())
+    return pool
+
+
+def lock():
+    for _ in range(6):
+        start(forever, handle_request)
+    return idle_executor()
+
+
+def idle():
+    start(asyncio.new_event_loop().run_forever)
+    return idle_executor()
+
+
+def crunch_numbers():
+    sum(number * number for number in range(100_000))
+
+
+def poll_sensor():
+    time.sleep(0.001)
+
+
+def gil():
+    start(forever, crunch_numbers)
+    for _ in range(3):
+        start(forever, poll_sensor)
+    return idle_executor()
+
+
+async def handle_client():
+    while True:
+        await asyncio.sleep(0.03)
+        fetch_rates()
+
+
+def blocking():
+    start(lambda: asyncio.run(handle_client()))
+    return idle_executor()
+
+
+def deep(depth=300):
+    if depth:
+        return deep(depth - 1)
+    time.sleep(0.3)
+    sys.exit()
+
+
+kept = globals()[sys.argv[1]]()
+print("ready", flush=True)
+sys.stdin.read()
