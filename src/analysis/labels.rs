@@ -7,6 +7,11 @@ pub fn thread_label(thread: &Thread) -> String {
     format!("{}/{}", thread.comm, thread.tid)
 }
 
+/// A thread's name without its serial number.
+pub fn pool(comm: &str) -> &str {
+    comm.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
 /// `timer`, `disk`, `network` or `interrupt`.
 pub fn interrupt_label(interrupt: Interrupt) -> &'static str {
     match interrupt {

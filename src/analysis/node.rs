@@ -53,7 +53,8 @@ fn waker_of(entry: &Entry) -> Option<&Waker> {
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(mut entries: Vec<&'a Entry>, filtered_out: bool) -> Self {
+    /// A node without edges. There must be at least one entry.
+    pub fn new(mut entries: Vec<&'a Entry>, filtered_out: bool) -> Self {
         entries.sort_by_key(|entry| Reverse(entry.stats.time));
         let (mut stats, mut attributed) = (Stats::default(), Duration::ZERO);
         for entry in &entries {

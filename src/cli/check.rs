@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 /// Says what this kernel and user allow, and which hooks recording would use
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  sudo offcpud check")]
 pub struct Args {}
 
 /// What the kernel accepted.

@@ -1,7 +1,10 @@
 //! What the subcommands that analyse waits read.
 
+use super::progress::Progress;
 use crate::analysis::{Profile, ProfileBuilder, Rules};
 use crate::perfdata::Reader;
+use anyhow::Context;
+use std::fs::File;
 use std::path::PathBuf;
 
 /// The flag that extends the rules.
@@ -23,11 +26,15 @@ impl RuleFiles {
 pub fn read_profile(files: &[PathBuf], rules: Rules) -> anyhow::Result<Profile> {
     let mut builder = ProfileBuilder::new(rules);
     for path in files {
-        let reader = Reader::open(path)?;
+        let cannot_read = || format!("cannot read {}", path.display());
+        let file = File::open(path).with_context(cannot_read)?;
+        let _progress = Progress::of_file(format!("Reading {}", path.display()), &file);
+        let reader = Reader::from_file(file, path).with_context(cannot_read)?;
         builder.begin(reader.header());
         for update in reader {
             builder.add(&update?);
         }
     }
+    let _progress = Progress::spinner("Finding who waits for whom");
     Ok(builder.finish())
 }

@@ -1,26 +1,36 @@
 //! The command line: one thin module per subcommand.
 
 mod check;
+mod diff;
 mod history;
 mod input;
+mod log;
+mod manual;
 mod output;
+mod progress;
 mod record;
 mod report;
 mod serve;
 mod stops;
 mod targets;
+mod top;
 mod trace;
 mod tuning;
 mod values;
 
-use clap::{Parser, Subcommand};
-use std::io::IsTerminal;
+use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
-use tracing_subscriber::EnvFilter;
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo offcpud top                         who waits now, and why
+  sudo offcpud record -p 1234 -d 30s       record a process into offcpu.data
+  sudo offcpud report                      say what held it up
+  sudo offcpud report -o report.html       the same with a flame graph and a timeline";
 
 /// Shows where a Linux service waits, why, and who made it wait.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,36 +40,32 @@ struct Cli {
 enum Command {
     Record(record::Args),
     Report(report::Args),
+    Diff(diff::Args),
+    Top(top::Args),
     Trace(trace::Args),
     Check(check::Args),
     Serve(serve::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// Runs the subcommand that the arguments name.
 pub fn run() -> ExitCode {
     let cli = Cli::parse();
-    start_logging();
+    log::start();
     let outcome: anyhow::Result<ExitCode> = match cli.command {
         Command::Record(args) => record::run(args),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Serve(args) => serve::run(args),
         Command::Trace(args) => trace::run(args),
+        Command::Diff(args) => diff::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::Man(args) => manual::man(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("offcpud: {error:#}");
         ExitCode::FAILURE
     })
-}
-
-fn start_logging() {
-    let filter = EnvFilter::try_from_env("OFFCPUD_LOG").unwrap_or_else(|_| "offcpud=info".into());
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .without_time()
-        .init();
 }

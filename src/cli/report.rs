@@ -1,10 +1,11 @@
 //! `offcpud report`.
 
+use super::progress::Progress;
 use super::{history, input, output};
 use crate::analysis::Filter;
 use crate::daemon::history::Past;
 use crate::perfdata::Reader;
-use crate::render::{self, Format, perf, style::Style};
+use crate::render::{self, Format, perf};
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,6 +15,7 @@ Examples:
   offcpud report                              the findings in offcpu.data
   offcpud report --by thread --no-idle        which threads waited
   offcpud report --reason lock --stacks       the stacks of lock waits
+  offcpud report -o report.html               a flame graph and a timeline
   offcpud report a.data b.data -o all.json    two recordings, merged
   offcpud report --since 03:10 --until 03:15  from the daemon's history";
 
@@ -44,9 +46,16 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = output::Output::new(args.output, &args.files)?;
     let format = args.format.or(output.path().and_then(Format::of_path)).unwrap_or(Format::Text);
+    anyhow::ensure!(
+        !(format.is_binary() && output.is_terminal()),
+        "that format is binary and would garble the terminal; name a file with -o"
+    );
     let (past, rules) = (args.history.past()?, args.rules.load()?);
     let read = || match &past {
-        Some(past) => past.profile(rules.clone(), |window| window),
+        Some(past) => {
+            let _progress = Progress::spinner("Reading the history");
+            past.profile(rules.clone(), |window| window)
+        }
         None => input::read_profile(&args.files, rules.clone()),
     };
     if format == Format::Perf {
@@ -57,8 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut profile = read()?;
     profile.filter(&args.filter);
-    let style = if output.path().is_some() { Style::default() } else { Style::of_stdout() };
-    let options = render::Options { addresses: true, style, ..args.options };
+    let options = render::Options { addresses: true, style: output.style(), ..args.options };
     output.write(|out| render::render(&profile, format, &options, out))?;
     Ok(ExitCode::SUCCESS)
 }
@@ -68,6 +76,7 @@ fn export(
     files: &[PathBuf],
     selection: perf::Selection,
 ) -> anyhow::Result<File> {
+    let _progress = Progress::spinner("Copying waits");
     if let Some(past) = past {
         let window = past.open()?;
         return perf::export(&window.header().clone(), window.map(Ok), selection);

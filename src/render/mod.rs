@@ -1,13 +1,22 @@
 //! One module per output format.
 
+pub mod diff;
 mod folded;
+pub mod html;
 mod json;
+mod markup;
+pub mod palette;
 pub mod perf;
+mod perfetto;
 mod pprof;
 pub mod story;
 pub mod style;
+pub mod summary;
+mod svg;
 mod text;
+mod timeline;
 pub mod trace;
+mod tree;
 pub mod units;
 
 use crate::analysis::{By, Profile};
@@ -23,6 +32,12 @@ pub enum Format {
     Folded,
     /// Findings and rows for scripts
     Json,
+    /// One page with findings, a flame graph and a timeline
+    Html,
+    /// A flame graph
+    Svg,
+    /// A timeline for ui.perfetto.dev
+    Perfetto,
     /// For go tool pprof, Parca and Pyroscope
     Pprof,
     /// A perf.data without the raw payload, for older perf script and hotspot
@@ -30,12 +45,20 @@ pub enum Format {
 }
 
 impl Format {
+    /// Whether it is unfit for a terminal.
+    pub fn is_binary(self) -> bool {
+        matches!(self, Self::Perfetto | Self::Pprof | Self::Perf)
+    }
+
     /// The format that a file's extension stands for.
     pub fn of_path(path: &Path) -> Option<Self> {
         match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
             "txt" => Some(Self::Text),
             "folded" | "collapsed" => Some(Self::Folded),
             "json" => Some(Self::Json),
+            "html" | "htm" => Some(Self::Html),
+            "svg" => Some(Self::Svg),
+            "pftrace" | "perfetto" | "perfetto-trace" => Some(Self::Perfetto),
             "pprof" | "pb" | "gz" => Some(Self::Pprof),
             "data" => Some(Self::Perf),
             _ => None,
@@ -56,7 +79,7 @@ pub struct Options {
     /// Add the waker's stack to folded lines, after a `--` frame
     #[arg(long)]
     pub wakers: bool,
-    /// List idle waits too (text)
+    /// Show idle waits too (text, html)
     #[arg(long)]
     pub idle: bool,
     /// Show whole stacks (text)
@@ -86,6 +109,9 @@ pub fn render(
         Format::Text => text::write(profile, options, out),
         Format::Folded => folded::write(profile, options, out),
         Format::Json => json::write(profile, options, out),
+        Format::Html => html::write(profile, None, options, out),
+        Format::Svg => svg::write(profile, options, out),
+        Format::Perfetto => perfetto::write(profile, options, out),
         Format::Pprof => pprof::write(profile, out),
         Format::Perf => Err(io::Error::other("a perf.data is made by `perf::export`")),
     }

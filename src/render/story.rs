@@ -5,7 +5,7 @@ use super::style::clip;
 use super::units::{count, counted, duration, percent, time_of_day};
 use crate::analysis::{
     Deadlock, Entry, Finding, Graph, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
-    interrupt_label, object_label, symbol_label, tally, thread_label,
+    interrupt_label, object_label, pool, symbol_label, tally, thread_label,
 };
 use crate::model::{Ending, Interrupt, Object, Stack, Thread};
 use std::time::Duration;
@@ -235,10 +235,6 @@ fn pools(threads: &[&Thread]) -> String {
         names.push(if vary { format!("{}*", pool(&thread.comm)) } else { thread.comm.to_string() });
     }
     names.join(", ")
-}
-
-fn pool(comm: &str) -> &str {
-    comm.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
 /// The one or two largest shares, and how many others there are.

@@ -25,8 +25,7 @@ impl Style {
         }
         let columns = rustix::termios::tcgetwinsize(&stdout).map_or(0, |size| size.ws_col);
         Self {
-            colour: std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-                && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
+            colour: wants_colour(&stdout),
             width: if columns == 0 { Self::default().width } else { usize::from(columns).max(60) },
         }
     }
@@ -49,6 +48,13 @@ impl Style {
     fn paint(self, code: &str, text: &str) -> String {
         if self.colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_owned() }
     }
+}
+
+/// Whether a stream is a terminal, and neither `NO_COLOR` nor `TERM` rules colour out.
+pub fn wants_colour(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 /// Cuts text to `width` characters, the last of which is then `…`.

@@ -48,6 +48,11 @@ pub fn date_and_time(time: SystemTime) -> String {
     local(time, "%Y-%m-%d %H:%M:%S %Z")
 }
 
+/// By how many seconds local time was ahead of UTC.
+pub fn utc_offset(time: SystemTime) -> i32 {
+    TimeZone::system().to_offset(instant(time)).seconds()
+}
+
 /// RFC 3339 in UTC.
 pub fn rfc3339(time: SystemTime) -> String {
     instant(time).to_string()

@@ -6,7 +6,7 @@
 //! readers prefer the closed one.
 
 mod compact;
-mod files;
+pub(super) mod files;
 mod store;
 #[cfg(test)]
 mod tests;

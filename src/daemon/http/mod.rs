@@ -3,6 +3,7 @@
 mod access;
 mod connection;
 mod job;
+mod page;
 mod profile;
 mod stalls;
 
@@ -21,11 +22,12 @@ use std::sync::Arc;
 use std::time::Instant;
 use tokio::net::TcpListener;
 
-const ROUTES: &str = "/metrics, /profile, /debug/pprof/offcpu, /stalls, /healthz and /readyz";
+const ROUTES: &str = "/, /metrics, /profile, /debug/pprof/offcpu, /stalls, /healthz and /readyz";
 
 /// Serves until the runtime ends.
 pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
     let router = Router::new()
+        .route("/", get(page::page))
         .route("/debug/pprof/offcpu", get(profile::live))
         .route("/profile", get(profile::past))
         .route("/stalls", get(stalls::series))

@@ -112,7 +112,8 @@ pub async fn past(
     Ok(respond(format, answer.await?))
 }
 
-fn respond(format: Format, answer: Bytes) -> Response {
+/// An answer with its format's content type.
+pub fn respond(format: Format, answer: Bytes) -> Response {
     let name = format.to_possible_value();
     let content_type = match name.as_ref().map_or("", |name| name.get_name()) {
         "text" | "folded" => "text/plain; charset=utf-8",

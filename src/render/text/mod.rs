@@ -5,7 +5,8 @@ mod tables;
 use super::Options;
 use super::story::{Paragraph, story};
 use super::style::clip;
-use super::units::{count, counted, date_and_time, duration};
+use super::summary::{caveats, origin};
+use super::units::{count, counted, duration};
 use crate::analysis::{
     By, Finding, FrameKind, Graph, Profile, Verdict, findings, rows, shown_frames,
 };
@@ -75,12 +76,9 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
 
 fn summary(page: &mut Page, profile: &Profile) {
     let (recording, totals) = (&profile.recording, profile.totals());
-    let host = recording.header.as_ref().filter(|header| !header.hostname.is_empty());
     page.line(&format!(
-        "{}{} from {}: {}, {}",
-        duration(recording.length),
-        host.map(|header| format!(" on {}", header.hostname)).unwrap_or_default(),
-        date_and_time(recording.start),
+        "{}: {}, {}",
+        origin(recording),
         counted(rows(profile, By::Thread, false, false).len() as u64, "thread"),
         counted(totals.count, "wait"),
     ));
@@ -88,26 +86,7 @@ fn summary(page: &mut Page, profile: &Profile) {
         [totals.time, totals.stall, totals.unclear, totals.idle].map(duration);
     page.line(&format!("{time} off-CPU: {stall} stalled, {unclear} unclear, {idle} idle"));
 
-    let (endings, health) = (profile.endings(), &recording.health);
-    let mut caveats = Vec::new();
-    if profile.entries.iter().any(|entry| entry.stats.sampled) {
-        caveats.push("short waits were sampled".to_owned());
-    }
-    for (time, least, what) in [
-        (endings.lost, Default::default(), "[lost]"),
-        (endings.unsampled, totals.time / 100, "[unsampled]"),
-        (endings.truncated, totals.time / 100, "[truncated]"),
-    ] {
-        if time > least {
-            caveats.push(format!("{} is {what}", duration(time)));
-        }
-    }
-    if health.untracked_threads > 0 {
-        caveats.push(format!("{} went untracked", counted(health.untracked_threads, "thread")));
-    }
-    if !health.unattributed.is_zero() {
-        caveats.push(format!("{} of exited threads is missing", duration(health.unattributed)));
-    }
+    let caveats = caveats(profile);
     if !caveats.is_empty() {
         page.line(&format!("Note: {}", caveats.join("; ")));
     }

@@ -1,0 +1,115 @@
+// The profile, as data.rs wrote it. Times are nanoseconds from the recording's start.
+
+/**
+ * @typedef {object} Page
+ * @property {string} origin
+ * @property {string[]} notes
+ * @property {number} start milliseconds since 1970
+ * @property {number} length
+ * @property {number} zone seconds ahead of UTC
+ * @property {number?} threshold
+ * @property {number} leftOffTimeline
+ * @property {boolean} showIdle
+ * @property {[name: string, colour: string][]} reasons
+ * @property {Paragraph[][]} findings
+ * @property {number} untoldFindings
+ * @property {{nodes: GraphNode[], omitted: number}} graph
+ * @property {History?} history
+ * @property {{name: string, process: string, entries: EntryRow[], waits: WaitRow[]}[]} threads
+ * @property {string[]} texts
+ * @property {[name: string, isKernel: boolean][]} frames
+ * @property {[parent: number, frame: number][]} tree
+ *
+ * @typedef {[number, number, number, number, number]} Sum
+ * @typedef {[number, number, number, number, number | null, number | null]} Place
+ * @typedef {[name: number, stack: number | null, meanwhile: number | null]} WokenBy
+ * @typedef {[Sum, Place, WokenBy | null]} EntryRow
+ * @typedef {[number, number, number, number, number, number, boolean]} WaitRow
+ *
+ * @typedef {object} Paragraph
+ * @property {string} headline
+ * @property {[string, string][]} facts
+ * @property {number?} stack
+ * @property {number} node
+ * @property {number} reason
+ *
+ * @typedef {object} GraphNode
+ * @property {number} id
+ * @property {string} who
+ * @property {string} what
+ * @property {string} site
+ * @property {number} reason
+ * @property {string} verdict
+ * @property {number} time
+ * @property {[to: number, share: number][]} arrows
+ * @property {[verb: string, name: string]?} end
+ *
+ * @typedef {object} History in milliseconds since 1970
+ * @property {number} oldest
+ * @property {number} now
+ * @property {[number, number]} window
+ *
+ * @typedef {{name: string, process: string, entries: Entry[], waits: Wait[]}} Thread
+ * @typedef {ReturnType<typeof entryOf>} Entry
+ * @typedef {ReturnType<typeof waitOf>} Wait
+ */
+
+/** @type {Page} */
+export const page = JSON.parse(document.getElementById("data")?.textContent ?? "");
+export const VERDICTS = ["stalled", "unclear", "idle"];
+export const IDLE = 2;
+
+/** @type {Thread[]} */
+export const threads = page.threads.map(({ name, process, ...rows }, index) => {
+  const own = rows.entries.map((row) => entryOf(row, index));
+  return { name, process, entries: own, waits: rows.waits.map((row) => waitOf(row, own)) };
+});
+
+export const entries = threads.flatMap((thread) => thread.entries);
+
+/** @type {Map<number, number[]>} */
+const paths = new Map();
+
+/**
+ * A stack's frames, outermost first.
+ * @param {number} stack
+ */
+export function pathOf(stack) {
+  let path = paths.get(stack);
+  if (!path) {
+    path = [];
+    for (let node = stack; node !== 0; node = page.tree[node][0]) path.push(page.tree[node][1]);
+    paths.set(stack, path.reverse());
+  }
+  return path;
+}
+
+/** @param {readonly Entry[]} some */
+export function timeOf(some) {
+  return some.reduce((sum, entry) => sum + entry.time, 0);
+}
+
+/**
+ * The reasons that have time in some entries, the longest first.
+ * @param {readonly Entry[]} some
+ */
+export function reasonsOf(some) {
+  const sums = page.reasons.map(([name, colour], reason) => ({ reason, name, colour, time: 0 }));
+  for (const entry of some) sums[entry.reason].time += entry.time;
+  return sums.filter((sum) => sum.time > 0).sort((a, b) => b.time - a.time);
+}
+
+/** @param {EntryRow} row @param {number} thread */
+function entryOf([sum, place, wokenBy], thread) {
+  const [time, count, reason, verdict, node] = sum;
+  const [comm, cgroup, what] = [page.texts[place[1]], page.texts[place[2]], page.texts[place[3]]];
+  const [stack, , , , object, rival] = place;
+  return {
+    thread, time, count, reason, verdict, node, stack, comm, cgroup, what, object, rival, wokenBy,
+  };
+}
+
+/** @param {WaitRow} row @param {Entry[]} own */
+function waitOf([entry, start, woken, end, length, cpu, open], own) {
+  return { entry: own[entry], start, woken, end, length, cpu, open };
+}

@@ -1,0 +1,37 @@
+//! What every view says of a recording as a whole.
+
+use super::units::{counted, date_and_time, duration};
+use crate::analysis::{Profile, Recording};
+
+/// `30.0 s on db1 from 2025-01-31 03:12:45 CET`.
+pub fn origin(recording: &Recording) -> String {
+    let host = recording.header.as_ref().filter(|header| !header.hostname.is_empty());
+    let host = host.map(|header| format!(" on {}", header.hostname)).unwrap_or_default();
+    format!("{}{host} from {}", duration(recording.length), date_and_time(recording.start))
+}
+
+/// What was sampled, lost or cut short, a clause each.
+pub fn caveats(profile: &Profile) -> Vec<String> {
+    let (recording, totals) = (&profile.recording, profile.totals());
+    let (endings, health) = (profile.endings(), &recording.health);
+    let mut caveats = Vec::new();
+    if profile.entries.iter().any(|entry| entry.stats.sampled) {
+        caveats.push("short waits were sampled".to_owned());
+    }
+    for (time, least, what) in [
+        (endings.lost, Default::default(), "[lost]"),
+        (endings.unsampled, totals.time / 100, "[unsampled]"),
+        (endings.truncated, totals.time / 100, "[truncated]"),
+    ] {
+        if time > least {
+            caveats.push(format!("{} is {what}", duration(time)));
+        }
+    }
+    if health.untracked_threads > 0 {
+        caveats.push(format!("{} went untracked", counted(health.untracked_threads, "thread")));
+    }
+    if !health.unattributed.is_zero() {
+        caveats.push(format!("{} of exited threads is missing", duration(health.unattributed)));
+    }
+    caveats
+}
