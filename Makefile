@@ -38,6 +38,7 @@ else
 	@echo "Without micromamba, the tests named conda_* are left out." >&2
 endif
 	@"$(TOOLS)/fetch" tree bookworm amd64 systemd dpkg >/dev/null
+	@"$(TOOLS)/fetch" perfetto >/dev/null
 
 lint:
 	@"$(TOOLS)/install" build lint
@@ -45,8 +46,13 @@ lint:
 	$(CARGO) clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads
+	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
+	npm ci --prefix tests/lint --ignore-scripts --no-audit --no-fund --loglevel=error
+	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 src
+	tests/lint/node_modules/.bin/tsc --project tests/lint
 
-# `make bench ARGS=--help` lists the cases and settings.
+# BENCH is a directory in benches/. `make bench ARGS=--help` lists its cases and settings.
+BENCH ?= overhead
 bench:
 	@"$(TOOLS)/install" build bench
-	$(CARGO) bench $(ROOT_RUNNER) --locked --bench overhead -- $(ARGS)
+	$(CARGO) bench $(ROOT_RUNNER) --locked --bench $(BENCH) -- $(ARGS)

@@ -15,3 +15,4 @@ mod record;
 mod stacks;
 mod support;
 mod symbols;
+mod views;

@@ -35,6 +35,9 @@ fn without_the_token_no_address_is_served() {
         pages.push(http.get(&format!("/profile?{query}")).text());
     }
     pages.push(http.get(objects).text());
+    for target in ["/", "/profile?format=svg&by=object", "/profile?format=perfetto"] {
+        pages.push(String::from_utf8_lossy(&http.get(target).bytes()).into_owned());
+    }
     for (page, secret) in pages.iter().flat_map(|page| secrets.iter().map(move |s| (page, s))) {
         let is_it =
             |word: &str| word.len() >= 12 && word.trim_start_matches("0x").starts_with(secret);
@@ -63,7 +66,7 @@ fn off_loopback_only_metrics_and_health_are_open() {
     for route in ["/metrics", "/healthz", "/readyz"] {
         assert_eq!(daemon.http.get_with(route, &["Host: node-7"]).status, 200);
     }
-    for route in ["/profile", "/stalls", "/debug/pprof/offcpu?seconds=1"] {
+    for route in ["/", "/profile", "/stalls", "/debug/pprof/offcpu?seconds=1"] {
         daemon.http.get(route).refused(401, "needs the token");
         assert_eq!(daemon.http.get_with(route, TOKEN).status, 200);
     }

@@ -1,5 +1,6 @@
 //! What the integration tests share.
 
+pub mod browser;
 pub mod cgroup;
 pub mod daemon;
 pub mod folded;
@@ -9,6 +10,7 @@ pub mod peers;
 pub mod process;
 pub mod servers;
 pub mod systemd;
+pub mod terminal;
 pub mod workload;
 
 use std::fs::Permissions;
