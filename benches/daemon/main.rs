@@ -56,7 +56,7 @@ fn measure(case: Case, length: Duration) {
     };
     let (cgroup, home) = (Cgroup::v2(), Home::new(""));
     let crowd =
-        Process::spawn(&mut cgroup.enclose(workload("crowd").arg(cgroup.argument()).args(crowd)));
+        Process::spawn(&mut cgroup.enclose(workload("machine").arg(cgroup.argument()).args(crowd)));
     crowd.await_stdout("ready");
     let daemon = Daemon::start(&mut home.command(&["-G", cgroup.argument()]));
     let pid = daemon.process.pid();

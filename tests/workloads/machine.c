@@ -1,4 +1,4 @@
-// usage: crowd CGROUP GROUPS THREADS BIRTHS. A machine in miniature: one process of THREADS mostly
+// usage: machine CGROUP GROUPS THREADS BIRTHS. A machine in miniature: one process of THREADS mostly
 // idle threads in each of GROUPS new cgroups, and BIRTHS short programs a second. Every 20th of
 // those has a cgroup of its own, which goes when it does.
 #include "waits.h"
@@ -17,7 +17,7 @@ FRAME void await_timer(long ms) { sleep_ms(ms); }
 FRAME void worker(long number, int depth) {
     if (depth > 0) return worker(number, depth - 1);
     long spread = (number + getpid()) * 7919;
-    for (;;) {
+    while (root) {
         if (number % 10 == 0) await_timer(1000 + spread % 500);
         else if (number % 10 < 3) await_timer(5000 + spread % 55000);
         else await_work();
