@@ -2,9 +2,9 @@
 
 pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 
-use crate::capture::{Capture, favour_this_thread};
+use crate::capture::{Capture, Event, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
-use crate::resolve::{Assembler, Locator};
+use crate::resolve::{Assembler, Located, Locator};
 use crate::symbols::{Kernel, Namer};
 use anyhow::{Result, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 /// How far naming may fall behind locating, which it does while it reads debug information.
 const NAMING_BACKLOG: usize = 16384;
+const BATCH: usize = 1024;
 const UPDATE_BACKLOG: usize = 4096;
 
 /// A running recording. It ends at the duration, when the targets are gone, or when told to.
@@ -37,6 +38,22 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
         work();
         Ok(())
     })?)
+}
+
+/// Passes items on at once, or if `batched`, many together and at the latest with a drain.
+fn in_batches<T>(
+    batched: bool,
+    is_drain: fn(&T) -> bool,
+    mut pass_on: impl FnMut(T),
+) -> impl FnMut(T) {
+    let mut batch = Vec::new();
+    move |item| {
+        let due = !batched || is_drain(&item) || batch.len() >= BATCH;
+        batch.push(item);
+        if due {
+            batch.drain(..).for_each(&mut pass_on);
+        }
+    }
 }
 
 fn header(capture: &Capture, options: &Options, kernel: &Kernel) -> Header {
@@ -76,10 +93,12 @@ impl Live {
         let (to_naming, located) = sync_channel(NAMING_BACKLOG);
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
-        let stop = stopper.clone();
+        let (stop, batched) = (stopper.clone(), options.batched);
         let locate = spawn("locate", move || {
             favour_this_thread();
             let pass_on = |item| to_naming.send(item).unwrap_or_else(|_| stop.stop());
+            let is_drain = |item: &_| matches!(item, Located::Event(Event::Drain(_)));
+            let pass_on = in_batches(batched, is_drain, pass_on);
             let mut locator = Locator::new(rules, pass_on);
             events.into_iter().for_each(|event| locator.take(event));
         })?;
@@ -89,6 +108,7 @@ impl Live {
         let late = late_frames.clone();
         let assemble = spawn("assemble", move || {
             let emit = |update| to_reader.blocking_send(update).unwrap_or_else(|_| stop.stop());
+            let emit = in_batches(batched, |update| matches!(update, Update::Drain(_)), emit);
             let mut assembler = Assembler::new(namer, hierarchy, threshold, emit);
             located.into_iter().for_each(|item| assembler.take(item));
             late.get_or_init(|| assembler.into_late_frames());

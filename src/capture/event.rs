@@ -53,6 +53,17 @@ pub enum Event {
     Drain(Box<Drain>),
 }
 
+impl Event {
+    /// Whether it may have to be acted on while its process still lives.
+    pub fn is_urgent(&self) -> bool {
+        match self {
+            Self::UserStack(stack) => matches!(stack.walk, Walk::Copied(..)),
+            Self::Mapped(_) | Self::Task { .. } | Self::Gap => true,
+            _ => false,
+        }
+    }
+}
+
 /// An executable mapping.
 #[derive(Debug, PartialEq)]
 pub struct Mapped {

@@ -71,7 +71,7 @@ impl Capture {
     /// as can be, so that the caller can read them meanwhile.
     pub fn start<'k>(options: &Options, kernel: &dyn Fn() -> &'k Kernel) -> Result<Self> {
         let targets = targets::Targets::find(&options.scope)?;
-        let mut watch = watch::Watch::new(&targets)?;
+        let mut watch = watch::Watch::new(&targets, options.batched)?;
         let support = Support::probe();
         support.require()?;
         let loaded = Loaded::new(options, &targets, &support, kernel)?;
@@ -98,7 +98,9 @@ impl Capture {
             favour_this_thread();
             let pump = pump::Pump::new(&loaded, buffers, sender);
             pump.send_all(first)?;
-            pump.run_during(|| drain::Drainer::new(&loaded, &pump, &options, start).run(watch))
+            pump.run_during(options.batched, || {
+                drain::Drainer::new(&loaded, &pump, &options, start).run(watch)
+            })
         })?;
         let hierarchy = targets.hierarchy;
         Ok(Self { start, start_wall, events, rules, hierarchy, hook, cpus, child, stopper, thread })

@@ -43,6 +43,8 @@ pub struct Options {
     pub hook: Option<Hook>,
     /// Gives up CAP_SYS_ADMIN once the perf events are open.
     pub drop_admin: bool,
+    /// Updates may wait for their drain, which spares most wakeups on a quiet machine.
+    pub batched: bool,
     /// How much DWARF naming may hold. The default suits a daemon.
     pub dwarf_bytes: u64,
 }
@@ -64,6 +66,7 @@ impl Default for Options {
             buffer_bytes: None,
             hook: None,
             drop_admin: false,
+            batched: false,
             dwarf_bytes: 64 << 20,
         }
     }

@@ -24,6 +24,9 @@ const SLACK: Duration = Duration::from_millis(1);
 pub const WAIT_DELAY: Duration = Duration::from_millis(20);
 /// How long quiet buffers go unread.
 const IDLE: Duration = Duration::from_millis(25);
+/// The same where updates are batched. A stack copy still rings the bell, and so brings in the
+/// mappings before it while their process lives.
+const IDLE_BATCHED: Duration = Duration::from_secs(1);
 const MERGE_BYTES: usize = 32 << 20;
 
 /// Shared by the thread that pumps and the one that drains.
@@ -41,29 +44,38 @@ struct State {
     /// A drain has its place in the stream, and nothing later may pass.
     held: bool,
     lost_records: u64,
+    /// The time of the latest urgent event.
+    urgent_until: Timestamp,
 }
 
 impl<'a> Pump<'a> {
     pub fn new(loaded: &'a Loaded, buffers: Buffers, sender: SyncSender<Event>) -> Self {
         let (decoder, merge) = (Decoder::default(), Merge::new(MERGE_BYTES));
-        let state = Mutex::new(State { buffers, decoder, merge, held: false, lost_records: 0 });
+        let state = Mutex::new(State {
+            buffers,
+            decoder,
+            merge,
+            held: false,
+            lost_records: 0,
+            urgent_until: Timestamp(0),
+        });
         let slots = 0..c::limit::KERNEL_STACK_SLOTS.0;
         Self { loaded, sender, state, kernel_stacks_sent: slots.map(|_| false.into()).collect() }
     }
 
     /// Pumps on a thread of its own while `work` runs.
-    pub fn run_during(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn run_during(&self, batched: bool, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let done = AtomicBool::new(false);
         thread::scope(|scope| {
             let pump = thread::Builder::new().name("pump".into());
-            let pump = pump.spawn_scoped(scope, || self.run(&done))?;
+            let pump = pump.spawn_scoped(scope, || self.run(batched, &done))?;
             let outcome = work();
             done.store(true, Ordering::Relaxed);
             outcome.and(pump.join().map_err(|_| anyhow!("the thread that reads buffers failed"))?)
         })
     }
 
-    fn run(&self, done: &AtomicBool) -> Result<()> {
+    fn run(&self, batched: bool, done: &AtomicBool) -> Result<()> {
         while !done.load(Ordering::Relaxed) {
             let mut state = self.lock();
             let now = clock::now();
@@ -76,11 +88,15 @@ impl<'a> Pump<'a> {
             if !state.held {
                 self.release(&mut state, vouched)?;
             }
+            let urgent = state.merge.oldest().is_some_and(|time| time <= state.urgent_until);
             let due = state.merge.oldest().filter(|_| !state.held);
             let bell = state.buffers.bell()?;
             drop(state);
             // However busy the buffers are, read them in batches.
-            if let Some(due) = due {
+            if batched && !urgent {
+                bell.wait(IDLE_BATCHED);
+                thread::sleep(SLACK.saturating_sub(clock::now().since(now)));
+            } else if let Some(due) = due {
                 thread::sleep(SLACK);
                 bell.wait(due.since(now).min(IDLE));
             } else {
@@ -158,6 +174,9 @@ impl<'a> Pump<'a> {
                 time = time.max(Timestamp(wait.sum.last_end.0 + nanoseconds(WAIT_DELAY)));
             }
             if let Some(event) = event {
+                if event.is_urgent() {
+                    state.urgent_until = state.urgent_until.max(time);
+                }
                 state.merge.push(time, event, std::mem::take(&mut bytes));
             }
         }

@@ -32,6 +32,7 @@ impl Stopper {
 
 pub struct Watch {
     stopper: Stopper,
+    look_every: Duration,
     /// The whole machine is never gone.
     endless: bool,
     processes: Vec<OwnedFd>,
@@ -45,9 +46,10 @@ fn pidfd(pid: Pid) -> Result<OwnedFd> {
 }
 
 impl Watch {
-    pub fn new(targets: &Targets) -> Result<Self> {
+    pub fn new(targets: &Targets, batched: bool) -> Result<Self> {
         Ok(Self {
             stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?), Arc::default()),
+            look_every: if batched { Duration::MAX } else { LOOK_EVERY },
             endless: targets.all,
             processes: targets.pids.iter().copied().map(pidfd).collect::<Result<_>>()?,
             threads: targets.tids.clone(),
@@ -84,7 +86,7 @@ impl Watch {
                 if self.threads.is_empty() && self.cgroups.is_empty() {
                     return true;
                 }
-                pause = pause.min(LOOK_EVERY);
+                pause = pause.min(self.look_every);
             }
             let fds = self.processes.iter().chain([&*self.stopper.0]);
             let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();

@@ -19,4 +19,4 @@ mod stacks;
 mod sums;
 
 pub use assemble::Assembler;
-pub use locate::Locator;
+pub use locate::{Located, Locator};

@@ -248,6 +248,7 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
         budget: capture.budget.get(),
         map_entries: capture.map_entries.map(NonZeroU32::get),
         drop_admin: true,
+        batched: true,
         ..live::Options::default()
     }
 }
