@@ -127,13 +127,13 @@ static __always_inline void remember(struct last_wait *last, struct wait_key *ke
 
 /* Takes the stacks and object of the current thread, which is entering or leaving a wait. */
 static __always_inline void capture(void *ctx, struct scratch *s, u32 slot, struct thread *thread,
-				    struct cpu_state *cpu)
+				    struct cpu_state *cpu, u64 length)
 {
 	thread->stacks.kernel = take_kernel_stack(ctx, s, slot);
 	thread->stacks.user = thread->object = 0;
 	if (!load_registers(s, current_task(), thread))
 		return;
-	thread->stacks.user = take_user_stack(ctx, s, slot, thread, cpu);
+	thread->stacks.user = take_user_stack(ctx, s, slot, thread, cpu, length);
 	if (thread->state != STATE_RUNNABLE)
 		thread->object = take_object(ctx, s, slot);
 }

@@ -40,7 +40,7 @@ static __always_inline void switch_out(void *ctx, struct task_struct *task, stru
 	}
 	open_wait(thread, task, cpu, state_of(raw), now);
 	if (!settings.late_capture && (s = scratch_of(SLOT_SWITCH)))
-		capture(ctx, s, SLOT_SWITCH, thread, cpu);
+		capture(ctx, s, SLOT_SWITCH, thread, cpu, LONG_WAIT_NS);
 }
 
 /* True if the wait that ends here is to be captured. */
@@ -142,7 +142,7 @@ static __always_inline int after_switch(void *ctx)
 	s = scratch_of(SLOT_LATE);
 	if (!thread || !s || !(thread->pending || switch_in_late(thread, cpu)))
 		return 0;
-	capture(ctx, s, SLOT_LATE, thread, cpu);
+	capture(ctx, s, SLOT_LATE, thread, cpu, cpu->closed.end - cpu->closed.since);
 	identify_current(&s->wait.key.who, thread);
 	deliver(ctx, &s->wait, thread, cpu);
 	thread->pending = thread->newborn = false;

@@ -9,6 +9,7 @@
 #define STACK_LOST (~0ULL)
 /* Keeps hashes clear of the stack-trace map's ids. */
 #define HASHED (1ULL << 63)
+#define LONG_WAIT_NS 50000000
 
 static __always_inline u64 stack_record_size(struct stack_record *stack)
 {
@@ -137,8 +138,10 @@ static __always_inline bool send_pieces(void *ctx, struct scratch *s, u32 slot,
 }
 
 /* Sends the rest of a stack to user space, which has the tables to finish it. Copies are held to
- * a part of the buffer, so that they never crowd out waits and mappings. */
-static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu)
+ * a part of the buffer, so that they never crowd out waits and mappings, and those of short
+ * waits to half of that, so that a flood of preemptions leaves room for the waits that matter. */
+static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu,
+				  u64 length)
 {
 	/* Only the innermost frame has all its registers, so start there if that is near. */
 	u64 innermost = s->sp - s->regs[REG_SP] < BLIND_COPY_BYTES / 2;
@@ -151,7 +154,7 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 		cpu->polls = control.polls;
 		cpu->copied = 0;
 	}
-	if (cpu->copied >= settings.copy_allowance)
+	if (cpu->copied >= settings.copy_allowance >> (length < LONG_WAIT_NS))
 		return false;
 
 	s->piece.id = id;
@@ -178,9 +181,9 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 	return true;
 }
 
-/* The current thread's user stack, from the registers that were loaded. */
+/* The current thread's user stack, from the registers that were loaded, for a wait of `length`. */
 static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slot,
-					   struct thread *thread, struct cpu_state *cpu)
+					   struct thread *thread, struct cpu_state *cpu, u64 length)
 {
 	struct stack_record *stack = &s->stack;
 	int step = STEP_DEAD_END;
@@ -194,7 +197,7 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 		step = walk_user_stack(slot);
 	walk_script(s, slot, thread);
 
-	if (step != STEP_UNKNOWN || !copy_stack(ctx, s, slot, cpu)) {
+	if (step != STEP_UNKNOWN || !copy_stack(ctx, s, slot, cpu, length)) {
 		if (!stack->depth) {
 			stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
 			stack->id = mix(stack->id, stack->frames[0]);

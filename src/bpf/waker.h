@@ -15,7 +15,8 @@ static __always_inline void note_meanwhile(struct thread *woken, struct last_wai
 	woken->overlap = min(last->time, last->end - since);
 }
 
-static __always_inline void capture_waker(void *ctx, struct thread *woken, struct cpu_state *cpu)
+static __always_inline void capture_waker(void *ctx, struct thread *woken, struct cpu_state *cpu,
+					  u64 blocked)
 {
 	struct scratch *s = scratch_of(SLOT_WAKING);
 	struct waker *waker = &woken->waker;
@@ -45,7 +46,7 @@ static __always_inline void capture_waker(void *ctx, struct thread *woken, struc
 		return;
 	note_meanwhile(woken, &thread->last);
 	if (load_registers(s, task, thread))
-		waker->stacks.user = take_user_stack(ctx, s, SLOT_WAKING, thread, cpu);
+		waker->stacks.user = take_user_stack(ctx, s, SLOT_WAKING, thread, cpu, blocked);
 }
 
 /* The blocked time is known here, so the wait's lot can be tried for the waker's stacks. Its
@@ -73,5 +74,5 @@ static __always_inline void note_waking(void *ctx, struct thread *woken, struct 
 	/* The wait itself is paid for where it ends, which is most likely where it began. */
 	if (woken->cpu != bpf_get_smp_processor_id())
 		spend(cpu, now);
-	capture_waker(ctx, woken, cpu);
+	capture_waker(ctx, woken, cpu, blocked);
 }

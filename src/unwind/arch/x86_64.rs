@@ -67,7 +67,7 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
         (FlowControl::UnconditionalBranch, Some(target)) => Flow::Jump(target),
         (FlowControl::ConditionalBranch, Some(target)) => Flow::Branch(target),
         (FlowControl::Return, _) if decoded.mnemonic() == Mnemonic::Ret => Flow::Return,
-        (FlowControl::IndirectBranch, _) if decoded.is_ip_rel_memory_operand() => Flow::Return,
+        (FlowControl::IndirectBranch, _) if is_tail_call(&decoded) => Flow::Return,
         _ => Flow::Unknown,
     };
     let effects = match flow {
@@ -76,6 +76,11 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
         _ => moves(&decoded).unwrap_or_else(|| clobbers(&decoded)),
     };
     Some(Instruction { length: decoded.len() as u64, effects, flow })
+}
+
+/// A jump through a slot of the GOT or of a vtable. A jump table takes an index.
+fn is_tail_call(jump: &iced_x86::Instruction) -> bool {
+    jump.memory_displ_size() > 0 && jump.memory_index() == iced_x86::Register::None
 }
 
 fn move_sp(offset: i64) -> Effect {
