@@ -22,10 +22,10 @@ struct Settings {
     /// The cases to run [default: all]
     cases: Vec<Case>,
     /// How often each profiler takes its turn
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The length of one turn
-    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     turn: Duration,
     /// The profilers to set beside a run without any
     #[arg(long, value_delimiter = ',', default_value = "offcpud,exact,offcputime")]
@@ -137,6 +137,8 @@ fn ping_pong(settings: &Settings, program: &[PathBuf], other_target: Option<&Pro
 
     let added: Vec<_> = totals.iter().map(|total| total.minus(&totals[0])).collect();
     let peer = profilers.iter().position(|&profiler| profiler == Profiler::Offcputime);
+    // Out of scope, that would be noise over noise.
+    let peer = peer.filter(|_| other_target.is_none());
     let row = |cells: [&dyn std::fmt::Display; 5]| {
         let [name, total, added, own, ratio] = cells.map(ToString::to_string);
         println!("  {name:<16} {total:<22} {added:<24} {own:<22} {ratio}");
@@ -157,14 +159,16 @@ fn ping_pong(settings: &Settings, program: &[PathBuf], other_target: Option<&Pro
 
 fn start(settings: &Settings) {
     let target = idle_process();
-    let mut milliseconds = Series::default();
+    let (mut milliseconds, mut cpu) = (Series::default(), Series::default());
     for _ in 0..settings.rounds {
         let launched = Instant::now();
         let recorder = Recorder::attach(&target, &settings.flags());
         milliseconds.push(launched.elapsed().as_secs_f64() * 1e3);
+        cpu.push(profiler::cpu_time(&recorder.process).as_secs_f64() * 1e3);
         recorder.stop();
     }
     println!("  ms from the command to \"Recording\"   {milliseconds:.0}");
+    println!("  ms of CPU time until then            {cpu:.0}");
 }
 
 fn spawn(settings: &Settings) {

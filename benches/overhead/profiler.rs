@@ -95,7 +95,7 @@ impl fmt::Display for Profiler {
 }
 
 /// The CPU time of all threads of a process, which may be a zombie.
-fn cpu_time(process: &Process) -> Duration {
+pub fn cpu_time(process: &Process) -> Duration {
     let mut clock = 0;
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: each call writes one value through a pointer to a local of its type.
