@@ -10,7 +10,7 @@ ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
 MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-tools lint bench
+.PHONY: build demo test test-tools lint bench test-kernels dist test-packages
 
 build:
 	@"$(TOOLS)/install" build
@@ -43,7 +43,7 @@ endif
 lint:
 	@"$(TOOLS)/install" build lint
 	$(CARGO) fmt --check
-	$(CARGO) clippy --locked --all-targets -- -D warnings
+	$(CARGO) clippy --locked --all-targets --test packages -- -D warnings
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
@@ -56,3 +56,20 @@ BENCH ?= overhead
 bench:
 	@"$(TOOLS)/install" build bench
 	$(CARGO) bench $(ROOT_RUNNER) --locked --bench $(BENCH) -- $(ARGS)
+
+KERNELS ?= bullseye bookworm trixie sid bookworm:arm64
+test-kernels: test-tools
+	@"$(TOOLS)/install" test-kernels
+	"$(TOOLS)/test-kernels" $(KERNELS)
+
+dist:
+	deploy/dist
+
+# Kubernetes, and a Prometheus that can discover its pods, come from conda-forge.
+CONDA := $(abspath $(TARGET))/conda
+test-packages: test-tools
+	@"$(TOOLS)/install" test-packages
+	test -d "$(CONDA)" || micromamba create -qy -p "$(CONDA)" -c conda-forge \
+		kubernetes-server kubernetes-client etcd prometheus
+	PATH="$(CONDA)/bin:$$PATH" $(CARGO) test $(ROOT_RUNNER) --locked --test packages -- \
+		--test-threads=1 $(ARGS)
