@@ -24,8 +24,9 @@ use std::time::Duration;
 const ROOT_PID_NAMESPACE: u64 = 0xefff_fffc;
 /// How far a CPU may run ahead of its budget.
 const BURST: Duration = Duration::from_secs(2);
-/// This many captures over the budget double the quantum.
-const CAPTURES_PER_STEP: u64 = 8;
+/// This many captures over the budget double the quantum. With fewer, one pool that wakes all at
+/// once would send it far above where it belongs.
+const CAPTURES_PER_STEP: u64 = 64;
 const KPROBE_TARGET: &str = "finish_task_switch";
 
 /// The attached programs, which stay so until this is dropped.
