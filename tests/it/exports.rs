@@ -48,12 +48,7 @@ fn a_perf_export_is_filtered_and_has_no_raw_payload() {
         let expected = Folded::parse(&recording.report(&[&["-f", "folded"], filter].concat()));
         let rounding = Duration::from_micros(1) * (expected.lines.len() as u32 + 1);
         for perf in Perf::BOTH {
-            let periods = perf.read("script", file.as_ref(), &["-F", "period"]);
-            let nanos = periods.split_whitespace().map(|text| text.parse::<u64>().unwrap()).sum();
-            assert!(
-                Duration::from_nanos(nanos).abs_diff(expected.total()) <= rounding,
-                "{filter:?}"
-            );
+            assert!(perf.total(file.as_ref()).abs_diff(expected.total()) <= rounding, "{filter:?}");
         }
         assert!(folded(file.as_ref()).total().abs_diff(expected.total()) <= rounding);
     }

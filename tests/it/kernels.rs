@@ -5,6 +5,8 @@
 use crate::record::{self, TOLERANCE, assert_lives_conserved, length, names, ready, time_of};
 use crate::support::assert_within;
 use crate::support::cgroup::Cgroup;
+use crate::support::daemon::Home;
+use crate::support::folded::Folded;
 use crate::support::guest::{Guest, Kernel, in_guest};
 use crate::support::offcpud::{Recorder, offcpud, record};
 use crate::support::process::{stdout_of, wrapped};
@@ -12,7 +14,7 @@ use crate::support::workload::workload;
 use std::fs;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 fn shell(script: &str) -> String {
     stdout_of(Command::new("sh").args(["-ec", script]))
@@ -102,6 +104,33 @@ fn a_cpu_may_go_offline_and_come_online_during_a_recording() {
             assert_lives_conserved(&recording, &explorers, 2);
             let folded = recording.folded();
             assert!(folded.under("inner").total() >= Duration::from_millis(294), "{folded}");
+        }
+    });
+}
+
+#[test]
+fn a_step_of_the_wall_clock_changes_no_wait_in_a_file_or_in_history() {
+    in_guest(&["record/paths"], || {
+        for step in ["+ 3600", "- 7200"] {
+            let mut paths = ready("record/paths", &["2", "20", "100000"]);
+            let home = Home::new("capture.interval = \"1s\"\nhistory.segment_length = \"2s\"");
+            let daemon = home.watch(&paths);
+            let launched = Instant::now();
+            let recorder = Recorder::attach(&paths, &["--drain-interval", "300ms"]);
+            paths.go();
+            sleep(Duration::from_secs(1));
+            shell(&format!("date -s @$(($(date +%s) {step}))"));
+            paths.await_stdout("done");
+            let recording = recorder.stop();
+            assert!(length(&recording) < launched.elapsed());
+            assert_lives_conserved(&recording, &paths.stdout(), 2);
+
+            daemon.stop();
+            let mut report = offcpud(&["report", "--format=folded", "--state-dir"]);
+            report.arg(home.path("state")).args(["--since=1d", "--until=2200-01-01"]);
+            let [kept, recorded] = [Folded::parse(&stdout_of(&mut report)), recording.folded()]
+                .map(|folded| folded.thread("explorer").total());
+            assert_within(TOLERANCE, kept, recorded, "history");
         }
     });
 }

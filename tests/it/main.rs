@@ -7,6 +7,7 @@ mod bad_input;
 mod daemon;
 mod exports;
 mod kernels;
+mod kills;
 mod ledger;
 mod monitoring;
 mod python;

@@ -153,8 +153,7 @@ fn total_of_unfinished(file: &Path) -> Duration {
     let folded = Folded::parse(&report.stdout);
     assert!(!folded.under("idle").lines.is_empty(), "{folded}");
     for perf in Perf::BOTH {
-        let theirs = samples(perf, file).iter().map(|(_, period)| period).sum();
-        assert_within(0.1, theirs, folded.total(), "perf's total");
+        assert_within(0.1, perf.total(file), folded.total(), "perf's total");
     }
     stdout_of(hotspot_parser(file).arg("--print-stats"));
     folded.total()

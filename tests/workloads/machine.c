@@ -41,7 +41,7 @@ static void join(const char *kind, long number) {
     CHECK(members >= 0 && write(members, "0", 1) == 1 && close(members) == 0);
 }
 
-static void resident(long number, long threads) {
+static void resident(long number, long threads, int arrivals) {
     join("service", number);
     pthread_attr_t small;
     pthread_attr_init(&small);
@@ -50,6 +50,7 @@ static void resident(long number, long threads) {
         pthread_t thread;
         CHECK((errno = pthread_create(&thread, &small, run_worker, (void *)left)) == 0);
     }
+    close(arrivals);
     run_worker(NULL);
 }
 
@@ -57,11 +58,15 @@ int main(int argc, char **argv) {
     CHECK(argc == 5);
     root = argv[1];
     long groups = atol(argv[2]), threads = atol(argv[3]), births = atol(argv[4]);
+    int arrivals[2];
+    CHECK(pipe(arrivals) == 0);
     for (long number = 0; number < groups; number++) {
         pid_t child = fork();
         CHECK(child >= 0);
-        if (child == 0) resident(number, threads);
+        if (child == 0) resident(number, threads, arrivals[1]);
     }
+    char none;
+    CHECK(close(arrivals[1]) == 0 && read(arrivals[0], &none, 1) == 0);
     say("ready");
     if (births == 0) pause();
     signal(SIGCHLD, SIG_IGN);

@@ -52,10 +52,8 @@ fn a_stall_outlives_a_kill_a_restart_and_compaction() {
     let exported = home.path("window.data");
     stdout_of(report(&home, &["--since", "1h", "--comm", "victim", "-o"]).arg(&exported));
     for perf in Perf::BOTH {
-        let periods = perf.read("script", &exported, &["-F", "period"]);
-        let nanos = periods.split_whitespace().map(|period| period.parse::<u64>().unwrap()).sum();
         let own = folded(&home, &["--since", "1h"]).thread("victim").total();
-        assert_within(0.01, Duration::from_nanos(nanos), own, "the exported window");
+        assert_within(0.01, perf.total(&exported), own, "the exported window");
     }
     run(&mut report(&home, &["--until", "2h"])).failed_saying(&["no history", "it begins"]);
 }

@@ -3,6 +3,7 @@
 //! These tests also run in guests, so they use only busybox's tools and `WORKLOADS`.
 
 mod conservation;
+mod faults;
 mod filters;
 mod lifecycle;
 mod pressure;
@@ -30,6 +31,8 @@ pub const WORKLOADS: &[&str] = &[
     "record/names",
     "record/paths",
     "record/ramp",
+    "record/storm",
+    "record/usurper",
 ];
 
 /// How far, in percent, a reported time may be from what the workload measured.

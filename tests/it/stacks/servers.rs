@@ -32,7 +32,7 @@ fn postgres_has_whole_stacks() {
 #[test]
 fn redis_has_whole_stacks() {
     let redis = Redis::start(&["--appendonly", "yes", "--appendfsync", "always"]);
-    let recorder = Recorder::attach(&redis.process, &[]);
+    let recorder = Recorder::start(&["-G", redis.cgroup.argument()]);
     stdout_of(redis.client("redis-benchmark").args(["-q", "-t", "set,get", "-n", "5000"]));
     assert_whole(&recorder.stop().folded(), &["aeMain", "bioProcessBackgroundJobs"]);
 }
@@ -40,7 +40,7 @@ fn redis_has_whole_stacks() {
 #[test]
 fn nginx_has_whole_stacks() {
     let nginx = Nginx::start();
-    let recorder = Recorder::start(&["-G", nginx.cgroup.argument()]);
+    let recorder = Recorder::attach(&nginx.process, &[]);
     (0..2000).for_each(|_| nginx.get());
     let frames = ["ngx_master_process_cycle", "ngx_process_events_and_timers"];
     assert_whole(&recorder.stop().folded(), &frames);

@@ -72,14 +72,11 @@ pub fn in_guest(workloads: &[&str], body: impl FnOnce()) {
 pub struct Guest {
     kernel: Kernel,
     directory: TempDir,
-    kernel_arguments: Vec<String>,
-    qemu_arguments: Vec<String>,
 }
 
 impl Guest {
     pub fn new(kernel: Kernel) -> Self {
-        let (kernel_arguments, qemu_arguments) = Default::default();
-        let guest = Self { kernel, directory: scratch(), kernel_arguments, qemu_arguments };
+        let guest = Self { kernel, directory: scratch() };
         // util-linux, because busybox's `setpriv` and `unshare` lack options that tests use.
         let guest = if guest.kernel.arm {
             let tools = fetched(&["tree", "bookworm", "arm64", "busybox-static", "util-linux"]);
@@ -131,16 +128,6 @@ impl Guest {
         self
     }
 
-    pub fn kernel_argument(mut self, argument: &str) -> Self {
-        self.kernel_arguments.push(argument.to_owned());
-        self
-    }
-
-    pub fn qemu_arguments(mut self, arguments: &[&str]) -> Self {
-        self.qemu_arguments.extend(arguments.iter().map(|&argument| argument.to_owned()));
-        self
-    }
-
     /// Runs this test binary inside with these arguments. Some tests must run, and all must pass.
     #[track_caller]
     pub fn pass_tests(self, arguments: &[&str]) {
@@ -169,17 +156,16 @@ impl Guest {
         let initramfs = self.directory.path().join("initramfs");
         let pack = r#"find . | cpio --quiet --create --format=newc --owner=0:0 > "$0""#;
         stdout_of(Command::new("sh").args(["-c", pack]).arg(&initramfs).current_dir(self.root()));
-        let kernel_arguments = self.kernel_arguments.join(" ");
 
         let mut qemu = Command::new("setpriv");
         let (machine, console) = self.kernel.machine();
         qemu.arg("--pdeathsig=KILL").args(machine).args(["-accel", "tcg", "-smp", "2"]);
         qemu.args(["-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio"]);
         qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.directory().join("vmlinuz"));
-        qemu.arg("-initrd").arg(initramfs).args(&self.qemu_arguments).arg("-append");
+        qemu.arg("-initrd").arg(initramfs).arg("-append");
         // A busy host can starve the timer check and the watchdog. Self-tests only slow the boot.
         let lenient = "no_timer_check nosoftlockup cryptomgr.notests";
-        qemu.arg(format!("console={console} quiet panic=-1 {lenient} {kernel_arguments}"));
+        qemu.arg(format!("console={console} quiet panic=-1 {lenient}"));
 
         // Two guests at once would starve each other.
         let turn = File::create(std::env::temp_dir().join("offcpud-guest.lock")).unwrap();

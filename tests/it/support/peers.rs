@@ -4,6 +4,7 @@ use super::process::stdout_of;
 use super::repository;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 /// A version of perf.
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +35,13 @@ impl Perf {
     pub fn read(self, subcommand: &str, file: &Path, flags: &[&str]) -> String {
         stdout_of(self.command(subcommand, file).args(flags))
     }
+
+    /// The sum of the samples' periods.
+    #[track_caller]
+    pub fn total(self, file: &Path) -> Duration {
+        let periods = self.read("script", file, &["-F", "period"]);
+        periods.split_whitespace().map(|period| Duration::from_nanos(period.parse().unwrap())).sum()
+    }
 }
 
 /// A command for hotspot's parser on `file`. `--print-stats` makes its output text.
@@ -57,9 +65,9 @@ pub fn pprof(arguments: &[&str]) -> String {
 
 /// The time that `pprof -top` accounts for.
 #[track_caller]
-pub fn pprof_total(top: &str) -> std::time::Duration {
+pub fn pprof_total(top: &str) -> Duration {
     let nanos = top.split("accounting for ").nth(1).and_then(|rest| rest.split("ns").next());
-    std::time::Duration::from_nanos(nanos.and_then(|nanos| nanos.parse().ok()).expect(top))
+    Duration::from_nanos(nanos.and_then(|nanos| nanos.parse().ok()).expect(top))
 }
 
 /// The path that `tests/tools/fetch ARGUMENTS` prints, after a download if its cache lacks it.

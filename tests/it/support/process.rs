@@ -76,6 +76,13 @@ impl Process {
         self.stderr.text()
     }
 
+    /// A size from its `/proc/PID/status`, such as `VmRSS`, in MiB.
+    pub fn mebibytes(&self, key: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'));
+        value.unwrap().trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+    }
+
     pub fn has_exited(&self) -> bool {
         // NOWAIT keeps the id, and so the group's, from being reused before `reap`.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;

@@ -132,8 +132,8 @@ impl Prometheus {
 /// A running nginx with one worker and one page.
 pub struct Nginx {
     pub process: Process,
-    pub cgroup: Cgroup,
     port: u16,
+    _cgroup: Cgroup,
     _directory: TempDir,
 }
 
@@ -151,7 +151,7 @@ impl Nginx {
         server.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path());
         let process = Process::spawn(&mut cgroup.enclose(&server));
         wait_until("nginx listens", || TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok());
-        let nginx = Self { process, cgroup, port, _directory: directory };
+        let nginx = Self { process, port, _cgroup: cgroup, _directory: directory };
         nginx.get();
         nginx
     }

@@ -90,8 +90,6 @@ fn totals_agree_across_every_format_filtered_or_not() {
         let in_page = entries.map(|entry| entry[0][0].as_u64().unwrap()).sum();
         let tooltip = xpath(&file("a.svg"), &format!("{}/*[1]", frame("all")));
         let sums = slices(&file("a.pftrace"));
-        let periods = Perf::Old.read("script", &file("a.data"), &["-F", "period"]);
-        let in_perf = periods.split_whitespace().map(|it| it.parse::<u64>().unwrap()).sum();
         let top = pprof(&["-top", "-nodefraction=0", file("a.pprof").to_str().unwrap()]);
         for (format, time) in [
             ("folded", Folded::parse(&report("folded")).total()),
@@ -99,7 +97,7 @@ fn totals_agree_across_every_format_filtered_or_not() {
             ("svg", read_time(tooltip.lines().nth(1).unwrap())),
             ("perfetto", sums.iter().filter(|it| it.is("sum")).map(Slice::length).sum()),
             ("pprof", pprof_total(&top)),
-            ("perf", Duration::from_nanos(in_perf)),
+            ("perf", Perf::Old.total(&file("a.data"))),
         ] {
             assert!(time.abs_diff(total).as_nanos() <= 1000, "{format}: {time:?}, not {total:?}");
         }

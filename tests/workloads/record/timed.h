@@ -30,13 +30,18 @@ HELPER void timed_start(struct timed *timed) {
     timed->thread = start_thread(timed_main, timed);
 }
 
+// Call it once the thread is gone.
+HELPER void timed_print_life(struct timed *timed) {
+    long long waited = clock_ns(CLOCK_MONOTONIC) - timed->created_ns - timed->cpu_ns;
+    printf("waited %d %d %lld 0 %s at most\n", getpid(), timed->tid, waited, timed->name);
+    fflush(stdout);
+}
+
 HELPER void timed_join(struct timed *timed) {
     pthread_join(timed->thread, NULL);
     // A join returns before the thread's last switch.
     while (syscall(SYS_tgkill, getpid(), timed->tid, 0) == 0) sleep_us(200);
-    long long waited = clock_ns(CLOCK_MONOTONIC) - timed->created_ns - timed->cpu_ns;
-    printf("waited %d %d %lld 0 %s at most\n", getpid(), timed->tid, waited, timed->name);
-    fflush(stdout);
+    timed_print_life(timed);
 }
 
 // Sleeps until it has really left the CPU, which it does not if its timer fires first.
