@@ -71,7 +71,7 @@ fn measure(case: Case, length: Duration) {
             let asked = Instant::now();
             daemon.http.get("/metrics").bytes();
             slowest = slowest.max(asked.elapsed());
-            resident = resident.max(status_mib(pid, "VmRSS:"));
+            resident = resident.max(daemon.process.mebibytes("VmRSS"));
         }
         println!(
             "{:6.0}  {resident:12.1}  {:7.1}  {:11}  {:5.2}  {:17.1}",
@@ -88,7 +88,7 @@ fn measure(case: Case, length: Duration) {
     println!(
         "peak resident {:.1} MiB, CPU {:.2}%, {:.0} threads' time per second, {:.2}% of it lost, \
          {segments} closed segments of {:.0} kB ({:.0} MB a day if none closed early)",
-        status_mib(pid, "VmHWM:"),
+        daemon.process.mebibytes("VmHWM"),
         100.0 * (cpu_seconds(pid) - first_cpu) / elapsed,
         metric("offcpud_offcpu_seconds_total") / elapsed,
         100.0 * metric("offcpud_lost_seconds_total") / metric("offcpud_offcpu_seconds_total"),
@@ -100,10 +100,6 @@ fn measure(case: Case, length: Duration) {
 
 fn number_after(text: &str, key: &str) -> Option<f64> {
     text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
-}
-
-fn status_mib(pid: u32, key: &str) -> f64 {
-    number_after(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), key).unwrap() / 1024.0
 }
 
 /// What the kernel charges for the process's maps and programs.

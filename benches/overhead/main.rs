@@ -1,19 +1,20 @@
 //! What recording costs, beside libbpf-tools' offcputime. `docs/performance.md` has the method.
 
+mod pingpong;
 mod profiler;
 mod series;
 mod servers;
 #[path = "../../tests/it/support/mod.rs"]
 pub mod support;
+mod throughput;
 
 use clap::{Parser, ValueEnum};
+use pingpong::in_c;
 use profiler::Profiler;
 use series::Series;
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 use support::offcpud::Recorder;
-use support::process::Process;
+use support::process::{Process, wrapped};
 use support::workload::{Workload, workload};
 
 /// Measures what recording costs. OFFCPUD_BIN names another binary to measure.
@@ -28,7 +29,8 @@ struct Settings {
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     turn: Duration,
     /// The profilers to set beside a run without any
-    #[arg(long, value_delimiter = ',', default_value = "offcpud,exact,offcputime")]
+    #[arg(long, value_delimiter = ',')]
+    #[arg(default_value = "offcpud,exact,exact-no-wakers,offcputime,perf")]
     profilers: Vec<Profiler>,
     /// A further flag for `offcpud record`
     #[arg(long, allow_hyphen_values = true)]
@@ -48,8 +50,14 @@ enum Case {
     Python,
     /// The first, while another process is the target
     OutOfScope,
+    /// The first, among many threads and cgroups
+    Scale,
+    /// The throughput of Redis and PostgreSQL
+    Throughput,
     /// The time until recording begins
     Start,
+    /// The time to finish a file of 100,000 distinct stacks
+    Stop,
     /// 500 short processes a second
     Spawn,
     /// Whole stacks in the distribution's servers
@@ -65,14 +73,17 @@ fn main() {
     for case in cases {
         println!("\n{}", case.to_possible_value().unwrap().get_help().unwrap());
         match case {
-            Case::Fp => ping_pong(&settings, &in_c(&[]), None),
-            Case::NoFp => ping_pong(&settings, &in_c(NO_FRAME_POINTERS), None),
+            Case::Fp => pingpong::compare(&settings, &in_c(&[]), None),
+            Case::NoFp => pingpong::compare(&settings, &in_c(NO_FRAME_POINTERS), None),
             Case::Python => {
                 let script = support::repository("tests/workloads/pingpong.py");
-                ping_pong(&settings, &["/usr/bin/python3".into(), script], None);
+                pingpong::compare(&settings, &["/usr/bin/python3".into(), script], None);
             }
-            Case::OutOfScope => ping_pong(&settings, &in_c(&[]), Some(&idle_process())),
+            Case::OutOfScope => pingpong::compare(&settings, &in_c(&[]), Some(&idle_process())),
+            Case::Scale => pingpong::scale(&settings),
+            Case::Throughput => throughput::compare(&settings),
             Case::Start => start(&settings),
+            Case::Stop => stop(&settings),
             Case::Spawn => spawn(&settings),
             Case::Servers => servers::compare(&settings),
         }
@@ -80,6 +91,18 @@ fn main() {
 }
 
 impl Settings {
+    /// No profiler first.
+    fn profilers(&self) -> Vec<Profiler> {
+        let chosen = self.profilers.iter().copied().filter(|profiler| profiler.is_at_hand());
+        std::iter::once(Profiler::None).chain(chosen).collect()
+    }
+
+    /// Whose turn it is, round after round. They rotate, so that none always follows the same other.
+    fn turns(&self, contenders: usize) -> impl Iterator<Item = usize> {
+        let round = move |round| (0..contenders).map(move |turn| (turn + round) % contenders);
+        (0..self.rounds as usize).flat_map(round)
+    }
+
     fn flags(&self) -> Vec<&str> {
         self.flag.iter().map(String::as_str).collect()
     }
@@ -99,64 +122,6 @@ fn numbers(line: &str) -> [f64; 2] {
     numbers.try_into().unwrap()
 }
 
-fn in_c(compiler_flags: &[&str]) -> [PathBuf; 1] {
-    [Workload::new("pingpong.c").flags(compiler_flags).build()]
-}
-
-fn ping_pong(settings: &Settings, program: &[PathBuf], other_target: Option<&Process>) {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let cpu = (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
-    let profilers = [&[Profiler::None], &settings.profilers[..]].concat();
-    let mut totals = vec![Series::default(); profilers.len()];
-    let mut user_space = totals.clone();
-
-    for round in 0..settings.rounds as usize {
-        // Rotated, so that no profiler always runs in the wake of the same other.
-        for index in (0..profilers.len()).map(|turn| (turn + round) % profilers.len()) {
-            let arguments = [settings.turn_argument(), cpu.to_string()];
-            let mut players =
-                Process::spawn(Command::new(&program[0]).args(&program[1..]).args(arguments));
-            players.await_stdout("ready");
-            let target = other_target.unwrap_or(&players);
-            let attached = profilers[index].attach(target, &settings.flags());
-            players.go();
-            let [nanoseconds, switches] = numbers(&players.await_stdout("cost"));
-            let outcome = attached.stop();
-            if other_target.is_none() && profilers[index] != Profiler::None {
-                assert!(
-                    outcome.output.contains("pipe_read"),
-                    "it saw no wait:\n{}",
-                    outcome.output
-                );
-            }
-            let own = outcome.cpu.as_nanos() as f64;
-            totals[index].push((nanoseconds + own) / switches / 1e3);
-            user_space[index].push(own / switches / 1e3);
-        }
-    }
-
-    let added: Vec<_> = totals.iter().map(|total| total.minus(&totals[0])).collect();
-    let peer = profilers.iter().position(|&profiler| profiler == Profiler::Offcputime);
-    // Out of scope, that would be noise over noise.
-    let peer = peer.filter(|_| other_target.is_none());
-    let row = |cells: [&dyn std::fmt::Display; 5]| {
-        let [name, total, added, own, ratio] = cells.map(ToString::to_string);
-        println!("  {name:<16} {total:<22} {added:<24} {own:<22} {ratio}");
-    };
-    row([&"", &"µs a switch", &"added", &"of it in user space", &"added ÷ offcputime's"]);
-    row([&profilers[0], &format!("{:.2}", totals[0]), &"", &"", &""]);
-    for index in 1..profilers.len() {
-        let ratio = peer.map(|peer| format!("{:.3}", added[index].over(&added[peer])));
-        row([
-            &profilers[index],
-            &format!("{:.2}", totals[index]),
-            &format!("{:.2}", added[index]),
-            &format!("{:.2}", user_space[index]),
-            &ratio.unwrap_or_default(),
-        ]);
-    }
-}
-
 fn start(settings: &Settings) {
     let target = idle_process();
     let (mut milliseconds, mut cpu) = (Series::default(), Series::default());
@@ -171,6 +136,31 @@ fn start(settings: &Settings) {
     println!("  ms of CPU time until then            {cpu:.0}");
 }
 
+fn stop(settings: &Settings) {
+    const STACKS: &str = "100000";
+    let all_in_the_kernel = ["--drain-interval", "1h", "--map-entries", "200000"];
+    for (name, more) in [("drained as usual", &[][..]), ("all at the stop", &all_in_the_kernel)] {
+        let mut milliseconds = Series::default();
+        for _ in 0..settings.rounds {
+            // The shell stays, or the recording would end with the workload.
+            let script = r#"read go; "$@"; echo done; read go"#;
+            let mut forest = workload("forest");
+            let forest = forest.args([STACKS, STACKS]);
+            let mut shell = Process::spawn(&mut wrapped(&["sh", "-c", script, "sh"], forest));
+            let flags = [&settings.flags(), more, &["--exact", "--buffer-size", "16384"]].concat();
+            let recorder = Recorder::attach(&shell, &flags);
+            shell.go();
+            shell.await_stdout("done");
+            let asked = Instant::now();
+            let recording = recorder.stop();
+            milliseconds.push(asked.elapsed().as_secs_f64() * 1e3);
+            let stacks = recording.folded().lines.len();
+            assert!(stacks >= 99_000, "only {stacks} stacks");
+        }
+        println!("  ms from SIGINT to exit, {name:<18} {milliseconds:.0}");
+    }
+}
+
 fn spawn(settings: &Settings) {
     let child = Workload::new("sleeper.c").flags(NO_FRAME_POINTERS).build();
     let [mut bare, mut recorded, mut own, mut whole] = std::array::from_fn(|_| Series::default());
@@ -180,7 +170,7 @@ fn spawn(settings: &Settings) {
             spawner.args(["500", &settings.turn_argument()]).arg(&child).args(["1", "5"]);
             let mut spawner = Process::spawn(&mut spawner);
             spawner.await_stdout("ready");
-            let attached = profiler.attach(&spawner, &settings.flags());
+            let attached = profiler.attach(spawner.pid(), &settings.flags());
             spawner.go();
             let [count, nanoseconds] = numbers(&spawner.await_stdout("started"));
             let outcome = attached.stop();

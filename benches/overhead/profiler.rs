@@ -1,12 +1,13 @@
 //! The profilers under comparison, behind one way to attach and stop them.
 
 use crate::support::offcpud::Recorder;
-use crate::support::process::Process;
-use crate::support::wait_until;
+use crate::support::process::{Process, stdout_of};
+use crate::support::{scratch, wait_until};
 use rustix::process::Signal;
 use std::process::Command;
 use std::time::Duration;
-use std::{fmt, fs};
+use std::{env, fmt, fs};
+use tempfile::TempDir;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Profiler {
@@ -14,7 +15,10 @@ pub enum Profiler {
     None,
     Offcpud,
     Exact,
+    ExactNoWakers,
     Offcputime,
+    /// Left out unless PERF names a perf that can record --off-cpu
+    Perf,
 }
 
 /// A profiler at work, and the CPU time that it took to get there.
@@ -22,6 +26,7 @@ pub enum Attached {
     None,
     Offcpud(Recorder, Duration),
     Offcputime(Process, Duration),
+    Perf(Process, Duration, TempDir),
 }
 
 /// What a profiler found, and its own CPU time from being attached to its exit.
@@ -31,32 +36,53 @@ pub struct Outcome {
     pub cpu: Duration,
 }
 
+/// A command for the perf that `PERF` names, in the directory of its recording.
+fn perf(directory: &TempDir, arguments: &[&str]) -> Command {
+    let mut command = Command::new(env::var_os("PERF").unwrap());
+    command.args(arguments).current_dir(directory);
+    command
+}
+
+/// Starts a peer. They say nothing when they begin, but then they sleep in `place`.
+fn start_peer(command: &mut Command, place: &str) -> (Process, Duration) {
+    let process = Process::spawn(command);
+    let wchan = format!("/proc/{}/wchan", process.pid());
+    wait_until("the profiler attaches", || {
+        assert!(!process.has_exited(), "the profiler failed");
+        fs::read_to_string(&wchan).unwrap().contains(place)
+    });
+    let spent = cpu_time(&process);
+    (process, spent)
+}
+
 impl Profiler {
-    pub fn attach(self, target: &Process, flags: &[&str]) -> Attached {
-        self.attach_to(target.pid(), flags)
+    pub fn is_at_hand(self) -> bool {
+        self != Self::Perf || env::var_os("PERF").is_some()
     }
 
-    pub fn attach_to(self, pid: u32, flags: &[&str]) -> Attached {
+    pub fn attach(self, pid: u32, flags: &[&str]) -> Attached {
         let pid = pid.to_string();
-        let offcpud = |flags: &[&str]| {
-            let recorder = Recorder::start(&[&["-p", &pid], flags].concat());
+        let offcpud = |more: &[&str]| {
+            let recorder = Recorder::start(&[&["-p", &pid], flags, more].concat());
             let spent = cpu_time(&recorder.process);
             Attached::Offcpud(recorder, spent)
         };
         match self {
             Self::None => Attached::None,
-            Self::Offcpud => offcpud(flags),
-            Self::Exact => offcpud(&[flags, &["--exact"]].concat()),
+            Self::Offcpud => offcpud(&[]),
+            Self::Exact => offcpud(&["--exact"]),
+            Self::ExactNoWakers => offcpud(&["--exact", "--no-wakers"]),
             Self::Offcputime => {
-                let process = Process::spawn(Command::new("offcputime").args(["-p", &pid]));
-                // It says nothing when it begins, but then it sleeps.
-                let place = format!("/proc/{}/wchan", process.pid());
-                wait_until("offcputime attaches", || {
-                    assert!(!process.has_exited(), "offcputime failed");
-                    fs::read_to_string(&place).unwrap().contains("nanosleep")
-                });
-                let spent = cpu_time(&process);
+                let (process, spent) =
+                    start_peer(Command::new("offcputime").args(["-p", &pid]), "nanosleep");
                 Attached::Offcputime(process, spent)
+            }
+            Self::Perf => {
+                let directory = scratch();
+                // The dummy event keeps it from sampling the CPU as well.
+                let flags = ["record", "--off-cpu", "-e", "dummy", "-g", "-B", "-p", &pid];
+                let (process, spent) = start_peer(&mut perf(&directory, &flags), "poll");
+                Attached::Perf(process, spent, directory)
             }
         }
     }
@@ -79,17 +105,23 @@ impl Attached {
                 cpu: interrupt(&process) - before,
                 output: process.finish().succeeded().stdout,
             },
+            Self::Perf(process, before, directory) => Outcome {
+                cpu: interrupt(&process) - before,
+                output: stdout_of(&mut perf(&directory, &["script", "-i", "perf.data"])),
+            },
         }
     }
 }
 
 impl fmt::Display for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
+        f.pad(match self {
             Self::None => "no profiler",
             Self::Offcpud => "offcpud",
             Self::Exact => "offcpud --exact",
+            Self::ExactNoWakers => "… --no-wakers",
             Self::Offcputime => "offcputime",
+            Self::Perf => "perf --off-cpu",
         })
     }
 }

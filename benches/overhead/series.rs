@@ -15,6 +15,14 @@ impl Series {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a - b).collect())
     }
 
+    /// The mean, and its standard error.
+    pub fn mean_and_error(&self) -> (f64, f64) {
+        let count = self.0.len() as f64;
+        let mean = self.0.iter().sum::<f64>() / count;
+        let squares: f64 = self.0.iter().map(|value| (value - mean).powi(2)).sum();
+        (mean, (squares / (count - 1.0) / count).sqrt())
+    }
+
     /// The ratio within each round.
     pub fn over(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a / b).collect())
