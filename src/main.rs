@@ -7,6 +7,9 @@ mod capture;
 mod cli;
 mod daemon;
 mod deadline;
+#[cfg(test)]
+#[path = "../tests/fuzz/targets/mod.rs"]
+mod fuzz;
 mod live;
 mod model;
 mod perfdata;

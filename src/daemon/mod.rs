@@ -6,9 +6,10 @@ pub mod config;
 mod consumers;
 pub mod history;
 mod http;
-mod metrics;
+pub mod metrics;
 mod period;
 mod process;
+pub mod query;
 pub mod when;
 
 use crate::live::{Live, Stopper};

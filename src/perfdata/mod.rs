@@ -8,7 +8,7 @@ mod abi;
 mod announce;
 mod container;
 mod foreign;
-mod journal;
+pub mod journal;
 mod reader;
 mod records;
 #[cfg(test)]

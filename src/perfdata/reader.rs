@@ -3,7 +3,7 @@
 use super::abi::feature;
 use super::foreign::{Foreign, NoSamples};
 use super::journal::{self, Decoder, TooNew};
-use super::records::{FileHeader, Records, Unsupported};
+use super::records::{FileHeader, Records, SECTION_LIMIT, Unsupported};
 use crate::model::{Header, Update};
 use anyhow::{Context, Result, bail};
 use std::fs::File;
@@ -54,7 +54,7 @@ impl Reader {
         let mut journal = Box::new(Journal { records, decoder: Decoder::default() });
         let (header, source) = match journal.header().map_err(explain)? {
             Some(header) => {
-                if let Some(late) = layout.feature(&file, feature::LATE_FRAMES) {
+                if let Some(late) = layout.feature(&file, feature::LATE_FRAMES, SECTION_LIMIT) {
                     journal.name_late(&late).map_err(explain)?;
                 }
                 (header, Source::Journal(journal))

@@ -63,20 +63,22 @@ impl FileHeader {
         let (attrs, data) = (Section::parse(&mut fields)?, Section::parse(&mut fields)?);
         let _event_types = Section::parse(&mut fields)?;
         let gap = data.offset.saturating_sub(bytes.len() as u64);
+        ensure!(gap <= SECTION_LIMIT, "it claims {gap} bytes ahead of its first record");
         let skipped = io::copy(&mut source.take(gap), &mut io::sink())?;
         ensure!(skipped == gap, "it is cut short before its first record");
         Ok(Self { attr_size, attrs, data, features: fields.u64()? })
     }
 
-    /// The body of a feature, if the file has it whole.
-    pub fn feature(&self, file: &File, bit: u32) -> Option<Vec<u8>> {
+    /// The body of a feature, if the file has it whole and it takes at most `limit` bytes.
+    pub fn feature(&self, file: &File, bit: u32, limit: u64) -> Option<Vec<u8>> {
         if self.features & 1 << bit == 0 {
             return None;
         }
         let index = u64::from((self.features & ((1 << bit) - 1)).count_ones());
         let table = self.data.offset.saturating_add(self.data.size);
         let entry = Section { offset: table.saturating_add(16 * index), size: 16 };
-        read_section(file, Section::parse(&mut Fields(&read_section(file, entry).ok()?)).ok()?).ok()
+        let body = Section::parse(&mut Fields(&read_section(file, entry).ok()?)).ok()?;
+        (body.size <= limit).then(|| read_section(file, body).ok())?
     }
 }
 

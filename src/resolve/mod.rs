@@ -10,7 +10,7 @@ mod catalog;
 mod cgroups;
 mod kernel_stack;
 mod locate;
-mod proc_maps;
+pub mod proc_maps;
 mod runtimes;
 mod scale;
 mod scripts;

@@ -40,7 +40,7 @@ impl Stamp {
 }
 
 impl Binary {
-    pub(super) fn new(path: PathBuf, elf: Elf, debug_file: Option<DebugFile>) -> Self {
+    pub fn new(path: PathBuf, elf: Elf, debug_file: Option<DebugFile>) -> Self {
         let module =
             Module { path, build_id: elf.build_id.clone(), segments: elf.segments.clone() };
         Self {

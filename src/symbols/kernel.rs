@@ -97,7 +97,7 @@ impl Modules {
     }
 }
 
-fn parse_modules(text: &str) -> Vec<(String, Range<u64>)> {
+pub fn parse_modules(text: &str) -> Vec<(String, Range<u64>)> {
     let module = |line: &str| {
         let [name, size, _users, _dependants, _state, start, ..] =
             line.split(' ').collect::<Vec<_>>()[..]
@@ -112,14 +112,14 @@ fn parse_modules(text: &str) -> Vec<(String, Range<u64>)> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+pub enum Part {
     Core,
     Modules,
 }
 
 /// A part of `/proc/kallsyms`, sorted by address.
 #[derive(Default)]
-struct Table {
+pub struct Table {
     entries: Vec<Entry>,
     /// Each ends in NUL. The first is empty, for symbols that only end the one before.
     names: Vec<u8>,
@@ -140,7 +140,7 @@ impl Table {
         }
     }
 
-    fn parse(mut text: impl BufRead, part: Part) -> Self {
+    pub fn parse(mut text: impl BufRead, part: Part) -> Self {
         let mut table = Self { entries: Vec::new(), names: vec![0] };
         let mut line = Vec::new();
         while text.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
@@ -208,7 +208,7 @@ impl Table {
     }
 
     /// The function at `address`, if both it and the function's start lie `within`.
-    fn function(&self, address: u64, within: &Range<u64>) -> Option<Name> {
+    pub fn function(&self, address: u64, within: &Range<u64>) -> Option<Name> {
         let before =
             &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
         let start = before.last()?.address;

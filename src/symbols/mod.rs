@@ -13,13 +13,13 @@ mod elf;
 mod functions;
 mod go;
 mod image;
-mod kernel;
+pub mod kernel;
 mod late;
 mod namer;
-mod names;
-mod perf_map;
+pub mod names;
+pub mod perf_map;
 mod root;
-mod sources;
+pub mod sources;
 mod symbol_table;
 #[cfg(test)]
 mod tests;

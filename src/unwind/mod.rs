@@ -1,6 +1,6 @@
 //! User stacks without frame pointers. `docs/stacks.md` says what is covered, and how.
 
-mod arch;
+pub mod arch;
 mod cfi;
 mod flow;
 mod go;

@@ -20,7 +20,7 @@ impl Default for Unwinder {
 }
 
 impl Unwinder {
-    pub(super) fn new(arch: &'static Arch) -> Self {
+    pub fn new(arch: &'static Arch) -> Self {
         let (signal, frame_pointer) = (Row::signal(arch), Row::frame_pointer(arch));
         Self { arch, signal, frame_pointer, sites: Sites::new(arch) }
     }

@@ -5,7 +5,7 @@
 //! only then deletes the original. So after a kill every period is in one file or in two, and
 //! readers prefer the closed one.
 
-mod compact;
+pub mod compact;
 pub(super) mod files;
 mod store;
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use super::Refusal;
 use crate::daemon::history::{Past, Window};
 use crate::daemon::when::{self, When};
-use crate::daemon::{Daemon, process};
+use crate::daemon::{Daemon, process, query};
 use crate::model::Update;
 use axum::body::Bytes;
 use axum::http::StatusCode;
@@ -150,27 +150,7 @@ impl WindowQuery {
     }
 }
 
-/// Reads a query as the flags of the same names, so that both take the same values.
-pub fn parse_query<T: clap::Args>(query: Vec<(String, String)>) -> Result<T, Refusal> {
-    let command = clap::Command::new("query").no_binary_name(true).disable_help_flag(true);
-    let command = T::augment_args(command);
-    let mut flags = Vec::new();
-    for (key, value) in query {
-        let key = key.replace('_', "-");
-        let Some(known) = command.get_arguments().find(|arg| arg.get_long() == Some(&key)) else {
-            let keys: Vec<_> = command.get_arguments().filter_map(clap::Arg::get_long).collect();
-            return Err(Refusal::bad_request(format!("{key:?} is none of {}", keys.join(", "))));
-        };
-        match (known.get_action().takes_values(), value.as_str()) {
-            (false, "" | "1" | "true") => flags.push(format!("--{key}")),
-            (false, "0" | "false") | (true, "") => {}
-            _ => flags.push(format!("--{key}={value}")),
-        }
-    }
-    let parsed = command.try_get_matches_from(flags).and_then(|found| T::from_arg_matches(&found));
-    parsed.map_err(|error| {
-        let message = error.to_string().replace("'--", "'");
-        let cause = message.trim_start_matches("error: ").split("\n\n").next();
-        Refusal::bad_request(cause.unwrap_or_default().trim_end())
-    })
+/// A query's values, or what is wrong with it.
+pub fn parse_query<T: clap::Args>(pairs: Vec<(String, String)>) -> Result<T, Refusal> {
+    query::parse(pairs).map_err(Refusal::bad_request)
 }

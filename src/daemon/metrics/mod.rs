@@ -4,7 +4,7 @@
 //! by a whole drain, 5% over a minute. So each lump is let in evenly over the time until the next.
 
 mod exposition;
-mod identity;
+pub mod identity;
 mod tally;
 #[cfg(test)]
 mod tests;

@@ -10,6 +10,10 @@ use std::time::{Duration, SystemTime};
 
 /// perf's default for `--off-cpu-thresh`. The file does not state it.
 const THRESHOLD: Duration = Duration::from_millis(500);
+/// The largest feature that is read, and the most events or words of a command line. A hole in a
+/// sparse file reads as any number of empty ones.
+const FEATURE_LIMIT: u64 = 8 << 20;
+const COUNT_LIMIT: usize = 1 << 14;
 
 /// One event of the recording.
 pub struct Attr {
@@ -40,6 +44,8 @@ impl Description {
         };
         let names = event_names(this.feature(feature::EVENT_DESC)).unwrap_or_default();
         let attrs = read_section(file, layout.attrs)?;
+        let count = layout.attrs.size / layout.attr_size.max(1);
+        ensure!(count <= COUNT_LIMIT as u64, "it claims {count} events");
         let mut attrs = Fields(&attrs);
         let mut id_bytes = 0u64;
         while !attrs.0.is_empty() {
@@ -93,6 +99,7 @@ impl Description {
             boot_id: Name::default(),
             cpus: self.feature(feature::NRCPUS).u32().unwrap_or(1),
             command_line: std::iter::from_fn(|| words.sized_text().ok().map(Name::from_bytes))
+                .take(COUNT_LIMIT)
                 .collect(),
             start,
             start_wall: self
@@ -123,7 +130,7 @@ fn read_features(file: &File, layout: &FileHeader) -> FxHashMap<u32, Vec<u8>> {
     use feature::{ARCH, BUILD_ID, CLOCK_DATA, CMDLINE, EVENT_DESC, HOSTNAME, NRCPUS, OSRELEASE};
     [BUILD_ID, HOSTNAME, OSRELEASE, ARCH, NRCPUS, CMDLINE, EVENT_DESC, CLOCK_DATA]
         .into_iter()
-        .filter_map(|bit| Some((bit, layout.feature(file, bit)?)))
+        .filter_map(|bit| Some((bit, layout.feature(file, bit, FEATURE_LIMIT)?)))
         .collect()
 }
 
@@ -149,7 +156,7 @@ fn event_names(mut section: Fields) -> Result<Vec<Name>> {
         section.bytes(8 * u64::from(ids))?;
         Ok(name)
     };
-    (0..count).map(name).collect()
+    (0..count).take(COUNT_LIMIT).map(name).collect()
 }
 
 fn build_ids(mut section: Fields) -> Result<FxHashMap<Vec<u8>, BuildId>> {

@@ -21,8 +21,10 @@ const PERF_DEPTH: usize = 32;
 pub struct Tasks {
     end: Timestamp,
     names: FxHashMap<Tid, (Pid, Name)>,
-    /// Later mappings cover earlier ones.
-    mappings: FxHashMap<Pid, Vec<Arc<Mapping>>>,
+    /// Each with the index of its process's previous one, which it covers. A child shares its
+    /// parent's chain, so that a fork costs no copy.
+    mappings: Vec<(Arc<Mapping>, Option<usize>)>,
+    last_mappings: FxHashMap<Pid, Option<usize>>,
     cgroups: FxHashMap<CgroupId, Arc<Cgroup>>,
     threads: FxHashSet<Arc<Thread>>,
     /// By address, mapping and whether it is a return address.
@@ -46,8 +48,8 @@ impl Tasks {
                 self.names.insert(tid, (pid, self.name(parent_tid)));
                 // A fork without a time describes a process whose own mappings follow.
                 if pid != parent_pid && tid.0 == pid.0 {
-                    let inherited = self.mappings.get(&parent_pid).filter(|_| time > 0);
-                    self.mappings.insert(pid, inherited.cloned().unwrap_or_default());
+                    let inherited = self.last_mapping(parent_pid).filter(|_| time > 0);
+                    self.last_mappings.insert(pid, inherited);
                 }
                 return life(pid, tid, LifeEvent::Born { parent_pid, parent_tid });
             }
@@ -55,13 +57,14 @@ impl Tasks {
             Event::Comm { pid, tid, name, exec } => {
                 self.names.insert(tid, (pid, name));
                 if exec {
-                    self.mappings.remove(&pid);
+                    self.last_mappings.remove(&pid);
                 }
             }
             Event::Map(Map { pid, range, file_offset, path, build_id }) => {
                 let module = Arc::new(Module { path, build_id, segments: Vec::new() });
                 let mapping = Mapping { start: range.start, end: range.end, file_offset, module };
-                self.mappings.entry(pid).or_default().push(Arc::new(mapping));
+                let previous = self.last_mappings.insert(pid, Some(self.mappings.len())).flatten();
+                self.mappings.push((Arc::new(mapping), previous));
             }
             Event::Cgroup(cgroup) => drop(self.cgroups.insert(cgroup.id, Arc::new(cgroup))),
             Event::Tick | Event::Lost(_) | Event::RoundEnd => {}
@@ -71,6 +74,15 @@ impl Tasks {
 
     fn name(&self, tid: Tid) -> Name {
         self.names.get(&tid).map_or_else(|| format!(":{tid}").as_str().into(), |(_, n)| n.clone())
+    }
+
+    fn last_mapping(&self, pid: Pid) -> Option<usize> {
+        *self.last_mappings.get(&pid)?
+    }
+
+    fn mapping_at(&self, pid: Pid, address: u64) -> Option<&Arc<Mapping>> {
+        let chain = std::iter::successors(self.last_mapping(pid), |&at| self.mappings[at].1);
+        chain.map(|at| &self.mappings[at].0).find(|m| (m.start..m.end).contains(&address))
     }
 
     fn wait(&mut self, time: u64, sample: &Sample) -> Wait {
@@ -121,9 +133,7 @@ impl Tasks {
                 in_kernel = address == abi::CONTEXT_KERNEL;
                 continue;
             }
-            let mappings = self.mappings.get(&pid).into_iter().flatten();
-            let mapping = mappings.rev().find(|m| (m.start..m.end).contains(&address)).cloned();
-            let key = (address, mapping, !stack.user.is_empty());
+            let key = (address, self.mapping_at(pid, address).cloned(), !stack.user.is_empty());
             let frame = self.frames.entry(key).or_insert_with_key(|(_, mapping, returns)| {
                 let frame = Frame { address, mapping: mapping.clone(), symbols: Arc::default() };
                 Arc::new(Frame { symbols: self.symbols.of(&frame, *returns), ..frame })

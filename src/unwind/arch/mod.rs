@@ -69,9 +69,9 @@ pub enum CloneSide {
 }
 
 impl CloneSide {
-    const CLONE3: u64 = 435;
+    pub const CLONE3: u64 = 435;
 
-    fn of(result: u64) -> Self {
+    pub fn of(result: u64) -> Self {
         if result == 0 { Self::Child } else { Self::Parent }
     }
 }
