@@ -10,7 +10,7 @@ ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
 MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-tools lint bench test-kernels dist test-packages
+.PHONY: build demo test test-tools lint bench test-kernels dist test-packages fuzz
 
 build:
 	@"$(TOOLS)/install" build
@@ -73,3 +73,7 @@ test-packages: test-tools
 		kubernetes-server kubernetes-client etcd prometheus
 	PATH="$(CONDA)/bin:$$PATH" $(CARGO) test $(ROOT_RUNNER) --locked --test packages -- \
 		--test-threads=1 $(ARGS)
+
+# ARGS are the seconds for each target, and then the targets.
+fuzz:
+	"$(TOOLS)/fuzz" $(ARGS)

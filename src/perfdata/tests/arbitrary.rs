@@ -1,4 +1,5 @@
 //! Random recordings. Ids and addresses are few, so that they are reused and overlap.
+//! Large strategies are boxed: unoptimized, their nested values overflow a test's stack.
 
 use crate::model::*;
 use proptest::collection::vec;
@@ -28,8 +29,8 @@ pub fn header() -> Header {
     }
 }
 
-fn name() -> impl Strategy<Value = Name> {
-    vec(select(&b"ab\xff\0;"[..]), 0..3).prop_map(|bytes| Name::from_bytes(&bytes))
+fn name() -> BoxedStrategy<Name> {
+    vec(select(&b"ab\xff\0;"[..]), 0..3).prop_map(|bytes| Name::from_bytes(&bytes)).boxed()
 }
 
 fn duration() -> impl Strategy<Value = Duration> {
@@ -81,7 +82,7 @@ fn stack() -> impl Strategy<Value = Arc<Stack>> {
     })
 }
 
-fn object() -> impl Strategy<Value = Arc<Object>> {
+fn object() -> BoxedStrategy<Arc<Object>> {
     prop_oneof![
         any::<(u64, Option<u32>)>()
             .prop_map(|(address, owner)| Object::Futex { address, owner: owner.map(Tid) }),
@@ -94,6 +95,7 @@ fn object() -> impl Strategy<Value = Arc<Object>> {
         Just(Object::Many),
     ]
     .prop_map(Arc::new)
+    .boxed()
 }
 
 fn waker(stacks: Vec<Arc<Stack>>) -> impl Strategy<Value = Waker> {
