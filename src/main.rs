@@ -16,6 +16,7 @@ mod perfdata;
 mod render;
 mod resolve;
 mod runtime;
+mod saved_text;
 mod symbols;
 #[cfg(test)]
 mod testing;

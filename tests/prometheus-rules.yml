@@ -76,7 +76,21 @@ tests:
       - {series: 'offcpud_lost_records_total{instance="once"}', values: 0 7+0x30}
       - {series: 'up{job="offcpud",instance="gone"}', values: 0+0x30}
       - {series: 'up{job="offcpud",instance="once"}', values: 1+0x30}
+      - {series: 'offcpud_history_paused{instance="full"}', values: 1+0x30}
+      - {series: 'offcpud_history_paused{instance="once"}', values: 1 0+0x30}
+      - {series: 'offcpud_last_drain_timestamp_seconds{instance="stuck"}', values: 9+0x30}
+      - {series: 'offcpud_last_drain_timestamp_seconds{instance="once"}', values: 0+60x30}
     alert_rule_test:
+      - alertname: OffcpudHistoryPaused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: full}
+            exp_annotations: {summary: offcpud on full cannot write its history}
+      - alertname: OffcpudCaptureStuck
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: stuck}
+            exp_annotations: {summary: "offcpud on stuck answers, but has no new waits"}
       - alertname: OffcpudLosingSamples
         eval_time: 20m
         exp_alerts:

@@ -50,6 +50,20 @@ groups:
         annotations:
           summary: "offcpud on {{ $labels.instance }} cannot keep up"
 
+      - alert: OffcpudHistoryPaused
+        expr: offcpud_history_paused == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "offcpud on {{ $labels.instance }} cannot write its history"
+
+      - alert: OffcpudCaptureStuck
+        expr: changes(offcpud_last_drain_timestamp_seconds[5m]) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "offcpud on {{ $labels.instance }} answers, but has no new waits"
+
       - alert: OffcpudDown
         expr: up{job="offcpud"} == 0
         for: 5m

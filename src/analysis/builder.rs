@@ -1,6 +1,7 @@
 //! Sums a stream of updates into a profile.
 
 use super::classify::split;
+use super::coverage::Coverage;
 use super::intern::Interner;
 use super::stats::mean;
 use super::{Classifier, Entry, Moment, Profile, Recording, Rules, Stats, judge};
@@ -37,8 +38,7 @@ pub struct ProfileBuilder {
     header: Option<Header>,
     /// One instant on the current input's two clocks.
     clock: Option<(Timestamp, SystemTime)>,
-    drained: Option<(SystemTime, SystemTime)>,
-    length: Duration,
+    coverage: Coverage,
     health: Health,
 }
 
@@ -75,6 +75,7 @@ impl ProfileBuilder {
         if self.header.as_ref().is_some_and(|first| first.boot_id != header.boot_id) {
             self.close_open_waits();
         }
+        self.coverage.next_input();
         self.header.get_or_insert_with(|| header.clone());
         self.clock = Some((header.start, header.start_wall));
     }
@@ -103,18 +104,16 @@ impl ProfileBuilder {
             entry.timeline.dedup();
         }
         entries.sort_by_key(|entry| Reverse(entry.stats.time));
-        let (start, end) = self.drained.unwrap_or_else(|| {
+        let (start, end, length) = self.coverage.whole().unwrap_or_else(|| {
             let moments = || entries.iter().filter_map(|entry| entry.stats.longest);
-            let origin = self.clock.map_or(SystemTime::UNIX_EPOCH, |(_, wall)| wall);
-            (origin, moments().map(|moment| moment.end).max().unwrap_or(origin))
+            let start = self.clock.map_or(SystemTime::UNIX_EPOCH, |(_, wall)| wall);
+            let end = moments().map(|moment| moment.end).max().unwrap_or(start);
+            (start, end, end.duration_since(start).unwrap_or_default())
         });
-        let length = match self.drained {
-            Some(_) => self.length,
-            None => end.duration_since(start).unwrap_or_default(),
-        };
         let (header, health, left_off_timeline) =
             (self.header, self.health, self.left_off_timeline);
-        let recording = Recording { header, start, end, length, health, left_off_timeline };
+        let recording =
+            Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
         let mut profile = Profile { recording, entries, hidden: Vec::new() };
         judge::revise(&mut profile);
         profile
@@ -122,9 +121,7 @@ impl ProfileBuilder {
 
     fn add_drain(&mut self, drain: &Drain) {
         let (start, end) = (self.wall(drain.start), self.wall(drain.end));
-        let (first, last) = self.drained.unwrap_or((start, end));
-        self.drained = Some((first.min(start), last.max(end)));
-        self.length = self.length.saturating_add(drain.end.since(drain.start));
+        self.coverage.add(start, end, drain.end.since(drain.start));
         self.health.add(&drain.health);
         if drain.last {
             self.close_open_waits();
@@ -158,7 +155,7 @@ impl ProfileBuilder {
         open.sort_by_key(|wait| wait.thread.tid);
         // A piece from an earlier drain belongs to a wait whose end was summed with others.
         let newest = open.iter().map(|wait| wait.time).max().unwrap_or_default();
-        let end = self.drained.map_or(self.wall(newest), |(_, end)| end);
+        let end = self.coverage.current_end().unwrap_or(self.wall(newest));
         for wait in open {
             let before_end = end.duration_since(self.wall(wait.time)).unwrap_or_default();
             self.charge(&wait, wait.count > 0 || before_end < Duration::from_millis(250));

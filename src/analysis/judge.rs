@@ -4,6 +4,7 @@ use super::classify::{Side, side};
 use super::{Entry, Graph, Node, Profile, Reason, Step, Verdict};
 use crate::model::{Interrupt, Object, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::time::Duration;
 
 /// Each round carries a verdict one link along a chain.
 const MAX_ROUNDS: usize = 4;
@@ -93,13 +94,31 @@ fn is_contended(node: &Node) -> bool {
     if !matches!(node.class().reason, Reason::Lock | Reason::Other) || !node.is_woken_by(node) {
         return false;
     }
-    let objects = node.objects();
-    let Some(hottest) = objects.first().filter(|on| on.time > node.stats.time / 2) else {
-        return false;
+    // A node spans the processes of one program, and each has futexes of its own.
+    let mut futexes = FxHashMap::<_, (Duration, FxHashSet<_>)>::default();
+    for entry in &node.entries {
+        if let Some(&Object::Futex { address, .. }) = entry.object.as_deref() {
+            let (time, waiters) = futexes.entry((entry.thread.pid, address)).or_default();
+            *time = time.saturating_add(entry.stats.time);
+            waiters.insert(entry.thread.tid);
+        }
+    }
+    let mut hottest = FxHashMap::<_, Duration>::default();
+    for ((pid, _), (time, _)) in futexes.into_iter().filter(|(_, (_, waiters))| waiters.len() > 1) {
+        hottest.entry(pid).and_modify(|most| *most = time.max(*most)).or_insert(time);
+    }
+    // Processes that share a futex have it at one address, if they were forked.
+    let is_shared = || {
+        node.objects().first().is_some_and(|on| {
+            let on_it = node.entries.iter().filter(|entry| entry.object.as_deref() == Some(on.of));
+            let waiters: FxHashSet<_> = on_it.map(|entry| entry.thread.tid).collect();
+            matches!(on.of, Object::Futex { .. })
+                && on.time > node.stats.time / 2
+                && waiters.len() > 1
+        })
     };
-    let on_it = node.entries.iter().filter(|entry| entry.object.as_deref() == Some(hottest.of));
-    let waiters: FxHashSet<_> = on_it.map(|entry| entry.thread.tid).collect();
-    matches!(hottest.of, Object::Futex { .. }) && waiters.len() > 1
+    hottest.into_values().fold(Duration::ZERO, Duration::saturating_add) > node.stats.time / 2
+        || is_shared()
 }
 
 /// Whether a wait for another thread's result leads to a stall. Event loops and parents wait for

@@ -9,7 +9,10 @@ pub fn thread_label(thread: &Thread) -> String {
 
 /// A thread's name without its serial number.
 pub fn pool(comm: &str) -> &str {
-    comm.trim_end_matches(|c: char| c.is_ascii_digit())
+    let stem = comm.trim_end_matches(|c: char| c.is_ascii_digit()).len();
+    // The digits of an escape are no part of one.
+    let escapes_end = comm.rfind("\\x").map_or(0, |at| at + 4);
+    comm.get(..stem.max(escapes_end)).unwrap_or(comm)
 }
 
 /// `timer`, `disk`, `network` or `interrupt`.

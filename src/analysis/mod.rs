@@ -5,6 +5,7 @@
 
 mod builder;
 mod classify;
+mod coverage;
 mod deadlock;
 mod diff;
 mod filter;

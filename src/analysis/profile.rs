@@ -29,6 +29,8 @@ pub struct Recording {
     pub health: Health,
     /// Direct waits that were too many for the timelines. Their time is in the totals.
     pub left_off_timeline: u64,
+    /// An input was truncated, or its recorder did not finish it.
+    pub unfinished: bool,
 }
 
 /// The blocked time, or the run-queue time, of the waits that agree in all of these fields.

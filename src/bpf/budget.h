@@ -10,14 +10,20 @@
 #include "state.h"
 
 #define MIN_QUANTUM (1ULL << 14)
+/* A thread's samples stand only for its own time, so one that lives for a few waits would mostly
+ * get none. Its first waits have a smaller quantum. */
+#define YOUNG_SWITCHES 32
+#define YOUNG_QUANTUM (MIN_QUANTUM >> 6)
 
-static __always_inline u64 quantum_at(u64 budget_clock, u64 now)
+static __always_inline u64 quantum_at(struct thread *thread, u64 budget_clock, u64 now)
 {
 	s64 lead = budget_clock - now - settings.burst;
+	u64 least;
 
 	if (settings.exact || lead <= 0)
 		return 0;
-	return MIN_QUANTUM << min(lead >> settings.step_shift, QUANTUM_STEPS);
+	least = thread->switches < YOUNG_SWITCHES ? YOUNG_QUANTUM : MIN_QUANTUM;
+	return least << min(lead >> settings.step_shift, QUANTUM_STEPS);
 }
 
 static __always_inline void spend(struct cpu_state *cpu, u64 now)

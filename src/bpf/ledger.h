@@ -167,7 +167,7 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 		quantum = thread->quantum;
 	} else {
 		runqueue = thread->state == STATE_RUNNABLE ? length : 0;
-		quantum = quantum_at(cpu->budget_clock, now);
+		quantum = quantum_at(thread, cpu->budget_clock, now);
 		thread->waker.kind = WAKER_NONE;
 	}
 	cpu->counters.length_sum += length;

@@ -231,11 +231,20 @@ int on_cgroup_move(u64 *ctx)
 	struct task_struct *task = (void *)ctx[2];
 	struct thread *thread = thread_of(task);
 	u64 *slot = move_slot(task->pid);
+	struct cpu_state *cpu = this_cpu();
+	bool inside;
 
-	if (!thread || !slot || !is_in_our_hierarchy(cgroup))
+	if (!thread || !slot || !cpu || !is_in_our_hierarchy(cgroup))
 		return 0;
+	inside = is_under_target_cgroup(untyped(cgroup));
+	if (inside == thread->moved_in)
+		return 0;
+	thread->moved_in = inside;
 	*slot = bpf_ktime_get_ns();
-	if (!thread->in_scope && is_under_target_cgroup(untyped(cgroup)))
+	/* It is back where its last switch saw it, so that wait cannot be divided. */
+	if (!thread->chosen && inside == thread->in_scope)
+		cpu->counters.untracked_threads++;
+	if (!thread->in_scope && inside)
 		announce(ctx, TASK_ENTERED, thread->pid, thread->tid, generation_of(thread));
 	return 0;
 }

@@ -115,7 +115,7 @@ static __always_inline u64 *move_slot(u32 kernel_id)
 	return bpf_map_lookup_elem(&moves, &index);
 }
 
-/* When a task that has changed cgroup did so. A move names a thread or its leader. */
+/* When a task that has entered or left the scope did so. A move names a thread or its leader. */
 static __always_inline u64 moved_at(struct task_struct *task)
 {
 	u64 *own = move_slot(task->pid), *leader = move_slot(task->tgid);
@@ -172,7 +172,8 @@ static __always_inline bool prepare(struct thread *fresh, struct task_struct *ta
 	cgroup = cgroup_of(fresh->css_set);
 	fresh->cgroup = id_of(cgroup);
 	fresh->chosen = chosen;
-	fresh->in_scope = chosen || is_under_target_cgroup((u64)cgroup);
+	fresh->moved_in = is_under_target_cgroup((u64)cgroup);
+	fresh->in_scope = chosen || fresh->moved_in;
 	return true;
 }
 

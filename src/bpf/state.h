@@ -63,7 +63,9 @@ struct thread {
 	/* It has left the scope, but its ledger may still hold time. */
 	u8 ever_in_scope;
 	u8 dead;
-	u8 unused[3];
+	/* Whether the last move that named it left it under a target cgroup. */
+	u8 moved_in;
+	u8 unused[2];
 	/* What was captured of its latest wait. */
 	struct stacks stacks;
 	u64 object;
@@ -127,7 +129,7 @@ MAP(farewells, BPF_MAP_TYPE_HASH, 2048, u64, struct thread_record);
 #define DEFINED_SLOTS 32768
 MAP(defined, BPF_MAP_TYPE_ARRAY, DEFINED_SLOTS, u32, u64);
 
-/* When a process or thread last changed cgroup, by a hash of its kernel id. */
+/* When a process or thread last entered or left the target cgroups, by a hash of its kernel id. */
 #define MOVE_SLOTS 1024
 MAP(moves, BPF_MAP_TYPE_ARRAY, MOVE_SLOTS, u32, u64);
 

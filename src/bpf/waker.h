@@ -61,7 +61,7 @@ static __always_inline void note_waking(void *ctx, struct thread *woken, struct 
 	if (!woken->resumed && now > since)
 		blocked = now - since;
 	woken->woken_at = now;
-	woken->quantum = quantum_at(max(cpu->budget_clock, woken->budget_clock), now);
+	woken->quantum = quantum_at(woken, max(cpu->budget_clock, woken->budget_clock), now);
 	woken->waker.kind = WAKER_NONE;
 	start_queueing(woken, task);
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))

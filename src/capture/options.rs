@@ -73,6 +73,8 @@ impl Default for Options {
 }
 
 impl Options {
+    pub const MAX_MAP_ENTRIES: u32 = 1 << 22;
+
     /// Whether the filter on states lets `state` through.
     pub fn wants(&self, state: State) -> bool {
         self.states.is_empty() || self.states.contains(&state)

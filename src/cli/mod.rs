@@ -1,6 +1,7 @@
 //! The command line: one thin module per subcommand.
 
 mod check;
+mod destination;
 mod diff;
 mod history;
 mod input;

@@ -1,11 +1,14 @@
 //! `offcpud report`.
 
+use super::destination::PRIVATE;
 use super::progress::Progress;
 use super::{history, input, output};
 use crate::analysis::Filter;
 use crate::daemon::history::Past;
+use crate::model::Header;
 use crate::perfdata::Reader;
 use crate::render::{self, Format, perf};
+use anyhow::ensure;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -45,8 +48,13 @@ pub struct Args {
 /// Reads the recordings and writes the report.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let output = output::Output::new(args.output, &args.files)?;
-    let format = args.format.or(output.path().and_then(Format::of_path)).unwrap_or(Format::Text);
-    anyhow::ensure!(
+    let format = args.format.or(output.path().and_then(Format::of_path)).unwrap_or_else(|| {
+        if let Some(path) = output.path().filter(|path| path.extension().is_some()) {
+            tracing::warn!("{} gets text; for another format, give --format", path.display());
+        }
+        Format::Text
+    });
+    ensure!(
         !(format.is_binary() && output.is_terminal()),
         "that format is binary and would garble the terminal; name a file with -o"
     );
@@ -59,9 +67,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => input::read_profile(&args.files, rules.clone()),
     };
     if format == Format::Perf {
-        let selection = perf::Selection::new(&args.filter, rules.clone(), read)?;
+        ensure!(args.options.by.is_none(), perf::NO_KEYS);
+        let selection = perf::Selection::new(&args.filter, rules.clone(), || {
+            let is_pipe = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
+            let twice = "these filters read the input twice, so it must be a regular file";
+            ensure!(!args.files.iter().any(is_pipe), twice);
+            read()
+        })?;
         let mut file = export(past.as_ref(), &args.files, selection)?;
-        output.write(|out| std::io::copy(&mut file, out).map(drop))?;
+        output.write_with_mode(PRIVATE, |out| std::io::copy(&mut file, out).map(drop))?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut profile = read()?;
@@ -77,11 +91,24 @@ fn export(
     selection: perf::Selection,
 ) -> anyhow::Result<File> {
     let _progress = Progress::spinner("Copying waits");
+    let places = [std::env::temp_dir()];
     if let Some(past) = past {
         let window = past.open()?;
-        return perf::export(&window.header().clone(), window.map(Ok), selection);
+        return perf::export(
+            &window.header().clone(),
+            window.map(Ok),
+            selection,
+            &places,
+            u64::MAX,
+        );
     }
     let mut readers = files.iter().map(|path| Reader::open(path)).collect::<Result<Vec<_>, _>>()?;
     readers.sort_by_key(|reader| reader.header().start_wall);
-    perf::export(&readers[0].header().clone(), readers.into_iter().flatten(), selection)
+    let first = readers[0].header().clone();
+    let boot = |header: &Header| (header.hostname.clone(), header.boot_id.clone());
+    ensure!(
+        readers.iter().all(|reader| boot(reader.header()) == boot(&first)),
+        "a perf.data has one clock, and these files are of several boots; export each alone"
+    );
+    perf::export(&first, readers.into_iter().flatten(), selection, &places, u64::MAX)
 }

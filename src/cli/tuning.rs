@@ -18,7 +18,8 @@ pub struct Tuning {
     #[arg(long)]
     no_wakers: bool,
     /// Room for distinct waits in the kernel between drains [default: 4096 per CPU]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 22))]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(1..=Options::MAX_MAP_ENTRIES.into()))]
     map_entries: Option<u32>,
     /// The size of each CPU's perf buffer [default: 256 to 2048, by the number of CPUs]
     #[arg(long, value_name = "KIB", value_parser = value_parser!(u32).range(4..=1 << 20))]

@@ -11,12 +11,15 @@ use tokio::sync::{broadcast, mpsc};
 
 /// How often freed memory goes back to the system.
 const TRIM_EVERY: Duration = Duration::from_secs(10);
+/// History counts as stalled when it has taken no period for so many intervals.
+const STALLED_AFTER: u32 = 5;
 
 /// Adds periods to the metrics.
 pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
     let mut settings = daemon.settings.subscribe();
     let mut classifier = Classifier::new(settings.borrow_and_update().rules.clone());
     let mut trimmed = None::<Instant>;
+    let (mut stored, mut stored_at) = (daemon.stored_until.subscribe(), Instant::now());
     while let Some(period) = periods.blocking_recv() {
         if settings.has_changed().unwrap_or(false) {
             classifier = Classifier::new(settings.borrow_and_update().rules.clone());
@@ -30,10 +33,25 @@ pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
             daemon.metrics().name_pods(&pods);
         }
         drop(period);
+        if stored.borrow_and_update().has_changed() {
+            stored_at = Instant::now();
+        }
+        watch_history(daemon, stored_at.elapsed());
         if trimmed.is_none_or(|last| last.elapsed() >= TRIM_EVERY) {
             process::trim_heaps();
             trimmed = Some(Instant::now());
         }
+    }
+}
+
+/// A thread that hangs in a write cannot say so itself.
+fn watch_history(daemon: &Daemon, silent_for: Duration) {
+    let config = &daemon.initial.config;
+    let stalled = config.history.enabled && silent_for > STALLED_AFTER * config.capture.interval;
+    let was_stalled = std::mem::replace(&mut daemon.metrics().history.stalled, stalled);
+    if stalled && !was_stalled {
+        let directory = config.state_dir.display();
+        tracing::error!("history is paused until {directory} answers again; metrics go on");
     }
 }
 

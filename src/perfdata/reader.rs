@@ -59,6 +59,9 @@ impl Reader {
                 }
                 (header, Source::Journal(journal))
             }
+            None if !file.metadata()?.is_file() => {
+                bail!("one of perf's own files cannot be read from a pipe; name the file itself")
+            }
             None => {
                 let (header, foreign) = Foreign::open(file, &layout).map_err(explain)?;
                 (header, Source::Foreign(Box::new(foreign)))
@@ -74,6 +77,11 @@ impl Reader {
 
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// Whether the updates so far end as a finished recording does.
+    pub fn ended_well(&self) -> bool {
+        self.ended_well
     }
 }
 
@@ -97,6 +105,7 @@ impl Iterator for Reader {
             Source::Journal(journal) => journal.records.cut_short(),
             Source::Foreign(foreign) => foreign.cut_short(),
         };
+        self.ended_well &= !cut_short;
         let path = self.path.display();
         if cut_short && failure.is_none() {
             tracing::warn!("{path} is truncated, so its last waits are missing; copy it again");

@@ -68,6 +68,7 @@ fn recording(profile: &Profile) -> Value {
         "start": units::rfc3339(recording.start),
         "end": units::rfc3339(recording.end),
         "seconds": recording.length.as_secs_f64(),
+        "unfinished": recording.unfinished,
         "sampled": profile.entries.iter().any(|entry| entry.stats.sampled),
         "truncated_seconds": endings.truncated.as_secs_f64(),
         "lost_seconds": endings.lost.as_secs_f64(),

@@ -19,7 +19,7 @@ pub mod trace;
 mod tree;
 pub mod units;
 
-use crate::analysis::{By, Profile};
+use crate::analysis::{By, Entry, Profile};
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -52,14 +52,18 @@ impl Format {
 
     /// The format that a file's extension stands for.
     pub fn of_path(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+        let name = path.file_name()?.to_string_lossy().to_ascii_lowercase();
+        if name.ends_with(".pb.gz") || name.ends_with(".pprof.gz") {
+            return Some(Self::Pprof);
+        }
+        match name.rsplit_once('.')?.1 {
             "txt" => Some(Self::Text),
             "folded" | "collapsed" => Some(Self::Folded),
             "json" => Some(Self::Json),
             "html" | "htm" => Some(Self::Html),
             "svg" => Some(Self::Svg),
             "pftrace" | "perfetto" | "perfetto-trace" => Some(Self::Perfetto),
-            "pprof" | "pb" | "gz" => Some(Self::Pprof),
+            "pprof" | "pb" => Some(Self::Pprof),
             "data" => Some(Self::Perf),
             _ => None,
         }
@@ -98,6 +102,14 @@ pub struct Options {
     pub style: style::Style,
 }
 
+impl Options {
+    /// The key of `--by`, which stands above an entry's stack. A stack needs none.
+    fn heading(&self, entry: &Entry) -> Option<String> {
+        let by = self.by.filter(|&by| by != By::Stack)?;
+        Some(by.key(entry, self.lines, self.addresses))
+    }
+}
+
 /// Writes a profile's `entries` in a format. `out` should be buffered.
 pub fn render(
     profile: &Profile,
@@ -112,7 +124,7 @@ pub fn render(
         Format::Html => html::write(profile, None, options, out),
         Format::Svg => svg::write(profile, options, out),
         Format::Perfetto => perfetto::write(profile, options, out),
-        Format::Pprof => pprof::write(profile, out),
+        Format::Pprof => pprof::write(profile, options, out),
         Format::Perf => Err(io::Error::other("a perf.data is made by `perf::export`")),
     }
 }

@@ -3,34 +3,45 @@
 //! Unlike the other formats it keeps each sample's time, so it is made from the updates and not
 //! from a profile.
 
-use crate::analysis::{Classifier, Filter, Profile, Rules, Verdict};
+use crate::analysis::{Classifier, Filter, Profile, Reason, Rules, Verdict};
 use crate::model::{Header, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
+
+/// Why `--by` is refused.
+pub const NO_KEYS: &str =
+    "a perf.data holds samples, not sums; leave `by` out, and use perf's --sort";
 
 /// Applies a filter to single waits.
 pub struct Selection<'a> {
     filter: &'a Filter,
     classifier: Classifier,
-    /// Where a profile found blocked time that is not idle. One wait alone cannot tell.
-    busy: FxHashSet<(Tid, Vec<u64>)>,
+    /// Where a profile found blocked time that is not idle, and whether it was for a lock. One wait
+    /// alone cannot tell.
+    busy: FxHashMap<(Tid, Vec<u64>), bool>,
 }
 
 impl<'a> Selection<'a> {
-    /// `read` gives the profile of the same updates, and is called only if idleness matters.
+    /// `read` gives the profile of the same updates, and is called only if its rulings matter.
     pub fn new(
         filter: &'a Filter,
         rules: Rules,
         read: impl FnOnce() -> Result<Profile>,
     ) -> Result<Self> {
-        let entries = filter.no_idle.then(read).transpose()?.into_iter().flat_map(|p| p.entries);
-        let busy = entries
-            .filter(|entry| entry.class.verdict != Verdict::Idle && !entry.class.reason.is_cpu())
-            .map(|entry| (entry.thread.tid, addresses(&entry.stack)));
-        Ok(Self { filter, classifier: Classifier::new(rules), busy: busy.collect() })
+        let is_revised = |reason: &Reason| matches!(reason, Reason::Lock | Reason::Other);
+        let matter = filter.no_idle || filter.reasons.iter().any(is_revised);
+        let mut busy = FxHashMap::default();
+        for entry in matter.then(read).transpose()?.into_iter().flat_map(|all| all.entries) {
+            if entry.class.verdict != Verdict::Idle && !entry.class.reason.is_cpu() {
+                let place = (entry.thread.tid, addresses(&entry.stack));
+                *busy.entry(place).or_default() |= entry.class.reason == Reason::Lock;
+            }
+        }
+        Ok(Self { filter, classifier: Classifier::new(rules), busy })
     }
 
     /// The parts of the wait that pass.
@@ -38,9 +49,12 @@ impl<'a> Selection<'a> {
         let (mut kept, mut ready, mut count) = (None, Duration::ZERO, 0);
         for mut part in self.classifier.parts(&wait) {
             let is_cpu = part.class.reason.is_cpu();
-            if self.filter.no_idle && !is_cpu {
-                let busy = self.busy.contains(&(wait.thread.tid, addresses(&wait.stack)));
-                part.class.verdict = if busy { Verdict::Unclear } else { Verdict::Idle };
+            if !is_cpu {
+                let busy = self.busy.get(&(wait.thread.tid, addresses(&wait.stack)));
+                part.class.verdict = if busy.is_some() { Verdict::Unclear } else { Verdict::Idle };
+                if part.class.reason == Reason::Other && busy == Some(&true) {
+                    part.class.reason = Reason::Lock;
+                }
             }
             if self.filter.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class) {
                 *kept.get_or_insert(Duration::ZERO) += part.duration;
@@ -61,14 +75,18 @@ fn addresses(stack: &Stack) -> Vec<u64> {
 }
 
 /// Writes the selected updates to a nameless temporary file, since a perf.data needs seeking, and
-/// returns that, to be read from its start.
+/// returns that, to be read from its start. The file lies in the first of `places` that takes it, and
+/// ends early once it is larger than `limit`.
 pub fn export(
     header: &Header,
     updates: impl Iterator<Item = Result<Update>>,
     mut selection: Selection,
+    places: &[PathBuf],
+    limit: u64,
 ) -> Result<File> {
     let cannot = || format!("cannot write to {}; set TMPDIR", std::env::temp_dir().display());
-    let file = tempfile::tempfile().with_context(cannot)?;
+    let file = places.iter().find_map(|place| tempfile::tempfile_in(place).ok());
+    let file = file.with_context(cannot)?;
     let mut writer =
         Writer::with_layout(file.try_clone()?, header, Layout::WithoutRaw).with_context(cannot)?;
     for update in updates {
@@ -77,6 +95,9 @@ pub fn export(
             other => Some(other),
         };
         selected.map_or(Ok(()), |update| writer.write(update)).with_context(cannot)?;
+        if writer.size() > limit {
+            break;
+        }
     }
     writer.finish().with_context(cannot)?;
     Ok(file)

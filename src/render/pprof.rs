@@ -3,6 +3,7 @@
 //! It holds no address: a location is an offset in its file, and kernel frames have only names.
 //! So one function of one binary is one location, in whichever process.
 
+use super::Options;
 use crate::analysis::{Entry, Profile};
 use crate::model::{Frame, Module, Stack};
 use crate::perfdata::{nanos, wall_nanos};
@@ -71,7 +72,7 @@ mod proto {
     }
 }
 
-pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut tables = Tables::default();
     tables.string("");
     let image = profile.recording.header.as_ref().and_then(|header| header.kernel.as_ref());
@@ -84,7 +85,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut samples = Numbered::default();
     let mut values: Vec<[u64; 2]> = Vec::new();
     for entry in &profile.entries {
-        let at = samples.index(tables.sample(entry)) as usize;
+        let mut sample = tables.sample(entry);
+        sample.locations.extend(options.heading(entry).map(|key| tables.label(&key)));
+        let at = samples.index(sample) as usize;
         values.resize(values.len().max(at + 1), [0; 2]);
         for (sum, value) in values[at].iter_mut().zip([entry.stats.count, nanos(entry.stats.time)])
         {
@@ -169,14 +172,17 @@ impl Tables {
         // pprof takes the first mapping for the program's, and that holds the outermost frame.
         let user = stack.user.iter().rev().map(|frame| (frame, false));
         let frames = user.chain(stack.kernel.iter().rev().map(|frame| (frame, true)));
-        let marker = stack.ending.marker().map(|marker| {
-            let lines = vec![self.line(marker, "", 0)];
-            self.locations.index(proto::Location { lines, ..Default::default() }) + 1
-        });
+        let marker = stack.ending.marker().map(|marker| self.label(marker));
         let frames = frames.map(|(frame, in_kernel)| self.location(frame, in_kernel));
         let mut locations: Vec<_> = marker.into_iter().chain(frames).collect();
         locations.reverse();
         locations
+    }
+
+    /// A location that is only a name.
+    fn label(&mut self, name: &str) -> u64 {
+        let lines = vec![self.line(name, "", 0)];
+        self.locations.index(proto::Location { lines, ..Default::default() }) + 1
     }
 
     fn location(&mut self, frame: &Arc<Frame>, in_kernel: bool) -> u64 {

@@ -2,6 +2,10 @@
 
 use super::units::{counted, date_and_time, duration};
 use crate::analysis::{Profile, Recording};
+use std::time::Duration;
+
+/// Less than this is a drift of the clocks.
+const LEAST_GAP: Duration = Duration::from_millis(500);
 
 /// `30.0 s on db1 from 2025-01-31 03:12:45 CET`.
 pub fn origin(recording: &Recording) -> String {
@@ -15,6 +19,14 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let (recording, totals) = (&profile.recording, profile.totals());
     let (endings, health) = (profile.endings(), &recording.health);
     let mut caveats = Vec::new();
+    if recording.unfinished {
+        caveats.push("a file is cut short, so its last waits are missing".to_owned());
+    }
+    let span = recording.end.duration_since(recording.start).unwrap_or_default();
+    let gaps = span.saturating_sub(recording.length);
+    if gaps >= LEAST_GAP {
+        caveats.push(format!("{} between its start and end is not recorded", duration(gaps)));
+    }
     if profile.entries.iter().any(|entry| entry.stats.sampled) {
         caveats.push("short waits were sampled".to_owned());
     }
@@ -26,6 +38,9 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
         if time > least {
             caveats.push(format!("{} is {what}", duration(time)));
         }
+    }
+    if health.lost_records > 0 && endings.lost.is_zero() {
+        caveats.push(format!("the recorder lost {}", counted(health.lost_records, "record")));
     }
     if health.untracked_threads > 0 {
         caveats.push(format!("{} went untracked", counted(health.untracked_threads, "thread")));

@@ -23,6 +23,8 @@ pub struct Line {
     pub count: u64,
     /// The lengths of the run, summed.
     pub length: Duration,
+    /// It began before the trace did, and is counted from then.
+    pub cut: bool,
 }
 
 /// How lines are written.
@@ -61,7 +63,8 @@ impl Line {
         if !alike {
             return Some(next);
         }
-        *self = Self { count: self.count + next.count, length: self.length + next.length, ..next };
+        let (count, length) = (self.count + next.count, self.length + next.length);
+        *self = Self { count, length, cut: self.cut, ..next };
         None
     }
 }
@@ -95,8 +98,8 @@ impl Layout {
     fn text_line(&self, line: &Line) -> String {
         let (wait, class) = (&line.wait, &line.class);
         let run = if line.count > 1 { format!("[{}*]", line.count) } else { String::new() };
-        let (end, length, who) =
-            (time_of_day(line.end), duration(line.length), thread_label(&wait.thread));
+        let length = format!("{}{}", if line.cut { "≥" } else { "" }, duration(line.length));
+        let (end, who) = (time_of_day(line.end), thread_label(&wait.thread));
         let start = columns([&run, &end, &length, &who, class.reason.name()]);
         let mut tail = match wait.object.as_deref() {
             None | Some(Object::Futex { .. } | Object::Many) => String::new(),
@@ -129,6 +132,7 @@ impl Layout {
             "time_ns": wait.time,
             "duration_ns": line.length.as_nanos() as u64,
             "runqueue_ns": wait.runqueue.as_nanos() as u64,
+            "began_earlier": line.cut,
             "pid": wait.thread.pid,
             "tid": wait.thread.tid,
             "comm": wait.thread.comm,

@@ -70,6 +70,17 @@ struct Process {
     alive: bool,
 }
 
+impl Process {
+    /// Has the kernel walk its stacks by the rules of another generation.
+    fn reassign(&mut self, pid: Pid, to: Option<Generation>, rules: &mut dyn RuleSink) {
+        let Some(born_with) = self.born_with else { return };
+        self.reassigned = true;
+        if let Err(error) = rules.reassign(pid, born_with, to) {
+            tracing::warn!("process {pid} loaded new code, whose stacks will be cut: {error}");
+        }
+    }
+}
+
 pub struct Locator<F> {
     processes: FxHashMap<Pid, Process>,
     binaries: Binaries,
@@ -165,18 +176,33 @@ impl<F: FnMut(Located)> Locator<F> {
             && parent_pid != pid
         {
             self.forget(pid);
-            // A child of a generation that its parent has left reads its own maps instead.
-            if let Some(parent) = self.processes.get(&parent_pid)
-                && parent.space.borrow().generation == Some(generation)
-            {
-                let (space, gaps) = (parent.space.clone(), parent.gaps);
-                self.begin(pid, space, Some(parent_pid));
-                self.processes.entry(pid).and_modify(|child| child.gaps = gaps);
-            }
+            self.inherit(pid, parent_pid, generation);
         }
         if !matches!(event, TaskEvent::Born { parent_pid, .. } if parent_pid == pid) {
             self.space_of(pid, tid, generation);
         }
+    }
+
+    /// Gives a child its parent's mappings. If these are not known, it reads its own maps later.
+    fn inherit(&mut self, pid: Pid, parent_pid: Pid, generation: Generation) {
+        let Some(parent) = self.processes.get(&parent_pid) else { return };
+        let is_it = |space: &&Rc<RefCell<Space>>| space.borrow().generation == Some(generation);
+        let Some(born_in) = parent.former.iter().chain([&parent.space]).find(is_it).cloned() else {
+            return;
+        };
+        let (space, gaps) = (parent.space.clone(), parent.gaps);
+        self.begin(pid, space.clone(), Some(parent_pid));
+        let Some(child) = self.processes.get_mut(&pid) else { return };
+        child.gaps = gaps;
+        if Rc::ptr_eq(&born_in, &space) {
+            return;
+        }
+        // It forked before the kernel had learned of the parent's new code.
+        for range in space.borrow().ranges_unlike(&born_in.borrow()) {
+            (self.pass_on)(Located::Remap(Remap { pid, generation, range, time: Timestamp(0) }));
+        }
+        (child.born_with, child.former) = (Some(generation), vec![born_in]);
+        child.reassign(pid, space.borrow().generation, &mut *self.rules);
     }
 
     /// The mappings of a process as of a generation. One that is news to us is read from /proc.
@@ -237,15 +263,10 @@ impl<F: FnMut(Located)> Locator<F> {
         }
         if process.space.borrow().is_contradicted_by(&region) {
             let mut space = process.space.borrow().clone();
-            if let (Some(old), Some(born_with)) = (space.generation, process.born_with) {
+            if let Some(old) = space.generation {
                 self.remaps += 1;
                 space.generation = Some(old.successor(pid, self.remaps));
-                process.reassigned = true;
-                if let Err(error) = self.rules.reassign(pid, born_with, space.generation) {
-                    tracing::warn!(
-                        "process {pid} loaded new code, whose stacks will be cut: {error}"
-                    );
-                }
+                process.reassign(pid, space.generation, &mut *self.rules);
             }
             let old = std::mem::replace(&mut process.space, Rc::new(RefCell::new(space)));
             process.former.insert(0, old);

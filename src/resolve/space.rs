@@ -79,6 +79,15 @@ impl Space {
         self.overlapping(new).any(|old| !old.agrees_with(new))
     }
 
+    /// The code that `other` lacks, or in whose place it has other code.
+    pub fn ranges_unlike(&self, other: &Self) -> Vec<Range<u64>> {
+        let is_unlike = |own: &&Region| {
+            other.region_at(own.mapping.start).is_none() || other.is_contradicted_by(own)
+        };
+        let unlike = self.regions.values().filter(is_unlike);
+        unlike.map(|region| region.mapping.start..region.mapping.end).collect()
+    }
+
     /// Adds a region in place of what it covers.
     pub fn insert(&mut self, new: Region) {
         let Mapping { start, end, .. } = *new.mapping;

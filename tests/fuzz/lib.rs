@@ -14,6 +14,8 @@ mod perfdata;
 mod render;
 #[path = "../../src/runtime/mod.rs"]
 mod runtime;
+#[path = "../../src/saved_text.rs"]
+mod saved_text;
 #[path = "../../src/symbols/mod.rs"]
 mod symbols;
 mod targets;

@@ -1,12 +1,13 @@
 //! `report --format pprof` and `--format perf`, and files as perf writes them.
 
 use crate::support::folded::Folded;
-use crate::support::offcpud::{Recording, offcpud, record};
+use crate::support::offcpud::{Recorder, Recording, offcpud, record};
 use crate::support::peers::{Perf, hotspot_parser, pprof, pprof_total};
-use crate::support::process::{run, stdout_of};
+use crate::support::process::{in_pid_namespace, run, stdout_of, wrapped};
 use crate::support::workload::{Workload, workload};
-use crate::support::{assert_within, scratch};
+use crate::support::{assert_within, repository, scratch};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -78,4 +79,55 @@ fn frames_of_perfs_files_are_named_only_where_the_build_id_matches() {
     let unnamed = folded(&foreign);
     assert!(unnamed.under("inner").lines.is_empty(), "{unnamed}");
     assert!(unnamed.heaviest().frames.iter().any(|frame| frame.starts_with("sleeper+0x")));
+}
+
+#[test]
+fn an_output_replaces_no_recording_and_nothing_by_half() {
+    let recording = record(&[], workload("sleeper").args(["3", "5"]));
+    let path = |name| recording.path.with_file_name(name);
+    fs::copy(repository("tests/data/perf-7.2.data"), path("precious.data")).unwrap();
+    export(&recording, "precious.data", &[]);
+    let precious = fs::read(repository("tests/data/perf-7.2.data")).unwrap();
+    assert_eq!(fs::read(path("precious.data.old")).unwrap(), precious);
+    assert_eq!(path("precious.data").metadata().unwrap().mode() & 0o077, 0);
+
+    fs::write(path("page.html"), "earlier").unwrap();
+    let mut report = offcpud(&["report", "-o"]);
+    report.arg(path("page.html")).arg(&recording.path);
+    let small = ["sh", "-c", r#"trap "" XFSZ; exec prlimit --fsize=4096 "$@""#, "sh"];
+    run(&mut wrapped(&small, &report)).failed_saying(&["cannot write", "page.html"]);
+    assert_eq!(fs::read(path("page.html")).unwrap(), b"earlier");
+}
+
+#[test]
+fn what_a_merge_or_a_cut_file_cannot_give_is_said() {
+    let recording = record(&[], workload("sleeper").args(["3", "5"]));
+    let (ours, perfs) = (recording.path.to_str().unwrap(), repository("tests/data/perf-7.2.data"));
+    let out = recording.path.with_file_name("out.data");
+    run(offcpud(&["report", ours, "-o"]).arg(&out).arg(&perfs)).failed_saying(&["several boots"]);
+    run(offcpud(&["report", ours, "--by", "thread", "-o"]).arg(&out)).failed_saying(&["--sort"]);
+    let piped = ["sh", "-c", r#"cat "$0" | "$@""#, perfs.to_str().unwrap()];
+    run(&mut wrapped(&piped, &offcpud(&["report", "/dev/stdin"]))).failed_saying(&["pipe"]);
+    let diff = run(&mut offcpud(&["diff", ours, ours, "--comm", "nobody"])).succeeded();
+    assert!(diff.stderr.contains("passes the filters"), "{diff:?}");
+
+    let seconds = |flags: &[&str]| recording.json(flags)["recording"]["seconds"].clone();
+    assert_eq!(seconds(&[ours]), seconds(&[]), "two files of the same time");
+    assert_eq!(recording.json(&[])["recording"]["unfinished"], false);
+    fs::File::options().write(true).open(ours).unwrap().set_len(4096).unwrap();
+    assert_eq!(recording.json(&[])["recording"]["unfinished"], true);
+    assert!(recording.report(&[]).contains("cut short"));
+}
+
+#[test]
+fn a_merge_warns_of_two_threads_under_one_id() {
+    let [first, second] = ["sleep", "timeout"].map(|program| {
+        let recorder = Recorder::launch(|mut record| {
+            let rest = if program == "sleep" { &[][..] } else { &["sleep", "0.01"] };
+            in_pid_namespace(record.args(["--", program, "0.5"]).args(rest))
+        });
+        recorder.finish()
+    });
+    let merged = run(offcpud(&["report"]).args([&first.path, &second.path])).succeeded();
+    assert!(merged.stderr.contains("is another thread"), "{merged:?}");
 }

@@ -64,6 +64,8 @@ fn the_image_names_another_containers_stacks_pod_and_id() {
     let sleep = folded.heaviest();
     assert!(sleep.user().windows(3).any(|run| run == ["main", "outer", "inner"]), "{folded}");
     assert!(sleep.user()[0] == "_start" && sleep.has("hrtimer_nanosleep_[k]"), "{folded}");
+    let export = http.get_with("/profile?format=perf", &["Authorization: Bearer sesame"]);
+    assert!(export.bytes().starts_with(b"PERFILE2"));
 }
 
 fn run_container(name: &str, config: &Value) -> Process {

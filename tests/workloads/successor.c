@@ -1,15 +1,20 @@
-// usage: successor library|pid FIRST SECOND. Runs two builds of twin.c, one in the other's place.
+// usage: successor library|fork|pid FIRST SECOND. Runs two builds of twin.c, one in the other's
+// place. With fork, a child calls the second library at once after its parent has loaded it.
 #include "waits.h"
 #include <dlfcn.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <sys/wait.h>
 
+static int forks;
+
 HELPER void *call_library(const char *path, const char *name) {
     void *library = dlopen(path, RTLD_NOW);
     CHECK(library != NULL);
     void (*function)(void) = dlsym(library, name);
-    function();
+    pid_t child = forks ? fork() : 0;
+    if (child) CHECK(waitpid(child, NULL, 0) == child);
+    else function();
     dlclose(library);
     return function;
 }
@@ -30,8 +35,9 @@ HELPER pid_t run_as(pid_t pid, char *path) {
 
 int main(int argc, char **argv) {
     CHECK(argc == 4);
-    if (strcmp(argv[1], "library") == 0) {
+    if (strcmp(argv[1], "pid") != 0) {
         void *address = load_first(argv[2]);
+        forks = strcmp(argv[1], "fork") == 0;
         CHECK(load_second(argv[3]) == address);
     } else {
         pid_t pid = run_as(0, argv[2]);

@@ -4,16 +4,13 @@ mod pattern;
 
 use super::{Reason, Verdict};
 use crate::model::Name;
+use crate::saved_text;
 use anyhow::{Context, bail};
 use pattern::Pattern;
 pub(super) use pattern::canonical;
 use serde::{Deserialize, Deserializer, de};
-use std::io::Read;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
-
-/// The longest rules file that is read.
-const MAX_FILE: u64 = 1 << 20;
 
 /// The built-in rules and those that the user added. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -64,7 +61,7 @@ impl Default for Rules {
     /// The built-in rules.
     fn default() -> Self {
         static BUILTIN: LazyLock<Arc<Table>> = LazyLock::new(|| {
-            Arc::new(Table::parse(include_str!("builtin.toml")).expect("tests read this table"))
+            Arc::new(toml::from_str(include_str!("builtin.toml")).expect("tests read this table"))
         });
         Self { tables: vec![BUILTIN.clone()] }
     }
@@ -74,7 +71,7 @@ impl Rules {
     /// The built-in rules, extended by those in `files`.
     pub fn load(files: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
         files.iter().map(AsRef::as_ref).try_fold(Self::default(), |rules, path| {
-            read_text(path)
+            saved_text::read(path)
                 .and_then(|text| rules.extended(&text))
                 .with_context(|| format!("cannot use the rules in {}", path.display()))
         })
@@ -133,20 +130,9 @@ fn any_matches(patterns: &[Pattern], name: &str) -> bool {
     patterns.iter().any(|pattern| pattern.matches(name))
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE {
-        bail!("it is longer than 1 MiB; give a TOML file of [[rule]] tables");
-    }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.context("it is not UTF-8 text; save it as UTF-8")
-}
-
 impl Table {
     fn parse(text: &str) -> anyhow::Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let table: Self = toml::from_str(text)?;
+        let (table, text): (Self, _) = saved_text::parse_toml(text)?;
         for rule in &table.rule {
             if let Some(fault) = rule.get_ref().fault() {
                 let line = text[..rule.span().start].matches('\n').count() + 1;

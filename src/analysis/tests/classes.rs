@@ -81,12 +81,17 @@ fn an_unknown_uninterruptible_wait_is_a_stall() {
 #[test]
 fn added_rules_overrule_the_built_in_ones_however_the_file_was_saved() {
     let text =
-        "\u{feff}[[rule]]\r\nuser = ' Pool::take* '\r\nwhen = 'LOCK'\r\nverdict = 'Idle'\r\n";
+        "\u{feff}[[rule]]\r\nuser\u{a0}= ' Pool::take* '\rwhen = 'LOCK'\r\nverdict = 'Idle'\r\n";
     let rules = Rules::default().extended(text).unwrap();
     let class = classify(rules.clone(), FUTEX, "pthread_mutex_lock Pool<Job>::take_next main");
     assert_eq!((class.reason, class.verdict), (Lock, Idle));
     assert_eq!(class.decided_by(), Some("Pool<Job>::take_next"));
     assert_eq!(classify(rules, "do_fsync", "fsync Pool::take").verdict, Stall);
+}
+
+#[test]
+fn the_built_in_rules_have_no_fault() {
+    Rules::default().extended(include_str!("../rules/builtin.toml")).unwrap();
 }
 
 #[test]

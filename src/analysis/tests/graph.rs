@@ -1,6 +1,6 @@
 use crate::analysis::samples::{RECORDED, after, at, futex, profile, stack, thread, wait, waits};
 use crate::analysis::{Filter, Finding, Graph, Profile, Reason, Verdict, findings};
-use crate::model::{ThreadWaker, Wait, Waker};
+use crate::model::{Pid, Thread, ThreadWaker, Wait, Waker};
 
 const FUTEX: &str = "futex_wait";
 
@@ -121,6 +121,20 @@ fn a_nameless_futex_that_its_waiters_hand_on_is_a_lock() {
     let profile = profile([on_it(&a, &b), on_it(&b, &a)]);
     assert!(profile.entries.iter().all(|entry| entry.class.reason == Reason::Lock));
     assert_eq!(told(&profile), ["f"]);
+}
+
+#[test]
+fn so_it_is_in_each_of_several_processes_of_one_program() {
+    let of = |pid: u32, n: u32| {
+        let thread = Thread { pid: Pid(pid), ..(*thread(10 * pid + n, "w")).clone() };
+        waits(&thread.into(), &stack(FUTEX, "syscall f"), 5000)
+    };
+    let on_it = |(pid, n)| Wait {
+        object: futex(u64::from(8 * pid), None),
+        waker: after(&of(pid, 1 - n), 0),
+        ..of(pid, n)
+    };
+    assert_eq!(told(&profile((1..4).flat_map(|pid| [(pid, 0), (pid, 1)]).map(on_it))), ["f"]);
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! `offcpud record`.
 
-mod destination;
 mod summary;
 
-use super::stops::{Stops, say, status_of};
+use super::destination::{Destination, PRIVATE};
+use super::stops::{Stops, leave, say, status_of};
 use super::targets::Targets;
 use super::tuning::Tuning;
 use super::values::{self, States};
@@ -12,7 +12,6 @@ use crate::model::Update;
 use crate::perfdata::Writer;
 use crate::render::units;
 use anyhow::{Context, Result, ensure};
-use destination::Destination;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::ffi::OsString;
 use std::fs::File;
@@ -92,24 +91,40 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
 async fn record(args: Args) -> Result<ExitCode> {
     let options = args.options()?;
-    let destination = Destination::reserve(&args.output)?;
+    let destination = Destination::reserve(&args.output, PRIVATE, true)?;
     let mut stops = Stops::new()?;
     let mut live = Live::start(&options)?;
-    let child = live.child.take();
+    let mut child = live.child.take();
+    let written = write(&args, live, destination, &mut stops).await;
+    let interrupted = written.inspect_err(|_| child.iter_mut().for_each(leave))?;
+    match child {
+        Some(child) => status_of(child, interrupted, &mut stops).await,
+        None => Ok(ExitCode::SUCCESS),
+    }
+}
+
+/// Writes the recording to its end. Returns whether a signal ended it.
+async fn write(
+    args: &Args,
+    mut live: Live,
+    destination: Destination,
+    stops: &mut Stops,
+) -> Result<bool> {
+    let has_command = !args.command.is_empty();
     let cannot_write = || format!("cannot write {}; make room or use -o", args.output.display());
     let mut writer = Writer::new(destination.file()?, &live.header).with_context(cannot_write)?;
     destination.commit()?;
 
-    let until = match (args.duration, &child) {
+    let until = match (args.duration, has_command) {
         (Some(duration), _) => format!("for {}", humantime::format_duration(duration)),
-        (None, Some(_)) => "until the command exits".to_owned(),
-        (None, None) => "until Ctrl-C".to_owned(),
+        (None, true) => "until the command exits".to_owned(),
+        (None, false) => "until Ctrl-C".to_owned(),
     };
     say(&format!("Recording to {} {until}.", args.output.display()));
     // The terminal is the command's.
-    let progress = if child.is_some() { ProgressBar::hidden() } else { progress(args.duration) };
+    let progress = if has_command { ProgressBar::hidden() } else { progress(args.duration) };
     let mut summary = Summary::default();
-    let copied = copy(&mut live, &mut writer, &mut stops, &progress, &mut summary).await;
+    let copied = copy(&mut live, &mut writer, stops, &progress, &mut summary).await;
     progress.finish_and_clear();
 
     let late_frames = live.late_frames.clone();
@@ -119,12 +134,12 @@ async fn record(args: Args) -> Result<ExitCode> {
     })?;
     writer.name_late(late_frames.get().map_or(&[], Vec::as_slice)).with_context(cannot_write)?;
     let size = writer.finish().with_context(cannot_write)?;
-    say(&summary.tell(&args.output, size));
-    finished?;
-    match child {
-        Some(child) => status_of(child, interrupted, &mut stops).await,
-        None => Ok(ExitCode::SUCCESS),
+    let is_early = args.duration.is_none_or(|duration| summary.length() < duration);
+    if is_early && !interrupted && !has_command && finished.is_ok() {
+        say("The targets that were named are gone.");
     }
+    say(&summary.tell(&args.output, size));
+    finished.map(|()| interrupted)
 }
 
 fn progress(duration: Option<Duration>) -> ProgressBar {

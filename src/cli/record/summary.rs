@@ -47,6 +47,10 @@ impl Summary {
         self.waits
     }
 
+    pub fn length(&self) -> Duration {
+        self.length
+    }
+
     /// Rounded down, so that 100% means all.
     fn share(&self, part: Duration) -> String {
         let permille = part.as_nanos() * 1000 / self.time.as_nanos().max(1);
@@ -62,7 +66,7 @@ impl Summary {
             number(health.lost_records, "record", " found the buffer full (raise --buffer-size)"),
             number(health.missed_switches, "gap", " in a thread's switches, made up from CPU time"),
             number(health.anomalies, "interval", " ended before beginning and added no time"),
-            number(health.untracked_threads, "thread", " could not be tracked at all"),
+            number(health.untracked_threads, "thread", " could not be tracked"),
             time(health.unattributed, " at most, of exited threads, is not in the file"),
         ];
         let losses: Vec<_> = losses.into_iter().flatten().collect();

@@ -161,7 +161,8 @@ impl Tracer {
             return;
         }
         let end = wall_clock(self.header.start, self.header.start_wall, wait.time);
-        let line = Line { wait, class, end, count: 1, length };
+        let cut = wait.time.since(self.header.start) <= length;
+        let line = Line { wait, class, end, count: 1, length, cut };
         let unlike = match &mut self.held {
             Some((held, _)) => held.absorb(line),
             None => Some(line),

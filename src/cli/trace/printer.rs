@@ -120,7 +120,7 @@ mod tests {
             let mut printed = Vec::new();
             for (number, &read) in reads.iter().enumerate() {
                 let (end, length) = (std::time::UNIX_EPOCH, Duration::from_secs(number as u64));
-                printer.send(Line { wait: wait.clone(), class: class.clone(), end, count: 1, length });
+                printer.send(Line { wait: wait.clone(), class: class.clone(), end, count: 1, length, cut: false });
                 printed.extend(lines.try_iter().take(read / 2));
             }
             let last = printer.close();

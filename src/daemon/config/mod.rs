@@ -10,10 +10,9 @@ pub use values::{parse_address, parse_duration};
 use crate::analysis::Rules;
 use crate::live::{self, Scope};
 use crate::model::Pid;
+use crate::saved_text;
 use anyhow::{Context, Result, ensure};
-use regex::{Captures, Regex};
 use serde::Deserialize;
-use std::io::Read;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
 use std::os::unix::fs::PermissionsExt;
@@ -24,7 +23,6 @@ use std::time::Duration;
 const DEFAULT_FILE: &str = "/etc/offcpud/offcpud.toml";
 const DEFAULT_STATE_DIR: &str = "/var/lib/offcpud";
 const DEFAULT_PORT: u16 = 9747;
-const FILE_LIMIT: u64 = 1 << 20;
 const DAY: u64 = 24 * 60 * 60;
 
 /// The file's keys. `docs/daemon.md` explains them.
@@ -47,6 +45,7 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Capture {
+    #[serde(deserialize_with = "values::pids")]
     pub pids: Vec<Pid>,
     #[serde(deserialize_with = "values::list")]
     pub cgroups: Vec<PathBuf>,
@@ -64,7 +63,8 @@ pub struct Capture {
     pub wakers: bool,
     #[serde(deserialize_with = "values::count")]
     pub budget: NonZeroU32,
-    pub map_entries: Option<NonZeroU32>,
+    #[serde(deserialize_with = "values::count_up_to::<_, { live::Options::MAX_MAP_ENTRIES }>")]
+    pub map_entries: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -72,7 +72,7 @@ pub struct Capture {
 pub struct History {
     #[serde(deserialize_with = "values::switch")]
     pub enabled: bool,
-    #[serde(deserialize_with = "values::duration::<_, 1000, { 3650 * DAY }>")]
+    #[serde(deserialize_with = "values::age::<_, { 3650 * DAY }>")]
     pub max_age: Duration,
     #[serde(deserialize_with = "values::size")]
     pub max_size: u64,
@@ -147,7 +147,7 @@ impl Config {
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let default = Some(Path::new(DEFAULT_FILE)).filter(|path| path.exists());
         let Some(path) = file.or(default) else { return Ok(Self::default()) };
-        let parsed = read_text(path).and_then(|text| Self::parse(&text));
+        let parsed = saved_text::read(path).and_then(|text| Self::parse(&text));
         let mut config = parsed.with_context(|| format!("cannot use {}", path.display()))?;
         let paths = [&mut config.state_dir, &mut config.metrics.pod_logs];
         for relative in paths.into_iter().chain(&mut config.token_file).chain(&mut config.rules) {
@@ -157,30 +157,8 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self> {
-        // Word processors and web pages leave no-break spaces around keys and values.
-        let spaces = Regex::new(r#"(?m)^[^"'\n]+|[^"'\n]+$"#)?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let text = spaces.replace_all(&text, |found: &Captures| found[0].replace('\u{a0}', " "));
-        let booleans = Regex::new(r"(?im)^([\w.\s]+=[ \t]*)(true|false)\b")?;
-        let lower = |found: &Captures| format!("{}{}", &found[1], found[2].to_lowercase());
-        Ok(toml::from_str(&booleans.replace_all(&text, lower))?)
+        Ok(saved_text::parse_toml(text)?.0)
     }
-}
-
-/// A small text file, in UTF-8 or, with its byte-order mark, UTF-16.
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(FILE_LIMIT + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= FILE_LIMIT, "it is larger than 1 MiB");
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    Ok(text.context("it is not UTF-8; save it as such")?.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// What the command line says. It outranks the file, at every reload.
@@ -210,12 +188,15 @@ impl Settings {
         let token = config.token_file.as_deref().map(|path| {
             read_token(path).with_context(|| format!("cannot use the token {}", path.display()))
         });
-        Ok(Self {
-            token: token.transpose()?,
-            rules: Rules::load(&config.rules)?,
-            capture: capture_options(config.capture.clone(), flags.scope.clone()),
-            config,
-        })
+        ensure!(
+            config.state_dir.metadata().map_or(true, |found| found.is_dir()),
+            "cannot keep history in {}: it is no directory; choose one with --state-dir",
+            config.state_dir.display()
+        );
+        let capture = capture_options(config.capture.clone(), flags.scope.clone());
+        let Scope { pids, cgroups, units, kernel_threads, .. } = capture.scope.clone();
+        config.capture = Capture { pids, cgroups, units, kernel_threads, ..config.capture };
+        Ok(Self { token: token.transpose()?, rules: Rules::load(&config.rules)?, capture, config })
     }
 
     /// The keys that differ from `running` and cannot change without a restart.
@@ -246,7 +227,7 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
         exact: capture.exact,
         wakers: capture.wakers,
         budget: capture.budget.get(),
-        map_entries: capture.map_entries.map(NonZeroU32::get),
+        map_entries: capture.map_entries,
         drop_admin: true,
         batched: true,
         ..live::Options::default()
@@ -254,7 +235,7 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
 }
 
 fn read_token(path: &Path) -> Result<String> {
-    let token = read_text(path)?.trim().to_owned();
+    let token = saved_text::read(path)?.trim().to_owned();
     ensure!(
         !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
         "it must hold one word of ASCII, such as the output of `openssl rand -hex 32`"

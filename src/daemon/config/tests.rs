@@ -1,5 +1,6 @@
 use super::*;
 use proptest::prelude::*;
+use regex::Regex;
 
 const PLAIN: &str = "\
 listen = \"127.0.0.1:9000\"
@@ -24,7 +25,7 @@ fn a_file_as_people_save_it_means_the_same() {
     assert_eq!(expected.history.max_age, Duration::from_secs(1800));
     assert_eq!((expected.history.max_size, expected.capture.exact), (2 << 30, true));
     let loose = "\u{feff}  listen = \" LocalHost:9000 \"  \r\n[ capture ]\r\nunits = [\" nginx\"]\r\n\
-                 exact\u{a0}= TRUE\r\r\n[history]\r\n\tmax_age=\"30 M\"\r\nmax_size = '2 gib' # two";
+                 exact\u{a0}= TRUE\r\r\n[history]\r\n\tmax_age=\"30 Min\"\r\nmax_size = '2 gib' # two";
     assert_eq!(load(loose.as_bytes()).unwrap(), expected);
     let utf16: Vec<_> = loose.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(load(&utf16).unwrap(), expected);
@@ -43,6 +44,9 @@ fn an_unknown_key_or_a_bad_value_is_named_with_its_line() {
         ("\"30m\"", "\"30x\"", 6, "with its unit"),
         ("\"30m\"", "30", 6, "with its unit"),
         ("\"30m\"", "\"0s\"", 6, "give from 1s"),
+        ("30m", "6M", 6, "months"),
+        ("exact = true", "map_entries = 4000000000", 4, "from 1 to 4194304"),
+        ("exact = true", "pids = [\"12\", 0]", 4, "from 1 to"),
         ("2GiB", "1,5GB", 7, "with its unit"),
         ("\"2GiB\"", "500", 7, "at least"),
         ("127.0.0.1:9000", "example.org", 1, "an IP address and a port"),
@@ -67,6 +71,7 @@ fn flags_outrank_the_file_and_its_paths_are_relative_to_it() {
     assert_eq!((settings.config.listen.port(), settings.token.as_deref()), (1, Some("s3cret")));
     assert_eq!(settings.capture.scope, flags.scope);
     assert!(settings.capture.exact);
+    assert!(settings.config.to_string().contains("pids = [7]\ncgroups = []\nunits = []"));
 }
 
 #[test]

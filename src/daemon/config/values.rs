@@ -1,5 +1,6 @@
 //! Values of the configuration file, read as leniently as is unambiguous.
 
+use crate::model::Pid;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde::de::{Deserializer, Error};
@@ -58,13 +59,41 @@ fn scalar<'de, D: Deserializer<'de>, T>(
 pub fn duration<'de, D: Deserializer<'de>, const LEAST: u64, const MOST: u64>(
     deserializer: D,
 ) -> Result<Duration, D::Error> {
+    scalar(deserializer, |text| within(text, Duration::from_millis(LEAST), MOST))
+}
+
+/// The age beyond which history is deleted, where a month must not be taken for a minute.
+pub fn age<'de, D: Deserializer<'de>, const MOST: u64>(
+    deserializer: D,
+) -> Result<Duration, D::Error> {
     scalar(deserializer, |text| {
-        let (least, most) = (Duration::from_millis(LEAST), Duration::from_secs(MOST));
-        let length = parse_duration(text)?;
-        let show = humantime::format_duration;
-        ensure!((least..=most).contains(&length), "give from {} to {}", show(least), show(most));
-        Ok(length)
+        let mut units = text.split(|c: char| !c.is_alphabetic());
+        ensure!(units.all(|unit| unit != "M"), "M is unclear here; write \"min\" or \"months\"");
+        within(text, Duration::from_secs(1), MOST)
     })
+}
+
+fn within(text: &str, least: Duration, most_seconds: u64) -> Result<Duration> {
+    let (length, most) = (parse_duration(text)?, Duration::from_secs(most_seconds));
+    let show = humantime::format_duration;
+    ensure!((least..=most).contains(&length), "give from {} to {}", show(least), show(most));
+    Ok(length)
+}
+
+/// A number from 1 to `MOST`.
+pub fn count_up_to<'de, D: Deserializer<'de>, const MOST: u32>(
+    deserializer: D,
+) -> Result<Option<u32>, D::Error> {
+    scalar(deserializer, |text| {
+        let number = text.parse().ok().filter(|number| (1..=MOST).contains(number));
+        number.map(Some).with_context(|| format!("give a whole number from 1 to {MOST}"))
+    })
+}
+
+pub fn pids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pid>, D::Error> {
+    #[derive(Deserialize)]
+    struct Id(#[serde(deserialize_with = "count_up_to::<_, { 1 << 22 }>")] Option<u32>);
+    Ok(Vec::<Id>::deserialize(deserializer)?.into_iter().filter_map(|id| id.0.map(Pid)).collect())
 }
 
 pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

@@ -71,7 +71,13 @@ impl Store {
     pub fn append(&mut self, header: &Header, period: &Period) -> io::Result<()> {
         let mut open = match self.open.take() {
             Some(open) => open,
-            None => self.begin(header, period)?,
+            None => {
+                // Someone has cleaned up.
+                if !self.directory.exists() {
+                    *self = Self::open(&self.directory).map_err(io::Error::other)?;
+                }
+                self.begin(header, period)?
+            }
         };
         let mut stream =
             period.updates.iter().cloned().chain([Update::Drain(period.drain.clone())]);
@@ -112,7 +118,11 @@ impl Store {
                 || open.writer.definitions() >= SEGMENT_DEFINITIONS
         };
         if let Some(Open { segment, .. }) = self.open.take_if(due) {
-            self.segments.push(segment);
+            // A fresh list leaves out what others have deleted.
+            match files::list(&self.directory) {
+                Ok(segments) => self.segments = segments,
+                Err(_) => self.segments.push(segment),
+            }
             self.close_all(rules);
         }
         let oldest = millis(now.checked_sub(limits.max_age).unwrap_or(SystemTime::UNIX_EPOCH));

@@ -135,6 +135,32 @@ fn a_window_is_the_same_before_and_after_compaction() {
 }
 
 #[test]
+fn it_goes_on_after_someone_deletes_its_files_or_its_directory() {
+    let parent = tempfile::tempdir().unwrap();
+    let (directory, periods) = (parent.path().join("state"), incident());
+    let mut store = Store::open(&directory).unwrap();
+    let mut add = |period| {
+        store.append(&header(), period).unwrap();
+        store.maintain(&History::default(), &Rules::default(), wall(0), true);
+        assert_eq!(sizes(&directory), [store.size()]);
+    };
+    add(&periods[0]);
+    fs::remove_file(files::list(&directory).unwrap()[0].path(&directory)).unwrap();
+    add(&periods[1]);
+    fs::remove_dir_all(&directory).unwrap();
+    add(&periods[2]);
+}
+
+#[test]
+fn a_report_says_how_much_of_its_window_has_no_history() {
+    let (directory, mut periods) = (tempfile::tempdir().unwrap(), incident());
+    drop(write(directory.path(), &periods.split_off(10), &History::default()));
+    drop(write(directory.path(), &periods[..6], &History::default()));
+    let caveats = crate::render::summary::caveats(&profile(directory.path(), 0, 60_000));
+    assert_eq!(caveats, ["12.0 s between its start and end is not recorded"]);
+}
+
+#[test]
 fn history_that_version_1_wrote_still_opens() {
     assert_holds_the_incident(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/history-1"));
 }

@@ -6,7 +6,7 @@ use crate::daemon::period::{Gatherer, Period, REACH, Spread};
 use crate::model::{Drain, Header, Timestamp, Update};
 use crate::perfdata::Reader;
 use crate::render::units::date_and_time;
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -57,9 +57,12 @@ pub struct Window {
 
 impl Window {
     fn open(directory: &Path, window: Range<SystemTime>) -> Result<Self> {
-        let mut segments = files::list(directory).with_context(|| {
-            let shown = directory.display();
-            format!("cannot read the history in {shown}; run as root, or give its --state-dir")
+        let mut segments = files::list(directory).map_err(|error| {
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => "run as root",
+                _ => "`offcpud serve` creates it, and --state-dir names another",
+            };
+            anyhow!("cannot read the history in {}: {error}; {remedy}", directory.display())
         })?;
         segments.retain(|segment| segment.stage != Stage::Closing);
         segments.dedup_by_key(|segment| segment.start);

@@ -9,19 +9,23 @@ use axum::body::Bytes;
 use axum::http::StatusCode;
 use std::cell::Cell;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 const JOB_LIMIT: usize = 4;
-/// The time for reading history, and the growth in memory, that a job may take.
+/// The time that a job may take to read history.
 const TIME_LIMIT: Duration = Duration::from_secs(60);
+/// The growth in memory that all jobs together may cause.
 const MEMORY_LIMIT: u64 = 192 << 20;
-const ANSWER_LIMIT: usize = 64 << 20;
+pub const ANSWER_LIMIT: usize = 64 << 20;
 /// Limits are checked once in this many updates.
 const CHECK_EVERY: usize = 1 << 14;
 
 static PLACES: Semaphore = Semaphore::const_new(JOB_LIMIT);
+/// Resident bytes when the last job began that had no other beside it.
+static RESIDENT_AT_REST: AtomicU64 = AtomicU64::new(0);
 
 /// One of the few places for such a request. It is held until the answer has been sent.
 pub struct Job {
@@ -32,13 +36,15 @@ pub struct Job {
 pub struct Work {
     /// Dead once the client has gone.
     client: Weak<()>,
-    resident_at_start: u64,
     exceeded: Cell<Option<&'static str>>,
 }
 
 impl Job {
     pub fn admit() -> Result<Self, Refusal> {
         let busy = format!("{JOB_LIMIT} profiles are being made already; try again later");
+        if PLACES.available_permits() == JOB_LIMIT {
+            RESIDENT_AT_REST.store(process::resident_bytes(), Relaxed);
+        }
         let place = PLACES.try_acquire();
         Ok(Self { place: place.map_err(|_| Refusal::new(StatusCode::TOO_MANY_REQUESTS, busy))? })
     }
@@ -51,8 +57,7 @@ impl Job {
         let waiting = Arc::new(());
         let client = Arc::downgrade(&waiting);
         let done = tokio::task::spawn_blocking(move || {
-            let resident_at_start = process::resident_bytes();
-            let limits = Work { client, resident_at_start, exceeded: Cell::new(None) };
+            let limits = Work { client, exceeded: Cell::new(None) };
             let mut answer = Answer { bytes: Vec::new(), overflowed: false, _place: self.place };
             let outcome = work(&limits, &mut answer);
             process::trim_heaps();
@@ -73,7 +78,7 @@ impl Work {
     pub fn may_go_on(&self) -> bool {
         if self.client.strong_count() == 0 {
             self.exceeded.set(Some("the client's patience"));
-        } else if process::resident_bytes() > self.resident_at_start + MEMORY_LIMIT {
+        } else if process::resident_bytes() > RESIDENT_AT_REST.load(Relaxed) + MEMORY_LIMIT {
             self.exceeded.set(Some("192 MiB of memory"));
         }
         self.exceeded.get().is_none()
@@ -153,4 +158,28 @@ impl WindowQuery {
 /// A query's values, or what is wrong with it.
 pub fn parse_query<T: clap::Args>(pairs: Vec<(String, String)>) -> Result<T, Refusal> {
     query::parse(pairs).map_err(Refusal::bad_request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use axum::response::IntoResponse;
+
+    #[tokio::test]
+    async fn work_beyond_the_limits_on_output_and_memory_is_refused() {
+        let status = |answer: Result<Bytes, Refusal>| answer.into_response().status();
+        let write = |size: usize| async move {
+            let job = Job::admit().ok().unwrap();
+            status(job.run(move |_, out| Ok(out.write_all(&vec![0; size])?)).await)
+        };
+        assert_eq!(write(ANSWER_LIMIT).await, StatusCode::OK);
+        assert_eq!(write(ANSWER_LIMIT + 1).await, StatusCode::UNPROCESSABLE_ENTITY);
+
+        // The second job takes nothing itself.
+        let first = Job::admit().ok().unwrap();
+        let taken = std::hint::black_box(vec![1u8; 2 * MEMORY_LIMIT as usize]);
+        let second = Job::admit().ok().unwrap().run(|work, _| Ok(_ = work.may_go_on()));
+        assert_eq!(status(second.await), StatusCode::UNPROCESSABLE_ENTITY);
+        drop((first, taken));
+    }
 }

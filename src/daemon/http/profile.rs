@@ -2,7 +2,7 @@
 
 use super::Refusal;
 use super::access::{Trusted, needs_token};
-use super::job::{Job, WindowQuery, parse_query};
+use super::job::{ANSWER_LIMIT, Job, WindowQuery, parse_query};
 use crate::analysis::{Filter, ProfileBuilder};
 use crate::daemon::Daemon;
 use crate::daemon::period::{Period, Spread};
@@ -90,6 +90,9 @@ pub async fn past(
     if format == Format::Perf && !trusted {
         return Err(needs_token(&daemon, "a perf.data holds addresses, so it"));
     }
+    if format == Format::Perf && options.by.is_some() {
+        return Err(Refusal::bad_request(perf::NO_KEYS));
+    }
     let options = render::Options { addresses: trusted, ..options };
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
@@ -99,7 +102,10 @@ pub async fn past(
             let selection = perf::Selection::new(&filter, rules.clone(), read)?;
             let window = past.open()?;
             let header = window.header().clone();
-            let mut file = perf::export(&header, work.limited(window).map(Ok), selection)?;
+            // A container may have no other place to write to than its history.
+            let places = [std::env::temp_dir(), past.directory.clone()];
+            let updates = work.limited(window).map(Ok);
+            let mut file = perf::export(&header, updates, selection, &places, ANSWER_LIMIT as u64)?;
             return Ok(std::io::copy(&mut file, out).map(drop)?);
         }
         let mut profile = read()?;

@@ -13,6 +13,8 @@ use std::time::{Instant, SystemTime};
 
 /// The upper bound of a histogram's first bucket, in nanoseconds.
 const FIRST_BOUND: f64 = 1024.0;
+/// These have a series even at zero, since `rate()` misses what a series begins with.
+const ALERTING: [Reason; 3] = [Reason::Lock, Reason::Disk, Reason::Throttled];
 
 /// The page for a scrape at `now`.
 pub fn exposition(metrics: Metrics, now: Instant) -> String {
@@ -51,9 +53,6 @@ impl Scrape {
     fn counters(&self, out: &mut DescriptorEncoder) -> Result {
         let cgroups = || self.metrics.cgroups.iter().map(|(path, all)| (&**path, &all.counters));
         let put = |family: &mut MetricEncoder, labels: &[(&str, &str)], counter: Rising, whole| {
-            if counter.to == 0.0 {
-                return Ok(());
-            }
             let value = counter.at(self.progress);
             count(family.encode_family(&labels)?, if whole { value.floor() } else { value })
         };
@@ -65,7 +64,10 @@ impl Scrape {
             for (path, counters) in cgroups() {
                 let by_state = if whole { counters.waits } else { counters.seconds };
                 for (state, counter) in State::ALL.into_iter().zip(by_state) {
-                    put(&mut family, &[("cgroup", path), ("state", state.name())], counter, whole)?;
+                    if counter.to > 0.0 {
+                        let labels = [("cgroup", path), ("state", state.name())];
+                        put(&mut family, &labels, counter, whole)?;
+                    }
                 }
             }
         }
@@ -76,7 +78,9 @@ impl Scrape {
             for (reason, by_idleness) in Reason::ALL.into_iter().zip(counters.reasons) {
                 for (idle, counter) in ["false", "true"].into_iter().zip(by_idleness) {
                     let labels = [("cgroup", path), ("reason", reason.name()), ("idle", idle)];
-                    put(&mut family, &labels, counter, false)?;
+                    if counter.to > 0.0 || (idle == "false" && ALERTING.contains(&reason)) {
+                        put(&mut family, &labels, counter, false)?;
+                    }
                 }
             }
         }
@@ -189,7 +193,11 @@ impl Scrape {
             ("complete_stacks_ratio", "Share of its time with whole stacks.", complete_share),
             ("last_drain_timestamp_seconds", "When the last period ended.", drained),
             ("cgroups_over_limit", "Cgroups counted as other.", cgroups_over_limit as f64),
-            ("history_paused", "1 while history cannot be written.", history.paused.into()),
+            (
+                "history_paused",
+                "1 while history cannot be written.",
+                (history.paused || history.stalled).into(),
+            ),
             ("history_size_bytes", "Size of all segments.", history.size as f64),
             ("config_reload_failed", "1 if the last reload was refused.", reload_failed.into()),
         ] {

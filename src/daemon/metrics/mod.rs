@@ -67,7 +67,9 @@ struct Series {
 /// How history fares.
 #[derive(Clone, Default)]
 pub struct HistoryHealth {
+    /// Its last write failed, or has not returned for long.
     pub paused: bool,
+    pub stalled: bool,
     pub size: u64,
     /// The periods that it could not keep.
     pub missed: Duration,

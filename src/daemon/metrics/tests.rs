@@ -60,6 +60,14 @@ fn a_counter_rises_evenly_between_drains_and_never_beyond_the_ledger() {
 }
 
 #[test]
+fn a_cgroup_has_a_series_for_lock_waits_before_its_first() {
+    let mut bench = Bench::new(config::Metrics::default());
+    bench.add(0, vec![sleep_in("/a")]);
+    let series = r#"offcpud_wait_reason_seconds_total{cgroup="/a",reason="lock",idle="false"}"#;
+    assert_eq!(bench.value(3, series), Some(0.0));
+}
+
+#[test]
 fn an_early_drain_neither_lowers_a_counter_nor_loses_time() {
     let mut bench = Bench::new(config::Metrics::default());
     bench.add(0, vec![sleep_in("/a")]);

@@ -156,7 +156,8 @@ fn event_names(mut section: Fields) -> Result<Vec<Name>> {
         section.bytes(8 * u64::from(ids))?;
         Ok(name)
     };
-    (0..count).take(COUNT_LIMIT).map(name).collect()
+    ensure!(count as usize <= COUNT_LIMIT, "it claims {count} events");
+    (0..count).map(name).collect()
 }
 
 fn build_ids(mut section: Fields) -> Result<FxHashMap<Vec<u8>, BuildId>> {

@@ -34,6 +34,7 @@ pub struct Page<'a> {
     threshold: Option<u64>,
     left_off_timeline: u64,
     show_idle: bool,
+    by: Option<By>,
     reasons: Vec<(&'static str, String)>,
     findings: Vec<Value>,
     untold_findings: usize,
@@ -61,8 +62,9 @@ struct ThreadRow {
 struct EntryRow(Sum, Place, Option<WokenBy>);
 /// Time, count, reason, verdict and graph node.
 type Sum = (u64, u64, u8, u8, usize);
-/// Stack, then as indices into `texts`: comm, cgroup, what was waited for, object and rival.
-type Place = (u32, u32, u32, u32, Option<u32>, Option<u32>);
+/// Stack, then as indices into `texts`: comm, cgroup, what was waited for, object, rival, and the
+/// key of `--by`.
+type Place = (u32, u32, u32, u32, Option<u32>, Option<u32>, Option<u32>);
 /// Name, stack, and the stack of what it waited for meanwhile.
 type WokenBy = (u32, Option<u32>, Option<u32>);
 
@@ -100,6 +102,7 @@ impl<'a> Page<'a> {
             threshold: recording.header.as_ref().map(|header| nanos(header.threshold)),
             left_off_timeline: recording.left_off_timeline,
             show_idle: options.idle,
+            by: options.by.filter(|&by| by != By::Stack),
             reasons: Reason::ALL.map(|it| (it.name(), Colour::of(it).to_string())).into(),
             findings: told,
             untold_findings: found.len().saturating_sub(MAX_FINDINGS),
@@ -186,6 +189,7 @@ impl<'a> Tables<'a, '_> {
             self.text(class.phrase()),
             entry.object.as_ref().map(|on| self.text(&object_label(on, self.options.addresses))),
             entry.rival.as_ref().map(|rival| self.text(&thread_label(rival))),
+            self.options.heading(entry).map(|key| self.text(&key)),
         );
         let woken_by = entry.waker.as_ref().map(|waker| {
             let name = self.text(&waker_label(waker));

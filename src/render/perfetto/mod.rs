@@ -93,10 +93,11 @@ impl Timeline<'_> {
         let sums = tally(lane.row.entries.iter().map(|&entry| {
             let (stack, class) = (Arc::as_ptr(&entry.stack), &entry.class);
             let key = (stack, Arc::as_ptr(&entry.cgroup), class.reason, class.verdict);
-            (key, entry, entry.stats.time)
+            ((key, self.options.heading(entry)), entry, entry.stats.time)
         }));
         for sum in sums {
-            let slice = self.slice("sum", sum.of);
+            let mut slice = self.slice("sum", sum.of);
+            slice.name = self.options.heading(sum.of).or(slice.name);
             self.tracks.begin(track, time, slice)?;
             time = time.saturating_add(nanos(sum.time));
             self.tracks.end(track, time)?;

@@ -70,8 +70,7 @@ impl Weight for Waited {
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let (mut tree, mut leaves, mut all) = (CallTree::new(), Vec::new(), Waited::default());
     for entry in &profile.entries {
-        let key = options.by.filter(|&by| by != By::Stack);
-        let key = key.map(|by| by.key(entry, options.lines, options.addresses));
+        let key = options.heading(entry);
         let comm = (options.by != Some(By::Thread)).then(|| entry.thread.comm.to_string());
         let path = key.into_iter().chain(comm).map(label);
         let path = path.chain(shown_frames(&entry.stack, options.lines));

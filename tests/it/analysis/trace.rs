@@ -83,6 +83,21 @@ fn runs_of_like_lines_fold_unless_told_not_to() {
 }
 
 #[test]
+fn a_wait_that_began_earlier_is_marked() {
+    let mut target =
+        Process::spawn(std::process::Command::new("sh").args(["-c", "read a; read b"]));
+    let wchan = format!("/proc/{}/wchan", target.pid());
+    crate::support::wait_until("it reads", || {
+        std::fs::read_to_string(&wchan).unwrap().contains("pipe")
+    });
+    let trace = Process::spawn(&mut offcpud(&["trace", "-p", &target.pid().to_string()]));
+    trace.await_stderr("Tracing");
+    std::thread::sleep(std::time::Duration::from_millis(10));
+    target.go();
+    crate::support::wait_until("the wait is printed", || trace.stdout().contains('≥'));
+}
+
+#[test]
 fn a_wait_is_printed_while_the_trace_goes_on() {
     let sleeper = Process::spawn(workload("sleeper").args(["100000", "20"]));
     let tracer = Process::spawn(&mut trace(&sleeper, &[]));

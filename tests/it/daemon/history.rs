@@ -3,7 +3,7 @@ use crate::support::daemon::{Daemon, Home, files_ending};
 use crate::support::folded::Folded;
 use crate::support::offcpud::offcpud;
 use crate::support::peers::Perf;
-use crate::support::process::{run, stdout_of, wrapped};
+use crate::support::process::{Process, run, stdout_of, wrapped};
 use crate::support::{assert_within, wait_until};
 use jiff::Timestamp;
 use std::fs;
@@ -90,6 +90,31 @@ fn a_full_disk_pauses_history_but_not_metrics() {
     daemon.process.await_stderr("History has resumed");
     let resumed = Timestamp::now();
     assert!(!http.folded(&format!("since={resumed}")).lines.is_empty());
+}
+
+#[test]
+fn a_disk_that_does_not_answer_is_reported() {
+    // While another process holds a lease on a file, opening it blocks.
+    const LEASE: &str = "
+import fcntl, signal, sys
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+file = open(sys.argv[1])
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print('ready', flush=True)
+sys.stdin.read()";
+    let (home, target) = (Home::new(QUICK), start_hang_workload());
+    let segment =
+        home.path(&format!("state/offcpud-v1-{}.data", Timestamp::now().as_millisecond()));
+    fs::create_dir(home.path("state")).unwrap();
+    fs::write(&segment, "left open by an earlier run").unwrap();
+    let lease = Process::spawn(Command::new("python3").args(["-c", LEASE]).arg(segment));
+    lease.await_stdout("ready");
+    let daemon = home.watch(&target);
+    let paused = || daemon.http.metric("offcpud_history_paused", &[]);
+    daemon.process.await_stderr("history is paused");
+    assert_eq!(paused(), 1.0);
+    lease.finish();
+    wait_until("history has resumed", || paused() == 0.0);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::support::assert_within;
 use crate::support::cgroup::Cgroup;
 use crate::support::guest::is_inside;
 use crate::support::offcpud::{Recorder, Recording, record};
-use crate::support::process::in_pid_namespace;
+use crate::support::process::{Process, in_pid_namespace};
 use crate::support::workload::{Measured, workload};
 use rustix::process::Signal;
 use std::collections::BTreeSet;
@@ -113,6 +113,33 @@ fn a_sleeper_keeps_its_time_while_its_cgroups_change_and_are_removed() {
     assert!(bounds.contains(&time) && count == 1, "{count} waits of {time:?}, not {bounds:?}");
     let under = |path: &String| recording.tally(&["--pid", &pid, "--cgroup", path]).0;
     assert_within(0.01, paths.iter().map(under).sum(), time, "under the removed cgroups' paths");
+}
+
+#[test]
+fn only_moves_across_the_scopes_edge_cut_a_wait_and_a_second_one_is_reported() {
+    let (top, outside) = (Cgroup::v2(), Cgroup::v2());
+    let [inner, yonder] = [&top, &outside].map(|parent| parent.child("a"));
+    let [comer, leaver, visitor] = [(); 3].map(|()| ready("record/crowd", &["0"]));
+    let put = |cgroup: &Cgroup, who: &Process| cgroup.set("cgroup.procs", &who.pid().to_string());
+    put(&top, &leaver);
+    let began = Instant::now();
+    let recorder = Recorder::start(&["-G", top.argument(), "--drain-interval", "1h"]);
+    put(&outside, &leaver);
+    let left_within = began.elapsed();
+    put(&top, &visitor);
+    put(&top, &comer);
+    let came = Instant::now();
+    sleep(Duration::from_secs(1) + left_within);
+    put(&inner, &comer);
+    put(&yonder, &leaver);
+    put(&outside, &visitor);
+    let stayed = came.elapsed();
+    let recording = recorder.stop();
+
+    let time = |who: &Process| recording.tally(&["--pid", &who.pid().to_string()]).0;
+    assert!(time(&comer) >= stayed, "{:?} of {stayed:?}", time(&comer));
+    assert!(time(&leaver) <= left_within, "{:?} of {left_within:?}", time(&leaver));
+    assert!(recording.stderr.contains("1 thread could not be tracked"));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{length, ready};
 use crate::support::offcpud::{Recorder, Recording, offcpud, record};
-use crate::support::process::{Process, run, stdout_of};
+use crate::support::process::{Process, run, stdout_of, wrapped};
 use crate::support::scratch;
 use crate::support::workload::workload;
 use rustix::process::Signal;
@@ -46,7 +46,7 @@ fn it_stops_when_the_last_target_exits() {
     last.finish();
     let recording = recorder.finish();
     assert_complete(&recording);
-    assert!(length(&recording) >= pause);
+    assert!(length(&recording) >= pause && recording.stderr.contains("are gone"));
 }
 
 #[test]
@@ -67,6 +67,29 @@ fn a_command_keeps_its_streams_and_gets_no_descriptor_or_blocked_signal_of_ours(
     let mut recorder = Recorder::start(&["--", "sh", "-c", script]);
     recorder.process.go();
     assert_eq!(recorder.finish().stdout, alone.finish().succeeded().stdout);
+}
+
+#[test]
+fn under_nohup_a_hangup_ends_neither_the_recording_nor_the_command() {
+    let script = "kill -HUP $PPID $$; sleep 0.5";
+    let recorder =
+        Recorder::launch(|mut record| wrapped(&["nohup"], record.args(["--", "sh", "-c", script])));
+    assert!(length(&recorder.finish()) >= Duration::from_millis(500));
+}
+
+#[test]
+fn a_command_that_is_left_running_is_named_and_is_no_success() {
+    let directory = scratch();
+    // It outlives the recorder, and no longer.
+    let script = "exec >&- 2>&-; $0; while kill -0 $PPID; do sleep 0.05; done";
+    let terminated = offcpud(&["record", "--", "sh", "-c", script, "eval kill $PPID"]);
+    let plain = offcpud(&["record", "--", "sh", "-c", script, "true"]);
+    for (mut record, status) in [(terminated, 143), (wrapped(&["prlimit", "--fsize=1"], &plain), 1)]
+    {
+        let finished = run(record.current_dir(&directory));
+        assert_eq!(finished.status.code(), Some(status), "{finished:?}");
+        assert!(finished.stderr.contains("left running, as process"), "{finished:?}");
+    }
 }
 
 #[test]

@@ -42,8 +42,17 @@ fn a_process_with_a_reused_pid_has_its_own_frames() {
 
 #[test]
 fn a_library_loaded_at_the_address_of_another_has_its_own_frames() {
+    assert_libraries_apart("library");
+}
+
+#[test]
+fn so_it_has_in_a_child_that_is_forked_at_once() {
+    assert_libraries_apart("fork");
+}
+
+fn assert_libraries_apart(how: &str) {
     let mut command = Command::new(shipped("successor.c").build());
-    command.arg("library").args(twins(&["-shared", "-fPIC"]));
+    command.arg(how).args(twins(&["-shared", "-fPIC"]));
     let folded = sleeps(&record(&[], &command).folded());
     for name in ["first", "second"] {
         let own = folded.under(name);

@@ -106,6 +106,24 @@ fn totals_agree_across_every_format_filtered_or_not() {
 }
 
 #[test]
+fn a_key_heads_the_stacks_in_every_format() {
+    let recording = contention(10, 30);
+    let file = |name| written(&recording, name, &["--by", "waker", "--idle"]);
+    let rows = recording.json(&["--by", "waker"]);
+    let row = rows["rows"].as_array().unwrap().iter().find(|row| row["key"] == "timer").unwrap();
+    let timer = Duration::from_secs_f64(row["seconds"].as_f64().unwrap());
+    let sums = slices(&file("a.pftrace"));
+    let sums = sums.iter().filter(|it| it.is("sum") && it.event["name"] == "timer");
+    let top =
+        pprof(&["-top", "-nodefraction=0", "-focus=^timer$", file("a.pb.gz").to_str().unwrap()]);
+    assert_within(0.01, sums.map(Slice::length).sum(), timer, "perfetto");
+    assert_within(0.01, pprof_total(&top), timer, "pprof");
+    let browser = Browser::on(&file("a.html"));
+    assert_eq!(browser.eval("$('#group').selectedOptions[0].text"), "By waker");
+    browser.assert_no_errors();
+}
+
+#[test]
 fn the_timeline_has_each_wait_and_an_arrow_from_its_waker() {
     let recording = contention(10, 50);
     let slices = slices(&written(&recording, "a.pftrace", &["--grep", "take_lock|hold_lock"]));

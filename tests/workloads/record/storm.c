@@ -7,9 +7,15 @@
 
 enum { AT_ONCE = 20 };
 
-FRAME void nap(void) { block_us(10000); }
+// The waits that a thread cannot time itself fall under another name.
+HELPER void nap_once(long us) {
+    block_us(us);
+    name_thread("done");
+}
 
-FRAME void long_nap(void) { block_us(30000); }
+FRAME void nap(void) { nap_once(10000); }
+
+FRAME void long_nap(void) { nap_once(30000); }
 
 // Zero asks for any pid.
 static void fork_timed(struct timed *timed, pid_t pid) {

@@ -10,6 +10,7 @@
  * @property {number?} threshold
  * @property {number} leftOffTimeline
  * @property {boolean} showIdle
+ * @property {string?} by
  * @property {[name: string, colour: string][]} reasons
  * @property {Paragraph[][]} findings
  * @property {number} untoldFindings
@@ -21,7 +22,7 @@
  * @property {[parent: number, frame: number][]} tree
  *
  * @typedef {[number, number, number, number, number]} Sum
- * @typedef {[number, number, number, number, number | null, number | null]} Place
+ * @typedef {[number, number, number, number, number | null, number | null, number | null]} Place
  * @typedef {[name: number, stack: number | null, meanwhile: number | null]} WokenBy
  * @typedef {[Sum, Place, WokenBy | null]} EntryRow
  * @typedef {[number, number, number, number, number, number, boolean]} WaitRow
@@ -103,9 +104,10 @@ export function reasonsOf(some) {
 function entryOf([sum, place, wokenBy], thread) {
   const [time, count, reason, verdict, node] = sum;
   const [comm, cgroup, what] = [page.texts[place[1]], page.texts[place[2]], page.texts[place[3]]];
-  const [stack, , , , object, rival] = place;
+  const [stack, , , , object, rival, key] = place;
   return {
     thread, time, count, reason, verdict, node, stack, comm, cgroup, what, object, rival, wokenBy,
+    key,
   };
 }
 

@@ -1,4 +1,5 @@
 // The flame graph, with its root at the top.
+import { page } from "./data.js";
 import { byId, counted, duration, fitText, keepDrawn, make, percent } from "./dom.js";
 import { surface, withKeys, withTooltip } from "./dom.js";
 import { Call } from "./tree.js";
@@ -31,6 +32,10 @@ export class Flame {
 
   constructor() {
     const canvas = this.#canvas;
+    if (page.by) {
+      this.#group.value = page.by;
+      if (!this.#group.value) this.#group.add(new Option(`By ${page.by}`, "key", true, true));
+    }
     for (const control of [this.#bottomUp, this.#kernel, this.#group]) {
       control.addEventListener("input", () => this.show(this.#entries));
     }

@@ -13,6 +13,7 @@ const GROUPS = {
   process: (entry) => threads[entry.thread].process,
   cgroup: (entry) => entry.cgroup,
   reason: (entry) => page.reasons[entry.reason][0],
+  key: (entry) => page.texts[entry.key ?? 0],
 };
 
 export class Call {
