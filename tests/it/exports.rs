@@ -131,3 +131,22 @@ fn a_merge_warns_of_two_threads_under_one_id() {
     let merged = run(offcpud(&["report"]).args([&first.path, &second.path])).succeeded();
     assert!(merged.stderr.contains("is another thread"), "{merged:?}");
 }
+
+/// `tests/data/README.md` says where the figures come from.
+#[test]
+fn a_recording_of_version_1_still_opens_whole() {
+    let file = repository("tests/data/recording-1.data");
+    let report = run(offcpud(&["report", "-f", "json", "--by", "thread"]).arg(&file)).succeeded();
+    assert_eq!(report.stderr, "");
+    let report: serde_json::Value = serde_json::from_str(&report.stdout).unwrap();
+    let time =
+        |value: &serde_json::Value| Duration::from_secs_f64(value["seconds"].as_f64().unwrap());
+    assert_eq!(time(&report["totals"]), Duration::from_nanos(1_211_773_619));
+    for perf in Perf::BOTH {
+        assert_eq!(perf.total(&file), time(&report["totals"]));
+    }
+    let finding = &report["findings"][0];
+    assert_within(1.0, time(finding), Duration::from_nanos(301_802_664), "the lock waits");
+    assert_eq!((&finding["count"], &finding["reason"]), (&10.into(), &"lock".into()));
+    assert!(finding["causes"][0]["stack"].to_string().contains("hold_lock"), "{finding}");
+}
