@@ -89,7 +89,7 @@ fn perf_names_a_process_that_ran_before_the_start_and_its_cgroup() {
     let edges = Process::spawn(&mut cgroup.enclose(&workload("record/edges")));
     edges.await_stdout("ready");
     let recording = Recorder::attach(&edges, &["-d", "300ms"]).finish();
-    assert_eq!(Vec::from_iter(recording.cgroups().into_keys()), [cgroup.path.clone()]);
+    assert_eq!(Vec::from_iter(recording.cgroups().keys()), [&cgroup.path]);
     assert_perf_agrees(&recording);
     for perf in Perf::BOTH {
         let script = perf.read("script", &recording.path, &["-c", "woken", "-F", "ip,sym"]);

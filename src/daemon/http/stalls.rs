@@ -106,9 +106,9 @@ impl Series {
 fn spread(steps: &mut [f64], span: Range<f64>, time: Duration) {
     let inside = |at: f64| at.clamp(0.0, (steps.len() as f64).next_down());
     let (from, to) = (inside(span.start), inside(span.end));
-    for at in from as usize..=to as usize {
+    for (at, step) in steps.iter_mut().enumerate().take(to as usize + 1).skip(from as usize) {
         let overlap = to.min(at as f64 + 1.0) - from.max(at as f64);
-        steps[at] += time.as_secs_f64() * if to > from { overlap / (to - from) } else { 1.0 };
+        *step += time.as_secs_f64() * if to > from { overlap / (to - from) } else { 1.0 };
     }
 }
 

@@ -16,6 +16,9 @@ use std::time::Duration;
 /// perf keeps this many frames of an off-CPU stack.
 const PERF_DEPTH: usize = 32;
 
+/// An address, its mapping, and whether it is a return address.
+type FrameKey = (u64, Option<Arc<Mapping>>, bool);
+
 /// Exits remove nothing, because dumped samples come after them.
 #[derive(Default)]
 pub struct Tasks {
@@ -27,8 +30,7 @@ pub struct Tasks {
     last_mappings: FxHashMap<Pid, Option<usize>>,
     cgroups: FxHashMap<CgroupId, Arc<Cgroup>>,
     threads: FxHashSet<Arc<Thread>>,
-    /// By address, mapping and whether it is a return address.
-    frames: FxHashMap<(u64, Option<Arc<Mapping>>, bool), Arc<Frame>>,
+    frames: FxHashMap<FrameKey, Arc<Frame>>,
     symbols: Names,
     stacks: FxHashSet<Arc<Stack>>,
 }

@@ -143,7 +143,7 @@ fn a_cgroup_is_named_by_its_path_and_includes_what_already_sleeps_there() {
     crowd.await_stdout("ready");
     let recording = Recorder::start(&["-G", &cgroup.path, "-d", "300ms"]).finish();
     assert_eq!(recording.threads().len(), 3);
-    assert_eq!(Vec::from_iter(recording.cgroups().into_keys()), [cgroup.path.clone()]);
+    assert_eq!(Vec::from_iter(recording.cgroups().keys()), [&cgroup.path]);
 }
 
 #[test]
