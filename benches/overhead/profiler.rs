@@ -80,7 +80,7 @@ impl Profiler {
             Self::Perf => {
                 let directory = scratch();
                 // The dummy event keeps it from sampling the CPU as well.
-                let flags = ["record", "--off-cpu", "-e", "dummy", "-g", "-B", "-p", &pid];
+                let flags = ["record", "--off-cpu", "-edummy", "-gB", "-operf.data", "-p", &pid];
                 let (process, spent) = start_peer(&mut perf(&directory, &flags), "poll");
                 Attached::Perf(process, spent, directory)
             }
