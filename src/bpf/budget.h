@@ -11,9 +11,15 @@
 
 #define MIN_QUANTUM (1ULL << 14)
 /* A thread's samples stand only for its own time, so one that lives for a few waits would mostly
- * get none. Its first waits have a smaller quantum. */
+ * get none. Its first waits have a smaller quantum, and take less of the budget. */
 #define YOUNG_SWITCHES 32
-#define YOUNG_QUANTUM (MIN_QUANTUM >> 6)
+#define YOUNG_QUANTUM (MIN_QUANTUM >> 8)
+#define YOUNG_COST_SHIFT 3
+
+static __always_inline bool is_young(struct thread *thread)
+{
+	return thread->switches < YOUNG_SWITCHES;
+}
 
 static __always_inline u64 quantum_at(struct thread *thread, u64 budget_clock, u64 now)
 {
@@ -22,15 +28,16 @@ static __always_inline u64 quantum_at(struct thread *thread, u64 budget_clock, u
 
 	if (settings.exact || lead <= 0)
 		return 0;
-	least = thread->switches < YOUNG_SWITCHES ? YOUNG_QUANTUM : MIN_QUANTUM;
+	least = is_young(thread) ? YOUNG_QUANTUM : MIN_QUANTUM;
 	return least << min(lead >> settings.step_shift, QUANTUM_STEPS);
 }
 
-static __always_inline void spend(struct cpu_state *cpu, u64 now)
+static __always_inline void spend(struct thread *thread, struct cpu_state *cpu, u64 now)
 {
+	u64 cost = settings.capture_cost >> (is_young(thread) ? YOUNG_COST_SHIFT : 0);
 	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
 
-	cpu->budget_clock = min(max(cpu->budget_clock, now) + settings.capture_cost, limit);
+	cpu->budget_clock = min(max(cpu->budget_clock, now) + cost, limit);
 }
 
 /* A wait has one lot, so one that wins for its blocked time also wins for its whole length. */

@@ -188,7 +188,7 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 			return false;
 		}
 	}
-	spend(cpu, now);
+	spend(thread, cpu, now);
 	closed->since = since;
 	closed->end = end;
 	closed->runqueue = runqueue;

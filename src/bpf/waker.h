@@ -73,6 +73,6 @@ static __always_inline void note_waking(void *ctx, struct thread *woken, struct 
 		return;
 	/* The wait itself is paid for where it ends, which is most likely where it began. */
 	if (woken->cpu != bpf_get_smp_processor_id())
-		spend(cpu, now);
+		spend(woken, cpu, now);
 	capture_waker(ctx, woken, cpu, blocked);
 }
