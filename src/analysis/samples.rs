@@ -2,8 +2,8 @@
 
 use super::{Profile, ProfileBuilder};
 use crate::model::{
-    Cgroup, CgroupId, Delivery, Drain, Ending, Frame, Meanwhile, Object, Pid, Stack, State, Symbol,
-    Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+    Cgroup, CgroupId, Drain, Ending, Frame, Meanwhile, Object, Pid, Stack, Symbol, Thread,
+    ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
 };
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -33,28 +33,8 @@ pub fn stack(kernel: &str, user: &str) -> Arc<Stack> {
 
 /// One interruptible wait that ends with the recording.
 pub fn wait(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
-    let duration = Duration::from_millis(millis);
-    Wait {
-        thread: thread.clone(),
-        cgroup: Arc::new(Cgroup { id: CgroupId(1), path: "/system.slice/app.service".into() }),
-        stack: stack.clone(),
-        state: State::Interruptible,
-        delivery: Delivery::Dumped,
-        time: at(RECORDED),
-        cpu: 0,
-        duration,
-        runqueue: Duration::ZERO,
-        count: 1,
-        longest: duration,
-        open: false,
-        sampled: false,
-        iowait: false,
-        throttled: false,
-        primitive: None,
-        object: None,
-        waker: None,
-        rival: None,
-    }
+    let cgroup = Arc::new(Cgroup { id: CgroupId(1), path: "/system.slice/app.service".into() });
+    Wait::plain(thread.clone(), cgroup, stack.clone(), at(RECORDED), Duration::from_millis(millis))
 }
 
 /// The same as a sum of 100 waits.

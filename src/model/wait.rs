@@ -51,6 +51,39 @@ pub struct Wait {
     pub rival: Option<Arc<Thread>>,
 }
 
+impl Wait {
+    /// One dumped, interruptible wait that ended at `time`, of which nothing else is known.
+    pub fn plain(
+        thread: Arc<Thread>,
+        cgroup: Arc<Cgroup>,
+        stack: Arc<Stack>,
+        time: Timestamp,
+        duration: Duration,
+    ) -> Self {
+        Self {
+            thread,
+            cgroup,
+            stack,
+            state: State::Interruptible,
+            delivery: Delivery::Dumped,
+            time,
+            cpu: 0,
+            duration,
+            runqueue: Duration::ZERO,
+            count: 1,
+            longest: duration,
+            open: false,
+            sampled: false,
+            iowait: false,
+            throttled: false,
+            primitive: None,
+            object: None,
+            waker: None,
+            rival: None,
+        }
+    }
+}
+
 /// A thread under the name that it had at the time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Thread {

@@ -59,26 +59,12 @@ fn bare(
     time: Timestamp,
     length: Duration,
 ) -> Wait {
+    let Holder { thread, cgroup } = holder.clone();
     Wait {
-        thread: holder.thread.clone(),
-        cgroup: holder.cgroup.clone(),
-        stack: stack.clone(),
         state,
-        delivery: Delivery::Dumped,
-        time,
-        cpu: 0,
-        duration: length,
         runqueue: if state == State::Runnable { length } else { Duration::ZERO },
-        count: 1,
         longest: Duration::ZERO,
-        open: false,
-        sampled: false,
-        iowait: false,
-        throttled: false,
-        primitive: None,
-        object: None,
-        waker: None,
-        rival: None,
+        ..Wait::plain(thread, cgroup, stack.clone(), time, length)
     }
 }
 

@@ -5,7 +5,7 @@ use super::event::{Event, Map, Sample};
 use super::names::Names;
 use crate::model::{
     Cgroup, CgroupId, Delivery, Ending, Frame, Life, LifeEvent, Mapping, Module, Name, Pid, Stack,
-    State, Thread, Tid, Timestamp, Update, Wait,
+    Thread, Tid, Timestamp, Update, Wait,
 };
 use crate::perfdata::abi;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -94,26 +94,13 @@ impl Tasks {
         let id = CgroupId(sample.cgroup);
         let unknown = || Arc::new(Cgroup { id, path: "[unknown]".into() });
         let duration = Duration::from_nanos(sample.period);
-        Wait {
-            thread: shared(&mut self.threads, thread),
-            cgroup: self.cgroups.entry(id).or_insert_with(unknown).clone(),
-            stack: self.stack(pid, &sample.chain),
-            state: State::Interruptible,
-            delivery: if dumped { Delivery::Dumped } else { Delivery::Direct },
-            time: if dumped { self.end } else { Timestamp(time) },
-            cpu: sample.cpu,
-            duration,
-            runqueue: Duration::ZERO,
-            count: 1,
-            longest: if dumped { Duration::ZERO } else { duration },
-            open: false,
-            sampled: false,
-            iowait: false,
-            throttled: false,
-            primitive: None,
-            object: None,
-            waker: None,
-            rival: None,
+        let thread = shared(&mut self.threads, thread);
+        let cgroup = self.cgroups.entry(id).or_insert_with(unknown).clone();
+        let stack = self.stack(pid, &sample.chain);
+        let wait = Wait::plain(thread, cgroup, stack, Timestamp(time), duration);
+        match dumped {
+            true => Wait { cpu: sample.cpu, time: self.end, longest: Duration::ZERO, ..wait },
+            false => Wait { cpu: sample.cpu, delivery: Delivery::Direct, ..wait },
         }
     }
 

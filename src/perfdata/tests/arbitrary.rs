@@ -177,27 +177,13 @@ pub fn plain_wait(tid: u32, variant: u64, depth: u64) -> Wait {
         Arc::new(Frame { address, mapping: Some(mapping.clone()), symbols })
     };
     let comm = Name::from("app");
-    Wait {
-        thread: Arc::new(Thread { pid: Pid(1), tid: Tid(tid), process: comm.clone(), comm }),
-        cgroup: Arc::new(Cgroup { id: CgroupId(1), path: "/".into() }),
-        stack: Arc::new(Stack { user: (0..depth).map(frame).collect(), ..Stack::default() }),
-        state: State::Interruptible,
-        delivery: Delivery::Dumped,
-        time: Timestamp(2000),
-        cpu: 0,
-        duration: Duration::from_millis(1),
-        runqueue: Duration::ZERO,
-        count: 1,
-        longest: Duration::from_millis(1),
-        open: false,
-        sampled: false,
-        iowait: false,
-        throttled: false,
-        primitive: None,
-        object: None,
-        waker: None,
-        rival: None,
-    }
+    Wait::plain(
+        Arc::new(Thread { pid: Pid(1), tid: Tid(tid), process: comm.clone(), comm }),
+        Arc::new(Cgroup { id: CgroupId(1), path: "/".into() }),
+        Arc::new(Stack { user: (0..depth).map(frame).collect(), ..Stack::default() }),
+        Timestamp(2000),
+        Duration::from_millis(1),
+    )
 }
 
 pub fn plain_drain() -> Update {
