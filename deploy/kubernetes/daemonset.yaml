@@ -69,6 +69,7 @@ spec:
                 - SYS_PTRACE # Reads other processes' mappings and stacks.
                 - DAC_READ_SEARCH # Reads their binaries.
                 - CHECKPOINT_RESTORE # Opens binaries that were deleted or replaced.
+                - SYS_RESOURCE # Raises the limit on locked memory, which holds BPF maps on Linux 5.10.
                 - SYSLOG # Reads the kernel's symbols.
           volumeMounts:
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}

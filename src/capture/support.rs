@@ -4,10 +4,13 @@ use super::options::Hook;
 use anyhow::{Context, Result, bail};
 use libbpf_rs::btf::{Btf, types};
 use libbpf_rs::{PrintLevel, ProgramType, libbpf_sys as sys};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use std::path::Path;
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
+/// Less is too little for the maps on any machine.
+const LEAST_LOCKED: u64 = 16 << 20;
 
 /// The capabilities that recording can do without, and what is missing then.
 const HELPFUL: [(CapabilitySet, &str, &str); 3] = [
@@ -25,6 +28,19 @@ pub fn drop_admin() -> Result<()> {
             set.remove(CapabilitySet::SYS_ADMIN);
         }
         set_capabilities(None, sets).context("cannot drop CAP_SYS_ADMIN")?;
+    }
+    Ok(())
+}
+
+/// Raises the limit as far as this process may.
+fn allow_locked_memory() -> Result<()> {
+    let set = |limit| setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit });
+    set(None).or_else(|_| set(getrlimit(Resource::Memlock).maximum))?;
+    if getrlimit(Resource::Memlock).current.is_some_and(|bytes| bytes < LEAST_LOCKED) {
+        bail!(
+            "this kernel counts BPF maps as locked memory, whose limit is too low: add \
+             CAP_SYS_RESOURCE, or start with `ulimit -l unlimited`"
+        );
     }
     Ok(())
 }
@@ -118,6 +134,10 @@ impl Support {
         let missing = self.missing_capabilities();
         if !missing.is_empty() {
             bail!("missing {}: run as root, for example with sudo", missing.join(" and "));
+        }
+        // 5.11 brought this helper, and began to charge BPF's memory to the cgroup instead.
+        if self.enumerator("bpf_func_id", "BPF_FUNC_ktime_get_coarse_ns").is_none() {
+            allow_locked_memory()?;
         }
         let own = std::fs::read_link("/proc/self").unwrap_or_default();
         if own.as_os_str() != std::process::id().to_string().as_str() {

@@ -9,7 +9,7 @@ use crate::support::daemon::Home;
 use crate::support::folded::Folded;
 use crate::support::guest::{Guest, Kernel, in_guest};
 use crate::support::offcpud::{Recorder, offcpud, record};
-use crate::support::process::{stdout_of, wrapped};
+use crate::support::process::{run, stdout_of, wrapped};
 use crate::support::workload::workload;
 use std::fs;
 use std::process::Command;
@@ -182,17 +182,24 @@ fn a_small_limit_on_locked_memory_is_no_obstacle() {
 fn a_user_with_only_the_documented_capabilities_records_roots_process() {
     in_guest(&["record/edges"], || {
         let edges = ready("record/edges", &[]);
-        let capabilities = "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search,+syslog,\
-                            +checkpoint_restore,+sys_admin";
+        let as_user = |more: &str, command: &Command| {
+            let held = "-all,+bpf,+perfmon,+sys_ptrace,+dac_read_search,+syslog,\
+                        +checkpoint_restore,+sys_admin";
+            let sets = ["inh-caps", "ambient-caps", "bounding-set"];
+            let sets = sets.map(|set| format!("--{set}={held}{more}"));
+            let user =
+                ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"].map(String::from);
+            wrapped(&[&user[..], &sets].concat(), command)
+        };
+        let is_oldest = rustix::system::uname().release().to_bytes().starts_with(b"5.10.");
+        if is_oldest {
+            run(&mut as_user("", &offcpud(&["check"]))).failed_saying(&["CAP_SYS_RESOURCE"]);
+        }
         let recording = Recorder::launch(|mut record| {
             let output = std::path::Path::new(record.get_args().last().unwrap());
             std::os::unix::fs::chown(output.parent().unwrap(), Some(1000), None).unwrap();
             record.args(["-d", "1s", "-p", &edges.pid().to_string()]);
-            let sets = ["inh-caps", "ambient-caps", "bounding-set"];
-            let sets = sets.map(|set| format!("--{set}={capabilities}"));
-            let user =
-                ["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"].map(String::from);
-            wrapped(&[&user[..], &sets].concat(), &record)
+            as_user(if is_oldest { ",+sys_resource" } else { "" }, &record)
         })
         .finish();
         let asleep = recording.folded().thread("throughout").under("rest");

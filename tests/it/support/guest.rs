@@ -7,7 +7,7 @@ use super::peers::fetched;
 use super::process::{Process, run, stdout_of};
 use super::workload::Workload;
 use super::{repository, scratch};
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -159,17 +159,20 @@ impl Guest {
 
         let mut qemu = Command::new("setpriv");
         let (machine, console) = self.kernel.machine();
-        qemu.arg("--pdeathsig=KILL").args(machine).args(["-accel", "tcg", "-smp", "2"]);
+        // With a thread for each CPU, QEMU 7.2 can crash a kernel that patches its code for a kprobe.
+        qemu.arg("--pdeathsig=KILL").args(machine).args([
+            "-accel",
+            "tcg,thread=single",
+            "-smp",
+            "2",
+        ]);
         qemu.args(["-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio"]);
         qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.directory().join("vmlinuz"));
         qemu.arg("-initrd").arg(initramfs).arg("-append");
         // A busy host can starve the timer check and the watchdog. Self-tests only slow the boot.
         let lenient = "no_timer_check nosoftlockup cryptomgr.notests";
-        qemu.arg(format!("console={console} quiet panic=-1 {lenient}"));
+        qemu.arg(format!("console={console} quiet oops=panic panic=-1 {lenient}"));
 
-        // Two guests at once would starve each other.
-        let turn = File::create(std::env::temp_dir().join("offcpud-guest.lock")).unwrap();
-        rustix::fs::flock(&turn, rustix::fs::FlockOperation::LockExclusive).unwrap();
         Process::spawn(&mut qemu).finish_within(GUEST_PATIENCE).succeeded().stdout.replace('\r', "")
     }
 }
