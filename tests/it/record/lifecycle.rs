@@ -71,9 +71,10 @@ fn a_command_keeps_its_streams_and_gets_no_descriptor_or_blocked_signal_of_ours(
 
 #[test]
 fn under_nohup_a_hangup_ends_neither_the_recording_nor_the_command() {
+    let nohup = ["sh", "-c", r#"trap "" HUP; exec "$@""#, "sh"];
     let script = "kill -HUP $PPID $$; sleep 0.5";
     let recorder =
-        Recorder::launch(|mut record| wrapped(&["nohup"], record.args(["--", "sh", "-c", script])));
+        Recorder::launch(|mut record| wrapped(&nohup, record.args(["--", "sh", "-c", script])));
     assert!(length(&recorder.finish()) >= Duration::from_millis(500));
 }
 
@@ -83,9 +84,9 @@ fn a_command_that_is_left_running_is_named_and_is_no_success() {
     // It outlives the recorder, and no longer.
     let script = "exec >&- 2>&-; $0; while kill -0 $PPID; do sleep 0.05; done";
     let terminated = offcpud(&["record", "--", "sh", "-c", script, "eval kill $PPID"]);
+    let no_room = ["sh", "-c", r#"ulimit -f 0; exec "$@""#, "sh"];
     let plain = offcpud(&["record", "--", "sh", "-c", script, "true"]);
-    for (mut record, status) in [(terminated, 143), (wrapped(&["prlimit", "--fsize=1"], &plain), 1)]
-    {
+    for (mut record, status) in [(terminated, 143), (wrapped(&no_room, &plain), 1)] {
         let finished = run(record.current_dir(&directory));
         assert_eq!(finished.status.code(), Some(status), "{finished:?}");
         assert!(finished.stderr.contains("left running, as process"), "{finished:?}");

@@ -7,15 +7,19 @@
 
 enum { AT_ONCE = 20 };
 
-// The waits that a thread cannot time itself fall under another name.
-HELPER void nap_once(long us) {
+// A thread has its name for longer than this stopwatch runs, and for less than that of timed.h.
+HELPER void nap_once(long us, const char *label) {
+    struct stopwatch watch = {0};
+    stopwatch_start(&watch);
     block_us(us);
+    stopwatch_stop(&watch);
     name_thread("done");
+    stopwatch_print(&watch, label);
 }
 
-FRAME void nap(void) { nap_once(10000); }
+FRAME void nap(void) { nap_once(10000, "nap of even"); }
 
-FRAME void long_nap(void) { nap_once(30000); }
+FRAME void long_nap(void) { nap_once(30000, "nap of odd"); }
 
 // Zero asks for any pid.
 static void fork_timed(struct timed *timed, pid_t pid) {
