@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// How many entries a cache holds before it starts afresh. Those of stacks keep them alive.
-const CACHED: usize = 8192;
+const CACHED: usize = 16384;
 /// How many names a cache holds before it starts afresh.
 const CACHED_NAMES: usize = 65536;
 /// How many of the program's own frames make a site.

@@ -87,6 +87,11 @@ impl KernelStack {
         if own < frames.len() {
             frames.drain(..own);
         }
+        // A thread can be preempted in the hooks for fork and exec.
+        if let Some(at) = frames.iter().position(|frame| begins_with(frame, &["bpf_trace_run"])) {
+            let inner = frames[..at].iter().rev().take_while(ours).count();
+            frames.drain(at - inner..at + frames[at..].iter().take_while(ours).count());
+        }
         let innermost = frames.iter().take_while(|frame| scheduler.holds(frame));
         let primitive = innermost.last().and_then(|frame| name(frame)).cloned();
         frames.retain(|frame| !scheduler.holds(frame));
@@ -123,6 +128,14 @@ mod tests {
             stack.frames.iter().map(|frame| name(frame).unwrap().to_string()).collect();
         assert_eq!(names, ["bpf_check", "__sys_bpf"]);
         assert_eq!(stack.primitive, Some("mutex_lock".into()));
+    }
+
+    #[test]
+    fn so_do_those_of_a_hook_in_which_the_thread_was_preempted() {
+        let hook = "bpf_prog_2 bpf_trace_run2 __traceiter_task_newtask";
+        let stack = read(&format!("bpf_prog_1 !__schedule irqentry_exit {hook} copy_process"));
+        let names: Vec<_> = stack.frames.iter().map(|frame| &**name(frame).unwrap()).collect();
+        assert_eq!(names, ["irqentry_exit", "copy_process"]);
     }
 
     #[test]

@@ -48,7 +48,7 @@ fn a_thread_that_is_moved_to_another_cpu_in_its_sleep_keeps_its_waits() {
     let recording = record(&[], &workload("record/migrant"));
     let measured = Measured::labelled(&recording.stdout, "migrant");
     let (time, count) = recording.tally(&["--grep", "^travel$"]);
-    assert_within(TOLERANCE, time, measured.waited, "all sleeps");
+    assert_within(super::tolerance_of_short_waits(), time, measured.waited, "all sleeps");
     assert!((50..=measured.switches).contains(&count), "{count} waits, {measured:?}");
 
     let report = recording.json(&["--by", "thread", "--grep", "^travel$"]);

@@ -38,6 +38,11 @@ pub const WORKLOADS: &[&str] = &[
 /// How far, in percent, a reported time may be from what the workload measured.
 pub const TOLERANCE: f64 = 2.0;
 
+/// The same for waits of milliseconds. Under emulation, a switch or a stopwatch can take as long.
+pub fn tolerance_of_short_waits() -> f64 {
+    if crate::support::guest::is_inside() { 10.0 } else { TOLERANCE }
+}
+
 /// Starts a workload that says when it is ready.
 pub fn ready(name: &str, arguments: &[&str]) -> Process {
     let process = Process::spawn(workload(name).args(arguments));
@@ -57,7 +62,7 @@ pub fn assert_measured(recording: &Recording, name: &str, blocks: u64) {
     let measured = Measured::labelled(&recording.stdout, name);
     let (time, count) = recording.tally(&["--grep", &format!("^{name}$")]);
     let what = format!("{name} in\n{}", recording.folded());
-    assert_within(TOLERANCE, time, measured.waited, &what);
+    assert_within(tolerance_of_short_waits(), time, measured.waited, &what);
     assert!((blocks..=measured.switches).contains(&count), "{count} waits, {measured:?}: {what}");
 }
 
@@ -71,8 +76,8 @@ pub fn assert_lives_conserved(recording: &Recording, stdout: &str, threads: usiz
     for least in least {
         let most = most.iter().find(|most| most.tid == least.tid).unwrap();
         let time = time_of(&rows, least.tid);
-        let bounds = least.waited.mul_f64(1.0 - TOLERANCE / 100.0)
-            ..=most.waited.mul_f64(1.0 + TOLERANCE / 100.0);
+        let bounds = least.waited.mul_f64(1.0 - tolerance_of_short_waits() / 100.0)
+            ..=most.waited.mul_f64(1.0 + tolerance_of_short_waits() / 100.0);
         assert!(bounds.contains(&time), "{time:?} is outside {bounds:?}: {least:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! What a wait is recorded under.
 
-use super::{TOLERANCE, assert_measured, names};
+use super::{assert_measured, names, tolerance_of_short_waits};
 use crate::support::offcpud::record;
 use crate::support::workload::workload;
 use std::time::Duration;
@@ -41,7 +41,7 @@ fn thread_names_that_are_invalid_cut_or_shortened_stay_clean() {
     assert_eq!(Vec::from_iter(seen), expected);
 
     let folded = recording.folded();
-    let sleep = Duration::from_millis(100).mul_f64(1.0 - TOLERANCE / 100.0);
+    let sleep = Duration::from_millis(100).mul_f64(1.0 - tolerance_of_short_waits() / 100.0);
     assert!(folded.thread("a-rather-long-1").under("before_rename").total() >= sleep, "{folded}");
     assert!(folded.thread("ab").under("after_rename").total() >= sleep, "{folded}");
     assert!(recording.threads().iter().any(|row| row.key.contains(r"bad\xffbyte")));
