@@ -100,7 +100,7 @@ impl Live {
             let is_drain = |item: &_| matches!(item, Located::Event(Event::Drain(_)));
             let pass_on = in_batches(batched, is_drain, pass_on);
             let mut locator = Locator::new(rules, pass_on);
-            events.into_iter().for_each(|event| locator.take(event));
+            events.into_iter().flatten().for_each(|event| locator.take(event));
         })?;
         let (stop, threshold) = (stopper.clone(), options.threshold);
         let namer = Namer::new(kernel, options.dwarf_bytes);

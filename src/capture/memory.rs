@@ -43,6 +43,9 @@ impl Memory {
 
     /// What can be read of a range.
     pub fn read(&mut self, pid: Pid, tid: Tid, range: Range<u64>) -> StackCopy {
+        if range.is_empty() {
+            return StackCopy::default();
+        }
         self.run(pid, move || read_around_holes(tid, range)).unwrap_or_default()
     }
 }

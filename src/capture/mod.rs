@@ -13,6 +13,7 @@ mod memory;
 mod merge;
 mod open_waits;
 mod options;
+mod outbox;
 mod priority;
 mod pump;
 mod rules;
@@ -44,19 +45,16 @@ use crate::symbols::Kernel;
 use anyhow::Result;
 use load::Loaded;
 use std::process::Child;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::Receiver;
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
-
-/// How many events may wait for the reader. Beyond that they wait in the kernel's buffers.
-const BACKLOG: usize = 1024;
 
 /// A running capture.
 pub struct Capture {
     pub start: Timestamp,
     pub start_wall: SystemTime,
     /// Ends after the last drain.
-    pub events: Receiver<Event>,
+    pub events: Receiver<Vec<Event>>,
     pub rules: Box<dyn RuleSink>,
     pub hierarchy: Hierarchy,
     pub hook: Hook,
@@ -91,12 +89,12 @@ impl Capture {
         if options.drop_admin {
             support::drop_admin()?;
         }
-        let (sender, events) = sync_channel(BACKLOG);
+        let (outbox, events) = outbox::Outbox::new();
         let (hook, cpus, stopper) = (loaded.hook, loaded.cpus as u32, watch.stopper());
         let options = options.clone();
         let thread = thread::Builder::new().name("drain".into()).spawn(move || {
             favour_this_thread();
-            let pump = pump::Pump::new(&loaded, buffers, sender);
+            let pump = pump::Pump::new(&loaded, buffers, outbox);
             pump.send_all(first)?;
             pump.run_during(options.batched, || {
                 drain::Drainer::new(&loaded, &pump, &options, start).run(watch)

@@ -6,13 +6,13 @@ use super::decode::{self, Decoder};
 use super::event::{Event, RawWait, StackId};
 use super::load::Loaded;
 use super::merge::Merge;
+use super::outbox::Outbox;
 use super::sideband::{self, Record};
 use super::skeleton::c;
 use crate::model::Timestamp;
 use anyhow::{Result, anyhow};
 use libbpf_rs::{MapCore, MapFlags};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::SyncSender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
@@ -32,7 +32,7 @@ const MERGE_BYTES: usize = 32 << 20;
 /// Shared by the thread that pumps and the one that drains.
 pub struct Pump<'a> {
     loaded: &'a Loaded,
-    sender: SyncSender<Event>,
+    outbox: Outbox,
     state: Mutex<State>,
     kernel_stacks_sent: Vec<AtomicBool>,
 }
@@ -49,7 +49,7 @@ struct State {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(loaded: &'a Loaded, buffers: Buffers, sender: SyncSender<Event>) -> Self {
+    pub fn new(loaded: &'a Loaded, buffers: Buffers, outbox: Outbox) -> Self {
         let (decoder, merge) = (Decoder::default(), Merge::new(MERGE_BYTES));
         let state = Mutex::new(State {
             buffers,
@@ -60,7 +60,7 @@ impl<'a> Pump<'a> {
             urgent_until: Timestamp(0),
         });
         let slots = 0..c::limit::KERNEL_STACK_SLOTS.0;
-        Self { loaded, sender, state, kernel_stacks_sent: slots.map(|_| false.into()).collect() }
+        Self { loaded, outbox, state, kernel_stacks_sent: slots.map(|_| false.into()).collect() }
     }
 
     /// Pumps on a thread of its own while `work` runs.
@@ -183,7 +183,8 @@ impl<'a> Pump<'a> {
     }
 
     fn release(&self, state: &mut State, watermark: Timestamp) -> Result<()> {
-        self.send_all(std::iter::from_fn(|| state.merge.pop(watermark)))
+        self.send_all(std::iter::from_fn(|| state.merge.pop(watermark)))?;
+        self.outbox.flush()
     }
 
     pub fn send_all(&self, events: impl IntoIterator<Item = Event>) -> Result<()> {
@@ -195,7 +196,7 @@ impl<'a> Pump<'a> {
         if let Event::Wait(wait) = &event {
             self.send_all(kernel_stacks(wait).filter_map(|id| self.kernel_stack(id)))?;
         }
-        self.sender.send(event).map_err(|_| anyhow!("the recording's reader has gone"))
+        self.outbox.put(event)
     }
 
     /// A stack from the stack-trace map, the first time that it is asked for.
