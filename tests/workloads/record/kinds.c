@@ -10,7 +10,7 @@ FRAME void many_short(void) {
 FRAME void one_long(void) { block_us(400000); }
 
 static int sleep_and_exit(void *unused) {
-    sleep_ms(100);
+    sleep_ms(300);
     return unused != NULL;
 }
 
