@@ -3,7 +3,7 @@
 use crate::model::CgroupId;
 use anyhow::{Context, Result, bail};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 /// The v1 controllers to go by where there is no v2, best first: perf's, then those that systemd
 /// gives every unit.
@@ -36,6 +36,8 @@ fn parse_mounts(mountinfo: &str) -> Vec<Hierarchy> {
             _ => return None,
         };
         let (root, mount) = (unescape(mount.get(3)?), Some(unescape(mount.get(4)?)));
+        // In a cgroup namespace, the host's hierarchy reads `/../..`. Its paths are to be the host's.
+        let root = root.components().filter(|&part| part != Component::ParentDir).collect();
         Some(Hierarchy { mount, root, controllers })
     };
     let mut found: Vec<_> = mountinfo.lines().filter_map(parse).collect();
@@ -136,6 +138,12 @@ impl Hierarchy {
 mod tests {
     use super::*;
     use proptest::prelude::*;
+
+    #[test]
+    fn the_hosts_hierarchy_keeps_its_paths_in_a_container() {
+        let mounts = parse_mounts("3 0 0:3 /../.. /sys/fs/cgroup ro - cgroup2 none rw");
+        assert_eq!(mounts[0].root, Path::new("/"));
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]

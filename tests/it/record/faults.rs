@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 /// Asserts that the lives of a storm have, together, the time that they measured.
 #[track_caller]
 fn assert_storm_conserved(recording: &Recording, stdout: &str) {
+    let tolerance = super::tolerance_of_short_waits();
     let (all, rows) = (Measured::all(stdout), recording.threads());
     let measured = |keep: &dyn Fn(&str) -> bool| -> Duration {
         all.iter().filter(|each| keep(&each.label)).map(|each| each.waited).sum()
@@ -22,15 +23,15 @@ fn assert_storm_conserved(recording: &Recording, stdout: &str) {
     let tids: BTreeSet<_> = all.iter().map(|each| each.tid).collect();
     let rows: Vec<_> = rows.iter().filter(|row| tids.contains(&row.tid)).collect();
     assert_eq!(rows.iter().map(|row| row.tid).collect::<BTreeSet<_>>(), tids);
-    let least = measured(&|label| !label.contains(' ')).mul_f64(1.0 - TOLERANCE / 100.0);
-    let most = measured(&|label| label.ends_with("at most")).mul_f64(1.0 + TOLERANCE / 100.0);
+    let least = measured(&|label| !label.contains(' ')).mul_f64(1.0 - tolerance / 100.0);
+    let most = measured(&|label| label.ends_with("at most")).mul_f64(1.0 + tolerance / 100.0);
     let time: Duration = rows.iter().map(|row| row.time()).sum();
     assert!((least..=most).contains(&time), "{time:?} is outside {least:?} to {most:?}");
     for name in ["even", "odd"] {
         let (named, _) = recording.tally(&["--comm", name]);
         let least = measured(&|label| label.strip_prefix("nap of ") == Some(name));
-        let bounds = least.mul_f64(1.0 - TOLERANCE / 100.0)
-            ..=measured(&|label| label == name).mul_f64(1.0 + TOLERANCE / 100.0);
+        let bounds = least.mul_f64(1.0 - tolerance / 100.0)
+            ..=measured(&|label| label == name).mul_f64(1.0 + tolerance / 100.0);
         assert!(bounds.contains(&named), "{name}: {named:?} is outside {bounds:?}");
     }
 }
