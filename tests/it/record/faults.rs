@@ -80,7 +80,8 @@ fn an_exec_from_a_thread_that_is_not_the_leader_ends_the_leaders_wait_and_loses_
     for sleep in [&before, &after] {
         assert_measured(&recording, &sleep.label, 1);
         let filters = ["--tid", &sleep.tid.to_string(), "--grep", &sleep.label];
-        assert_within(TOLERANCE, recording.tally(&filters).0, sleep.waited, "under its id");
+        let (time, tolerance) = (recording.tally(&filters).0, super::tolerance_of_short_waits());
+        assert_within(tolerance, time, sleep.waited, "under its id");
     }
     let led = recording.folded().under("lead").total();
     assert!((before.waited / 2..=lead.waited).contains(&led), "{led:?}\n{}", recording.folded());
