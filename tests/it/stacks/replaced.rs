@@ -6,6 +6,7 @@ use crate::support::offcpud::{Recorder, record};
 use crate::support::process::in_pid_namespace;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 /// Two builds whose functions `first` and `second` lie at one address, with frames of two sizes.
 fn twins(flags: &[&str]) -> [PathBuf; 2] {
@@ -54,9 +55,11 @@ fn assert_libraries_apart(how: &str) {
     let mut command = Command::new(shipped("successor.c").build());
     command.arg(how).args(twins(&["-shared", "-fPIC"]));
     let folded = sleeps(&record(&[], &command).folded());
-    for name in ["first", "second"] {
+    // Until the kernel has heard of the second library, stacks are cut where they enter it.
+    let cut = folded.filter(|line| line.frames[..2] == ["[truncated]", "nanosleep"]).total();
+    for (name, unnamed) in [("first", Duration::ZERO), ("second", cut)] {
         let own = folded.under(name);
-        assert!(own.total().as_millis() >= 95, "{folded}");
+        assert!((own.total() + unnamed).as_millis() >= 95 && !own.lines.is_empty(), "{folded}");
         for line in &own.lines {
             assert!(line.is_whole(), "{folded}");
             assert_chain(line, &format!("_start;*;main;load_{name};{name};*"));
