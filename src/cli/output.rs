@@ -81,7 +81,7 @@ impl Output {
 fn is_recording(path: &Path) -> bool {
     let mut magic = [0; 8];
     let read = File::open(path).and_then(|mut file| file.read_exact(&mut magic));
-    read.is_ok() && &magic == b"PERFILE2"
+    read.is_ok() && &magic == crate::perfdata::MAGIC
 }
 
 fn write_all(

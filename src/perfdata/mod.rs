@@ -16,6 +16,7 @@ mod tests;
 mod view;
 mod writer;
 
+pub use abi::MAGIC;
 pub use journal::{nanos, wall_nanos};
 pub use reader::Reader;
 pub use writer::{Layout, Writer};

@@ -27,8 +27,8 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
 
 fn line(entry: &Entry, options: &Options) -> String {
     let mut line = String::new();
-    if let Some(by) = options.by.filter(|&by| by != By::Stack) {
-        push(&mut line, &by.key(entry, options.lines, options.addresses), "");
+    if let Some(key) = options.heading(entry) {
+        push(&mut line, &key, "");
     }
     if options.by != Some(By::Thread) {
         push(&mut line, &entry.thread.comm, "");

@@ -49,7 +49,7 @@ impl<'a> Selection<'a> {
         let (mut kept, mut ready, mut count) = (None, Duration::ZERO, 0);
         for mut part in self.classifier.parts(&wait) {
             let is_cpu = part.class.reason.is_cpu();
-            if !is_cpu {
+            if !is_cpu && (self.filter.no_idle || !self.busy.is_empty()) {
                 let busy = self.busy.get(&(wait.thread.tid, addresses(&wait.stack)));
                 part.class.verdict = if busy.is_some() { Verdict::Unclear } else { Verdict::Idle };
                 if part.class.reason == Reason::Other && busy == Some(&true) {
