@@ -60,23 +60,34 @@ pub fn is_inside() -> bool {
 /// calling test again. `workloads` names the C workloads that it uses.
 #[track_caller]
 pub fn in_guest(workloads: &[&str], body: impl FnOnce()) {
+    in_guest_of(|| Guest::new(Kernel::chosen()).workloads(workloads), body);
+}
+
+/// The same, in the guest that `build` makes.
+#[track_caller]
+pub fn in_guest_of(build: impl FnOnce() -> Guest, body: impl FnOnce()) {
     if is_inside() {
         return body();
     }
     let path = std::any::type_name_of_val(&body).trim_end_matches("::{{closure}}");
     let (_crate, test) = path.split_once("::").unwrap();
-    Guest::new(Kernel::chosen()).workloads(workloads).pass_tests(&["--exact", test]);
+    build().pass_tests(&["--exact", test]);
 }
 
 /// A machine with two CPUs, no network but loopback, busybox and offcpud.
 pub struct Guest {
     kernel: Kernel,
     directory: TempDir,
+    cpus: u32,
+    /// For the kernel's command line, and for QEMU's.
+    parameters: String,
+    options: Vec<String>,
 }
 
 impl Guest {
     pub fn new(kernel: Kernel) -> Self {
-        let guest = Self { kernel, directory: scratch() };
+        let (parameters, options) = Default::default();
+        let guest = Self { kernel, directory: scratch(), cpus: 2, parameters, options };
         // util-linux, because busybox's `setpriv` and `unshare` lack options that tests use.
         let guest = if guest.kernel.arm {
             let tools = fetched(&["tree", "bookworm", "arm64", "busybox-static", "util-linux"]);
@@ -87,6 +98,30 @@ impl Guest {
             guest.file_at("/bin/busybox", "/bin/busybox")
         };
         guest.file_at(repository("tests/tools/guest-init"), "/init").program(binary())
+    }
+
+    pub fn cpus(self, cpus: u32) -> Self {
+        Self { cpus, ..self }
+    }
+
+    /// Adds to the kernel's command line.
+    pub fn parameter(self, parameter: &str) -> Self {
+        Self { parameters: format!("{} {parameter}", self.parameters), ..self }
+    }
+
+    /// Adds to QEMU's command line.
+    pub fn options(mut self, options: &[&str]) -> Self {
+        self.options.extend(options.iter().map(|&option| option.to_owned()));
+        self
+    }
+
+    /// Gives it a virtio disk with an empty ext4 of 256 MiB, mounted at `/disk`.
+    pub fn disk(self) -> Self {
+        let image = self.directory.path().join("disk");
+        stdout_of(Command::new("/sbin/mkfs.ext4").arg("-q").arg(&image).arg("256M"));
+        let drive = format!("file={},format=raw,if=virtio", image.display());
+        let modules = ["virtio_pci", "virtio_blk", "crc32c_generic?", "ext4"];
+        self.modules(&modules).options(&["-drive", &drive])
     }
 
     /// Where its root file system is being put together.
@@ -160,18 +195,15 @@ impl Guest {
         let mut qemu = Command::new("setpriv");
         let (machine, console) = self.kernel.machine();
         // With a thread for each CPU, QEMU 7.2 can crash a kernel that patches its code for a kprobe.
-        qemu.arg("--pdeathsig=KILL").args(machine).args([
-            "-accel",
-            "tcg,thread=single",
-            "-smp",
-            "2",
-        ]);
+        qemu.arg("--pdeathsig=KILL").args(machine).args(["-accel", "tcg,thread=single"]);
+        qemu.args(["-smp", &self.cpus.to_string()]).args(&self.options);
         qemu.args(["-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio"]);
         qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.directory().join("vmlinuz"));
         qemu.arg("-initrd").arg(initramfs).arg("-append");
         // A busy host can starve the timer check and the watchdog. Self-tests only slow the boot.
         let lenient = "no_timer_check nosoftlockup cryptomgr.notests";
-        qemu.arg(format!("console={console} quiet oops=panic panic=-1 {lenient}"));
+        let own = &self.parameters;
+        qemu.arg(format!("console={console} quiet oops=panic panic=-1 {lenient}{own}"));
 
         Process::spawn(&mut qemu).finish_within(GUEST_PATIENCE).succeeded().stdout.replace('\r', "")
     }
