@@ -2,12 +2,11 @@
 
 pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 
-use crate::capture::{Capture, Event, favour_this_thread};
+use crate::capture::{Capture, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Located, Locator};
 use crate::symbols::{Kernel, Namer};
 use anyhow::{Result, anyhow};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::process::Child;
 use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, OnceLock};
@@ -85,9 +84,6 @@ impl Live {
         })?;
         let kernel = kernel.into_inner().ok_or_else(|| anyhow!("cannot read kernel symbols"))?;
         let header = header(&capture, options, &kernel);
-        // Every binary in use is held open. The command has started, so it keeps its own limit.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let Capture { events, rules, hierarchy, hook, child, stopper, thread, .. } = capture;
         let (to_naming, located) = sync_channel(NAMING_BACKLOG);
@@ -97,8 +93,7 @@ impl Live {
         let locate = spawn("locate", move || {
             favour_this_thread();
             let pass_on = |item| to_naming.send(item).unwrap_or_else(|_| stop.stop());
-            let is_drain = |item: &_| matches!(item, Located::Event(Event::Drain(_)));
-            let pass_on = in_batches(batched, is_drain, pass_on);
+            let pass_on = in_batches(batched, Located::is_due, pass_on);
             let mut locator = Locator::new(rules, pass_on);
             events.into_iter().flatten().for_each(|event| locator.take(event));
         })?;

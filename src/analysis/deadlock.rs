@@ -20,6 +20,9 @@ pub(super) fn owner(entry: &Entry) -> Option<Tid> {
     // Any memory can look like a held mutex, so the frames must say that it is one.
     let frames = entry.stack.kernel.iter().chain(entry.stack.user.iter().take(4));
     let mut names = frames.flat_map(|frame| frame.symbols.iter()).map(|symbol| &symbol.name);
+    if names.clone().any(|name| name.ends_with("lll_lock_wait_private")) {
+        return None;
+    }
     let locks = ["pthread_mutex_", "lll_lock_wait", "futex_lock_pi"];
     let is_mutex = entry.still_waiting
         && entry.class.reason == Reason::Lock

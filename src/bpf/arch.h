@@ -23,6 +23,7 @@ enum {
 	SIGNAL_LR = 0,
 	SYS_POLL = 7,
 	SYS_FUTEX = 202,
+	SYS_RESTART = 219,
 	SYS_PPOLL = 271,
 };
 
@@ -91,6 +92,7 @@ enum {
 	SYS_POLL = 73,
 	SYS_PPOLL = 73,
 	SYS_FUTEX = 98,
+	SYS_RESTART = 128,
 };
 
 /* The bits above hold a pointer authentication code. */
@@ -141,5 +143,5 @@ static __always_inline bool waits_on_descriptor(int call)
 #error "offcpud supports x86-64 and aarch64"
 #endif
 
-/* Both architectures keep the user registers at the top of a kernel stack of this size. */
-#define KERNEL_STACK_BYTES 16384
+/* New calls have one number on all architectures. */
+enum { SYS_FUTEX_WAITV = 449, SYS_FUTEX_WAIT = 455 };

@@ -32,6 +32,12 @@ static __always_inline u64 quantum_at(struct thread *thread, u64 budget_clock, u
 	return least << min(lead >> settings.step_shift, QUANTUM_STEPS);
 }
 
+/* Whether a capture that may turn out useless takes nothing from those that are sure. */
+static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
+{
+	return settings.exact || cpu->budget_clock < now + settings.burst / 2;
+}
+
 static __always_inline void spend(struct thread *thread, struct cpu_state *cpu, u64 now)
 {
 	u64 cost = settings.capture_cost >> (is_young(thread) ? YOUNG_COST_SHIFT : 0);

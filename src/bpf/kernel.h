@@ -30,7 +30,10 @@ enum {
 #define TASK_STOPPED_OR_TRACED 0xc
 #define TASK_PARKED 0x40
 #define TASK_DEAD 0x80
+#define TASK_WAKING 0x200
 #define TASK_NOLOAD 0x400
+#define TASK_NEW 0x800
+#define TASK_RTLOCK_WAIT 0x1000
 #define TASK_FROZEN 0x8000
 
 #define PF_IO_WORKER 0x10
@@ -99,7 +102,26 @@ struct sched_entity {
 };
 
 struct mm_struct {
+	struct {
+		int counter;
+	} mm_users;
+	unsigned long exec_vm;
 	unsigned long start_stack;
+};
+
+struct signal_struct {
+	struct {
+		int counter;
+	} live;
+};
+
+struct restart_block {
+	void *fn;
+};
+
+/* It is as large as a kernel stack. */
+union thread_union {
+	unsigned long stack[1];
 };
 
 struct qstr {
@@ -196,7 +218,11 @@ struct task_struct {
 	bool throttled;
 	struct mm_struct *mm;
 	int exit_state;
+	unsigned int sched_contributes_to_load : 1;
+	unsigned int in_execve : 1;
 	unsigned int in_iowait : 1;
+	unsigned int frozen : 1;
+	struct restart_block restart_block;
 	int pid;
 	int tgid;
 	struct task_struct *real_parent;
@@ -207,6 +233,7 @@ struct task_struct {
 	u64 start_time;
 	char comm[16];
 	struct files_struct *files;
+	struct signal_struct *signal;
 	unsigned long sas_ss_sp;
 	unsigned long sas_ss_size;
 	u64 self_exec_id;
@@ -238,15 +265,21 @@ static __always_inline u32 raw_state(struct task_struct *task)
 	return ((struct task_struct___before_5_14 *)task)->state;
 }
 
-static __always_inline u8 state_of(u32 raw)
+static __always_inline u8 state_of(struct task_struct *task, u32 raw)
 {
 	if (!raw)
 		return STATE_RUNNABLE;
-	if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN))
+	/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
+	if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) || BPF_CORE_READ_BITFIELD(task, frozen))
 		return STATE_STOPPED;
 	if (raw & (TASK_NOLOAD | TASK_PARKED))
 		return STATE_IDLE;
-	return raw & TASK_UNINTERRUPTIBLE ? STATE_UNINTERRUPTIBLE : STATE_INTERRUPTIBLE;
+	if (raw & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT))
+		return STATE_UNINTERRUPTIBLE;
+	/* A waker on another CPU has overwritten the state. */
+	if (raw & TASK_WAKING && BPF_CORE_READ_BITFIELD(task, sched_contributes_to_load))
+		return STATE_UNINTERRUPTIBLE;
+	return STATE_INTERRUPTIBLE;
 }
 
 static __always_inline u64 switches_of(struct task_struct *task)

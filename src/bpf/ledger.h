@@ -53,8 +53,10 @@ static __always_inline bool follow_cgroup(struct thread *thread, struct task_str
 /* Forgets the thread's switches: it is then taken to wait, if at all, since it came into scope. */
 static __always_inline void set_scope(struct thread *thread, bool in_scope)
 {
-	if (thread->in_scope != in_scope)
+	if (thread->in_scope != in_scope) {
 		thread->since = thread->resumed = thread->woken_at = 0;
+		thread->crossed_at = bpf_ktime_get_ns();
+	}
 	thread->ever_in_scope |= thread->in_scope;
 	thread->in_scope = in_scope;
 }
@@ -82,7 +84,21 @@ static __always_inline void fill_thread_record(struct thread_record *record,
 	record->cgroup = thread->cgroup;
 	record->inner_namespace = thread->inner_namespace;
 	record->inner_tid = thread->inner_tid;
+	record->born = max(thread->born, control.start);
 	record->ledger = thread->ledger;
+	record->read_at = bpf_ktime_get_ns();
+}
+
+/* A leader's state stays while its process lives, since it holds the process's last move. */
+static __always_inline void leave_table(struct task_struct *task)
+{
+	u64 own = (u64)task, first = (u64)task->group_leader;
+	struct thread *leader = thread_of(task->group_leader);
+
+	if (leader && leader->dead && !task->signal->live.counter)
+		bpf_map_delete_elem(&thread_table, &first);
+	if (task->pid != task->tgid)
+		bpf_map_delete_elem(&thread_table, &own);
 }
 
 /* A thread's last switch: its ledger leaves with it. */
@@ -90,7 +106,6 @@ static __always_inline void bid_farewell(void *ctx, struct task_struct *task,
 					 struct thread *thread, struct cpu_state *cpu)
 {
 	struct scratch *s = scratch_of(SLOT_SWITCH);
-	u64 key = (u64)task;
 
 	if (s && (thread->in_scope || thread->ever_in_scope)) {
 		fill_thread_record(&s->thread, task, thread);
@@ -105,7 +120,7 @@ static __always_inline void bid_farewell(void *ctx, struct task_struct *task,
 	thread->in_scope = thread->ever_in_scope = false;
 	thread->dead = true;
 	if (!settings.task_storage)
-		bpf_map_delete_elem(&thread_table, &key);
+		leave_table(task);
 }
 
 static __always_inline void open_wait(struct thread *thread, struct task_struct *task,
@@ -169,6 +184,7 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 		runqueue = thread->state == STATE_RUNNABLE ? length : 0;
 		quantum = quantum_at(thread, cpu->budget_clock, now);
 		thread->waker.kind = WAKER_NONE;
+		thread->paid_on = 0;
 	}
 	cpu->counters.length_sum += length;
 	cpu->counters.runqueue_sum += runqueue;
@@ -188,7 +204,8 @@ static __always_inline bool close_wait(struct thread *thread, struct cpu_state *
 			return false;
 		}
 	}
-	spend(thread, cpu, now);
+	if (thread->paid_on != bpf_get_smp_processor_id() + 1)
+		spend(thread, cpu, now);
 	closed->since = since;
 	closed->end = end;
 	closed->runqueue = runqueue;

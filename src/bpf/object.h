@@ -29,12 +29,36 @@ static __always_inline struct file *file_of(struct task_struct *task, u32 descri
 	return file;
 }
 
+/* The call in the loaded registers. One with a timeout that a stop or a freeze has interrupted goes
+ * on under another number, with its arguments still in their registers. */
+static __always_inline int call_of(struct scratch *s, struct task_struct *task)
+{
+	int call = s->regs[REG_SYSCALL];
+	u64 function;
+
+	if (call != SYS_RESTART)
+		return call;
+	function = (u64)BPF_CORE_READ(task, restart_block.fn);
+	if (function == control.futex_restart)
+		return SYS_FUTEX;
+	return function == control.poll_restart ? SYS_POLL : call;
+}
+
+/* futex_waitv takes a list, of which the first stands for all. Each entry has a value, and then
+ * the address. */
+static __always_inline u64 futex_pointer(struct scratch *s)
+{
+	bool has_list = !is_32_bit(s->regs) && (int)s->regs[REG_SYSCALL] == SYS_FUTEX_WAITV;
+
+	return has_list ? s->regs[REG_ARG0] + sizeof(u64) : 0;
+}
+
 /* The id of the object of the call in the loaded registers. One that needs a definition also
  * sets `file`. Only the current task's memory can be read, as a poll of one descriptor needs. */
 static __always_inline u64 find_object(struct scratch *s, struct task_struct *task, bool current,
 				       u64 *found)
 {
-	int call = s->regs[REG_SYSCALL];
+	int call = call_of(s, task);
 	u32 descriptor = s->regs[REG_ARG0];
 	struct dentry *dentry;
 	struct inode *inode;
@@ -43,8 +67,13 @@ static __always_inline u64 find_object(struct scratch *s, struct task_struct *ta
 
 	if (is_32_bit(s->regs))
 		return 0;
-	if (call == SYS_FUTEX)
+	if (call == SYS_FUTEX || call == SYS_FUTEX_WAIT)
 		return tagged(OBJECT_FUTEX, s->regs[REG_ARG0]);
+	if (call == SYS_FUTEX_WAITV) {
+		if (!current || bpf_probe_read_user(&number, sizeof(number), (void *)futex_pointer(s)))
+			return 0;
+		return tagged(OBJECT_FUTEX, number);
+	}
 	if (call == SYS_POLL || call == SYS_PPOLL) {
 		if (!current || s->regs[REG_ARG1] != 1 ||
 		    bpf_probe_read_user(&descriptor, sizeof(descriptor), (void *)s->regs[REG_ARG0]))
@@ -68,11 +97,11 @@ static __always_inline u64 find_object(struct scratch *s, struct task_struct *ta
 }
 
 /* Whether a futex call is how glibc waits for a mutex: plain, robust or priority-inheriting. */
-static __always_inline bool waits_like_a_mutex(struct scratch *s)
+static __always_inline bool waits_like_a_mutex(struct scratch *s, struct task_struct *task)
 {
 	u32 command = s->regs[REG_ARG1] & FUTEX_COMMAND_MASK, expected = s->regs[REG_ARG2];
 
-	return (int)s->regs[REG_SYSCALL] == SYS_FUTEX &&
+	return call_of(s, task) == SYS_FUTEX &&
 	       (expected == 2 || expected & FUTEX_WAITERS || command == FUTEX_LOCK_PI ||
 		command == FUTEX_LOCK_PI2);
 }

@@ -4,11 +4,21 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-static __always_inline void announce(void *ctx, u32 event, u32 pid, u32 tid, u64 generation)
+static __always_inline struct task_record task_record_of(struct thread *thread, u32 event)
 {
-	struct task_record record = {
-		.event = event, .pid = pid, .tid = tid, .generation = generation
+	return (struct task_record){
+		.head = { RECORD_TASK, sizeof(struct task_record) },
+		.generation = event == TASK_EXECED ? thread->generation : generation_of(thread),
+		.mm = thread->mm,
+		.event = event,
+		.pid = thread->pid,
+		.tid = thread->tid,
 	};
+}
+
+static __always_inline void announce(void *ctx, u32 event, struct thread *thread)
+{
+	struct task_record record = task_record_of(thread, event);
 
 	if (event == TASK_BORN) {
 		record.parent_pid = pid_of((void *)bpf_get_current_task());
@@ -35,10 +45,10 @@ static __always_inline void switch_out(void *ctx, struct task_struct *task, stru
 	}
 	if (!thread->in_scope) {
 		/* Enough to place the wait, should the thread be moved into scope during it. */
-		thread->state = state_of(raw);
+		thread->state = state_of(task, raw);
 		return;
 	}
-	open_wait(thread, task, cpu, state_of(raw), now);
+	open_wait(thread, task, cpu, state_of(task, raw), now);
 	if (!settings.late_capture && (s = scratch_of(SLOT_SWITCH)))
 		capture(ctx, s, SLOT_SWITCH, thread, cpu, LONG_WAIT_NS);
 }
@@ -54,11 +64,11 @@ static __always_inline bool switch_in(struct task_struct *task, struct thread *t
 		in_scope = follow_cgroup(thread, task);
 		if (in_scope && !thread->in_scope) {
 			set_scope(thread, true);
-			thread->since = moved_at(task);
+			thread->since = moved_at(task, thread, true) ?: now;
 			thread->switches = switches_of(task);
 			thread->runtime = task->se.sum_exec_runtime;
 		} else if (!in_scope) {
-			end = max(min(moved_at(task), now), thread->since);
+			end = max(min(moved_at(task, thread, false) ?: now, now), thread->since);
 		}
 	}
 	wanted = is_waiting(thread, switches_of(task)) && close_wait(thread, cpu, now, end);
@@ -91,6 +101,9 @@ int on_switch(u64 *ctx)
 		/* A preempted thread is runnable, whatever state it was about to sleep in. */
 		u32 raw = (bool)ctx[0] ? 0 : raw_state(prev);
 
+		/* A waker on another CPU can have changed the state since the scheduler read it. */
+		if (raw && settings.switch_has_state)
+			raw = ctx[3];
 		switch_out(ctx, prev, leaving, raw, cpu, now);
 		if (!raw && leaving->in_scope && next->pid && !leaving->flags) {
 			identify(&leaving->rival, next, coming);
@@ -178,7 +191,7 @@ int on_new_task(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
 	struct thread *parent = thread_of(current_task()), *fresh;
-	struct scratch *s = scratch_of(SLOT_TASK);
+	union small_scratch *s = small_scratch_of(SLOT_NEW_TASK);
 	bool same_process = ctx[1] & CLONE_THREAD;
 	bool inherits = parent && parent->hereditary && (same_process || settings.children);
 	u64 now = bpf_ktime_get_ns();
@@ -195,7 +208,7 @@ int on_new_task(u64 *ctx)
 		start_queueing(fresh, task);
 	}
 	if (enrol(fresh, task) && fresh->in_scope)
-		announce(ctx, TASK_BORN, fresh->pid, fresh->tid, generation_of(fresh));
+		announce(ctx, TASK_BORN, fresh);
 	return 0;
 }
 
@@ -205,7 +218,7 @@ int on_exec(u64 *ctx)
 	struct task_struct *task = (void *)ctx[0];
 	struct thread *thread = thread_of(task);
 	bool command = settings.command && pid_of(task->real_parent) == settings.own_pid;
-	struct scratch *s = scratch_of(SLOT_TASK);
+	union small_scratch *s = small_scratch_of(SLOT_EXEC);
 
 	/* Without state so far, it is our command or a helper that a kernel thread started. */
 	if (!thread && s && prepare(&s->fresh, task, command))
@@ -220,7 +233,7 @@ int on_exec(u64 *ctx)
 	cache_ids(thread, task);
 	cache_address_space(thread, task);
 	if (thread->in_scope || is_under_target_cgroup((u64)cgroup_of((u64)task->cgroups)))
-		announce(ctx, TASK_EXECED, thread->pid, thread->tid, thread->generation);
+		announce(ctx, TASK_EXECED, thread);
 	return 0;
 }
 
@@ -229,23 +242,29 @@ int on_cgroup_move(u64 *ctx)
 {
 	struct cgroup *cgroup = (void *)ctx[0];
 	struct task_struct *task = (void *)ctx[2];
-	struct thread *thread = thread_of(task);
-	u64 *slot = move_slot(task->pid);
+	struct thread *thread = thread_of(task), *leader = thread_of(task->group_leader);
 	struct cpu_state *cpu = this_cpu();
-	bool inside;
+	bool whole_process = ctx[3];
+	struct cgroup_move move, last;
 
-	if (!thread || !slot || !cpu || !is_in_our_hierarchy(cgroup))
+	if (!thread || !leader || !cpu || !settings.by_cgroup || !is_in_our_hierarchy(cgroup))
 		return 0;
-	inside = is_under_target_cgroup(untyped(cgroup));
-	if (inside == thread->moved_in)
+	move = (struct cgroup_move){ bpf_ktime_get_ns(), is_under_target_cgroup(untyped(cgroup)) };
+	last = leader->group_move.time > thread->own_move.time ? leader->group_move :
+								 thread->own_move;
+	if (move.inside == last.inside && !(whole_process && leader->scattered))
 		return 0;
-	thread->moved_in = inside;
-	*slot = bpf_ktime_get_ns();
-	/* It is back where its last switch saw it, so that wait cannot be divided. */
-	if (!thread->chosen && inside == thread->in_scope)
+	/* It has not run since its last move, so the wait that spans both cannot be divided. */
+	if (!thread->chosen && !thread->dead && last.time > thread->crossed_at &&
+	    move.inside == thread->in_scope)
 		cpu->counters.untracked_threads++;
-	if (!thread->in_scope && inside)
-		announce(ctx, TASK_ENTERED, thread->pid, thread->tid, generation_of(thread));
+	if (whole_process)
+		leader->group_move = move;
+	else
+		thread->own_move = move;
+	leader->scattered = !whole_process;
+	if (move.inside && !thread->chosen)
+		announce(ctx, TASK_ENTERED, thread);
 	return 0;
 }
 
@@ -254,7 +273,7 @@ SEC("tp_btf/cgroup_mkdir")
 int on_cgroup_mkdir(u64 *ctx)
 {
 	struct cgroup *cgroup = (void *)ctx[0];
-	struct scratch *s = scratch_of(SLOT_TASK);
+	union small_scratch *s = small_scratch_of(SLOT_MKDIR);
 
 	if (!s || !is_in_our_hierarchy(cgroup))
 		return 0;
@@ -266,38 +285,70 @@ int on_cgroup_mkdir(u64 *ctx)
 	return 0;
 }
 
-/* Enrols the threads that are already there, and lists their processes. */
+/* A thread whose birth the hooks missed has waited for as much of its life as it has not run. */
+static __always_inline void catch_up(struct thread *fresh, struct task_struct *task)
+{
+	struct thread *leader = thread_of(task->group_leader);
+	u64 now = bpf_ktime_get_ns(), since = max(fresh->born, control.start), end;
+
+	if (leader && leader->execs == fresh->execs)
+		fresh->generation = leader->generation;
+	if (!fresh->in_scope)
+		return;
+	fresh->since = now;
+	fresh->resumed = is_on_cpu(task) ? now : 0;
+	fresh->switches = switches_of(task);
+	fresh->runtime = task->se.sum_exec_runtime;
+	end = min(now - fresh->runtime, control.stop);
+	if (end > since && is_wanted(fresh->state, end - since))
+		lose_span(fresh, since, end);
+}
+
+/* Enrols the threads that are there at the start, and lists those in scope. Later it does so for
+ * the threads whose birth or exec the hooks have missed. */
 SEC("iter/task")
 int enrol_tasks(struct bpf_iter__task *ctx)
 {
-	struct scratch *s = scratch_of(SLOT_ITERATOR);
+	union small_scratch *s = small_scratch_of(SLOT_ENROL);
+	bool started = control.start != ~0ULL, descends;
 	struct task_struct *task = ctx->task;
-	struct task_record record = { .head = { RECORD_TASK, sizeof(record) } };
+	struct task_record record;
 	struct thread *thread;
-	bool descends;
 
 	namespace_level = BPF_CORE_READ((struct task_struct *)bpf_get_current_task(), thread_pid, level);
 	if (!task || !s || task->exit_state)
 		return 0;
 	thread = thread_of(task);
+	/* The hooks are still to come for a task that has yet to run, and for one in an exec. */
+	if (started && (raw_state(task) & TASK_NEW || BPF_CORE_READ_BITFIELD(task, in_execve) ||
+			(thread && thread->execs == task->self_exec_id)))
+		return 0;
 	descends = descends_from_target(untyped(task));
 	if (!thread) {
 		if (!prepare(&s->fresh, task, descends || is_target(TARGET_TID, tid_of(untyped(task)))))
 			return 0;
-		s->fresh.state = state_of(raw_state(task));
+		s->fresh.state = state_of(task, raw_state(task));
 		if (s->fresh.state != STATE_RUNNABLE && BPF_CORE_READ_BITFIELD(task, in_iowait))
 			s->fresh.flags = WAIT_IOWAIT;
+		if (started)
+			catch_up(&s->fresh, task);
 		thread = enrol(&s->fresh, task);
+	} else if (started) {
+		cache_ids(thread, task);
+		cache_address_space(thread, task);
 	}
 	if (!thread)
 		return 0;
-	if (descends)
-		thread->chosen = thread->hereditary = thread->in_scope = true;
+	if (descends) {
+		thread->chosen = thread->hereditary = true;
+		/* One that is out of scope so far follows at its next switch. */
+		if (started)
+			thread->css_set = 0;
+		else
+			thread->in_scope = true;
+	}
 	if (thread->in_scope && thread->mm) {
-		record.event = TASK_ENTERED;
-		record.pid = thread->pid;
-		record.tid = thread->tid;
-		record.generation = thread->generation;
+		record = task_record_of(thread, TASK_ENTERED);
 		bpf_seq_write(ctx->meta->seq, &record, sizeof(record));
 	}
 	return 0;
@@ -312,6 +363,15 @@ int survey_tasks(struct bpf_iter__task *ctx)
 	if (task && (thread = thread_of(task)))
 		survey(ctx->meta->seq, task, thread);
 	return 0;
+}
+
+/* Takes the address of an mm_struct, which may have been freed. User space runs it. */
+SEC("raw_tp")
+int count_code_pages(u64 *arguments)
+{
+	struct mm_struct *mm = (void *)arguments[0];
+
+	return BPF_CORE_READ(mm, mm_users.counter) ? BPF_CORE_READ(mm, exec_vm) : 0;
 }
 
 /* Nothing else puts these types in the object's BTF, where the skeleton looks for them. */
@@ -329,5 +389,7 @@ struct shared_types {
 	enum rule_kind rule_kind;
 	enum bit bit;
 	enum python_limit python_limit;
+	enum hint_layout hint_layout;
+	struct cgroup_record cgroup_record;
 	struct task_record task_record;
 } *shared_types;

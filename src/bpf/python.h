@@ -2,10 +2,12 @@
  * and says what the fields of `struct python` mean. */
 #pragma once
 
-#include "state.h"
+#include "walk.h"
 
-/* The search for a thread's state goes in blocks, which the verifier checks once. */
-#define THREADS_PER_BLOCK 128
+/* New states go to the head of their interpreter's list, and so do new interpreters. The kernel
+ * looks only there. User space finds the other states, and leaves them as hints. */
+#define STATES_SEARCHED 12
+#define INTERPRETERS_SEARCHED 3
 
 enum script_step { SCRIPT_ON, SCRIPT_DONE, SCRIPT_BROKEN };
 
@@ -30,7 +32,8 @@ static __always_inline u64 field(struct scratch *s, u64 offset)
 	return *(u64 *)&s->window[offset & (WINDOW_BYTES - 1)];
 }
 
-/* Starts the walk at a thread state, if it is the current thread's and has a frame. */
+/* Starts the walk at a thread state, if it is the current thread's and has a frame. One without a
+ * frame is noted all the same, for next time. */
 __noinline int python_try_state(u32 slot, u64 state)
 {
 	struct scratch *s = scratch_of(slot);
@@ -41,55 +44,78 @@ __noinline int python_try_state(u32 slot, u64 state)
 	python = &s->python;
 	if (s->thread_pointer - user_word(state + python->thread_id) >= python->thread_id_reach)
 		return false;
+	s->python_state = state;
 	s->python_call = user_word(state + python->thread_call);
 	s->python_frame = user_word(python->thread_frame ? state + python->thread_frame :
 							   s->python_call + python->call_frame);
 	return s->python_frame != 0;
 }
 
-/* Searches the next block of thread states. `python_state` is left at the one found, or at the
- * next to try. */
-__noinline int python_search_block(u32 slot)
+__noinline int python_search_interpreter(u32 slot, u64 interpreter)
 {
 	struct scratch *s = scratch_of(slot);
-
-	for (int i = 0; s && i < THREADS_PER_BLOCK && s->python_state; i++) {
-		if (python_try_state(slot, s->python_state))
-			return true;
-		s->python_state = user_word(s->python_state + s->python.thread_next);
-	}
-	return false;
-}
-
-__noinline int python_search(u32 slot, int thorough)
-{
-	struct scratch *s = scratch_of(slot);
+	u64 state;
 
 	if (!s)
 		return false;
-	s->python_state = user_word(user_word(s->python.runtime + s->python.runtime_main) +
-				    s->python.interpreter_threads);
-	for (int i = 0; i < PYTHON_THREADS / THREADS_PER_BLOCK && s->python_state; i++) {
-		if (python_search_block(slot))
+	state = user_word(interpreter + s->python.interpreter_threads);
+	for (int i = 0; i < STATES_SEARCHED && state; i++) {
+		if (python_try_state(slot, state))
 			return true;
-		if (!thorough)
+		state = user_word(state + s->python.thread_next);
+	}
+	s->python_unsearched |= state;
+	return false;
+}
+
+/* A thread's id lies in the page of its thread pointer, or on aarch64 in the one before. */
+__noinline int python_try_hints(u32 slot, u64 thread_pointer)
+{
+	struct scratch *s = scratch_of(slot);
+
+	for (int i = 0; s && i < HINTS; i++) {
+		u64 state = find_rule(mix(s->stack.generation, s->stack.pid),
+				      (thread_pointer >> HINT_PAGE_SHIFT) * HINTS + i);
+
+		if (!state)
 			break;
+		if (python_try_state(slot, state))
+			return true;
 	}
 	return false;
 }
 
-/* New states go to the head of the list. A thread that runs no Python looks there every time,
- * and through the whole list ever more rarely. */
+/* A thread that has entered another interpreter from the main one has frames in both, and the
+ * other's are the inner ones. So the main interpreter comes last. */
+__noinline int python_search(u32 slot, u64 last_found)
+{
+	struct scratch *s = scratch_of(slot);
+	u64 main, other;
+
+	if (!s)
+		return false;
+	main = user_word(s->python.runtime + s->python.runtime_main);
+	other = user_word(s->python.runtime + s->python.runtime_first);
+	s->python_state = s->python_unsearched = 0;
+	for (int i = 0; i < INTERPRETERS_SEARCHED && other && other != main; i++) {
+		if (python_search_interpreter(slot, other))
+			return true;
+		other = user_word(other + s->python.interpreter_next);
+	}
+	if (python_try_state(slot, last_found) || python_try_hints(slot, s->thread_pointer) ||
+	    python_try_hints(slot, s->thread_pointer - s->python.thread_id_reach) ||
+	    python_search_interpreter(slot, main))
+		return true;
+	s->stack.wants_hints = s->python_unsearched || other != main;
+	return false;
+}
+
 static __always_inline bool find_python_state(struct scratch *s, u32 slot, struct thread *thread)
 {
-	if (python_try_state(slot, thread->python_state))
-		return true;
-	thread->python_misses++;
-	if (!python_search(slot, !(thread->python_misses & (thread->python_misses - 1))))
-		return false;
+	bool found = python_search(slot, thread->python_state);
+
 	thread->python_state = s->python_state;
-	thread->python_misses = 0;
-	return true;
+	return found;
 }
 
 /* Tells a code object from another that takes over its address. Zero if it is no code object. */

@@ -108,19 +108,16 @@ __noinline int descends_from_target(u64 address)
 	return false;
 }
 
-static __always_inline u64 *move_slot(u32 kernel_id)
+/* When a task was moved into or out of the target cgroups. The kernel tells of a move only after
+ * it has made it, so this is zero for one that is going on right now. */
+static __always_inline u64 moved_at(struct task_struct *task, struct thread *thread, bool inside)
 {
-	u32 index = kernel_id % MOVE_SLOTS;
+	struct thread *leader = thread_of(task->group_leader);
+	struct cgroup_move move = thread->own_move;
 
-	return bpf_map_lookup_elem(&moves, &index);
-}
-
-/* When a task that has entered or left the scope did so. A move names a thread or its leader. */
-static __always_inline u64 moved_at(struct task_struct *task)
-{
-	u64 *own = move_slot(task->pid), *leader = move_slot(task->tgid);
-
-	return own && leader ? max(*own, *leader) : 0;
+	if (leader && leader->group_move.time > move.time)
+		move = leader->group_move;
+	return move.inside == inside ? move.time : 0;
 }
 
 static __always_inline void cache_ids(struct thread *thread, struct task_struct *task)
@@ -140,6 +137,7 @@ static __always_inline void cache_address_space(struct thread *thread, struct ta
 	u64 process = mix(task->tgid, task->group_leader->start_time);
 
 	thread->mm = (u64)task->mm;
+	thread->execs = task->self_exec_id;
 	thread->generation = mix(process, task->self_exec_id);
 }
 
@@ -166,14 +164,15 @@ static __always_inline bool prepare(struct thread *fresh, struct task_struct *ta
 	if (!fresh->tid || fresh->pid == settings.own_pid)
 		return false;
 	cache_address_space(fresh, task);
+	fresh->born = task->start_time;
 	fresh->serial = bpf_ktime_get_ns() << 22 | task->pid;
 	fresh->lot = mix(fresh->serial, bpf_get_prandom_u32());
 	fresh->css_set = (u64)task->cgroups;
 	cgroup = cgroup_of(fresh->css_set);
 	fresh->cgroup = id_of(cgroup);
 	fresh->chosen = chosen;
-	fresh->moved_in = is_under_target_cgroup((u64)cgroup);
-	fresh->in_scope = chosen || fresh->moved_in;
+	fresh->own_move.inside = is_under_target_cgroup((u64)cgroup);
+	fresh->in_scope = chosen || fresh->own_move.inside;
 	return true;
 }
 

@@ -78,6 +78,14 @@ static __always_inline u64 take_kernel_stack(void *ctx, struct scratch *s, u32 s
 	return define_stack(ctx, s, slot, false);
 }
 
+/* The user registers lie at its top. It is never less than a page, which on aarch64 can have 64 KiB. */
+static __always_inline u64 kernel_stack_bytes(void)
+{
+	if (bpf_core_type_exists(union thread_union))
+		return bpf_core_type_size(union thread_union);
+	return max(16384, settings.page_bytes);
+}
+
 /* Loads a thread's user registers. False if it has none that fit its memory: a kernel thread,
  * an io_uring worker, or one in the midst of exec or exit. */
 static __always_inline bool load_registers(struct scratch *s, struct task_struct *task,
@@ -91,7 +99,7 @@ static __always_inline bool load_registers(struct scratch *s, struct task_struct
 	if (settings.task_pt_regs)
 		regs = (void *)bpf_task_pt_regs(task);
 	else
-		regs = BPF_CORE_READ(task, stack) + KERNEL_STACK_BYTES -
+		regs = BPF_CORE_READ(task, stack) + kernel_stack_bytes() -
 		       bpf_core_type_size(struct pt_regs);
 	return !bpf_probe_read_kernel(s->regs, sizeof(s->regs), regs) && s->regs[REG_IP];
 }
@@ -154,7 +162,7 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 		cpu->polls = control.polls;
 		cpu->copied = 0;
 	}
-	if (cpu->copied >= settings.copy_allowance >> (length < LONG_WAIT_NS))
+	if (cpu->copied >= control.copy_allowance >> (length < LONG_WAIT_NS))
 		return false;
 
 	s->piece.id = id;
@@ -190,7 +198,7 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 
 	stack->id = stack->generation = generation_of(thread);
 	stack->pid = thread->pid;
-	stack->depth = 0;
+	stack->depth = stack->wants_hints = 0;
 	if (thread->newborn)
 		step = STEP_OUTERMOST;
 	else if (!is_32_bit(s->regs))

@@ -16,6 +16,13 @@ struct last_wait {
 	u64 state;
 };
 
+/* A move to another cgroup. */
+struct cgroup_move {
+	u64 time;
+	/* Whether that is under a target cgroup. */
+	u64 inside;
+};
+
 /* Only the thread's own switches and its waking write here, and those never overlap but for a
  * waking that races with the switch-out, which is why the two write different fields. */
 struct thread {
@@ -40,6 +47,8 @@ struct thread {
 	u64 woken_at;
 	u64 quantum;
 	u64 overlap;
+	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
+	u64 paid_on;
 	u64 queue;
 	u64 throttled_clock;
 	struct who rival;
@@ -49,7 +58,13 @@ struct thread {
 	struct ledger ledger;
 
 	u64 serial;
+	u64 born;
 	u64 cgroup;
+	/* The last move of it alone, and in a leader that of the whole process. */
+	struct cgroup_move own_move, group_move;
+	/* When a switch last found that it had entered or left the scope. */
+	u64 crossed_at;
+	u64 execs;
 	/* The address space that its registers belong to, and that one's first generation. */
 	u64 mm;
 	u64 generation;
@@ -63,16 +78,15 @@ struct thread {
 	/* It has left the scope, but its ledger may still hold time. */
 	u8 ever_in_scope;
 	u8 dead;
-	/* Whether the last move that named it left it under a target cgroup. */
-	u8 moved_in;
+	/* In a leader: a thread has been moved alone since `group_move`. */
+	u8 scattered;
 	u8 unused[2];
 	/* What was captured of its latest wait. */
 	struct stacks stacks;
 	u64 object;
 	struct last_wait last;
-	/* Its PyThreadState, and how often in a row none was found. */
+	/* Its PyThreadState. */
 	u64 python_state;
-	u64 python_misses;
 };
 
 #define WINDOW_BYTES 512
@@ -88,7 +102,7 @@ struct scratch {
 	struct stack_record stack;
 	/* Where the walk of interpreted frames stands. */
 	struct python python;
-	u64 thread_pointer, python_state, python_frame, python_call;
+	u64 thread_pointer, python_state, python_frame, python_call, python_unsearched;
 	struct script_record script;
 	union {
 		struct piece_record piece;
@@ -97,15 +111,21 @@ struct scratch {
 		struct socket_record socket;
 		struct wait_record wait;
 		struct thread_record thread;
-		struct cgroup_record cgroup;
 		struct python_code_record python_code;
-		struct thread fresh;
 	};
 	struct open_record open;
 };
 
-/* One hook can interrupt another, so each has its own scratch. */
-enum slot { SLOT_SWITCH, SLOT_LATE, SLOT_WAKING, SLOT_ITERATOR, SLOT_TASK, SLOT_COUNT };
+/* One program can interrupt or preempt any other, but never itself. So each has its own scratch. */
+enum slot { SLOT_SWITCH, SLOT_LATE, SLOT_WAKING, SLOT_ITERATOR, SLOT_COUNT };
+
+/* The same for those that take no stacks. */
+union small_scratch {
+	struct thread fresh;
+	struct cgroup_record cgroup;
+};
+
+enum small_slot { SLOT_NEW_TASK, SLOT_EXEC, SLOT_MKDIR, SLOT_ENROL, SMALL_SLOT_COUNT };
 
 #define MAP(name, map_type, entries, key_type, value_type) \
 	struct {                                           \
@@ -119,6 +139,7 @@ enum slot { SLOT_SWITCH, SLOT_LATE, SLOT_WAKING, SLOT_ITERATOR, SLOT_TASK, SLOT_
  * entry here are sized before loading. */
 MAP(cpus, BPF_MAP_TYPE_PERCPU_ARRAY, 1, u32, struct cpu_state);
 MAP(scratches, BPF_MAP_TYPE_PERCPU_ARRAY, SLOT_COUNT, u32, struct scratch);
+MAP(small_scratches, BPF_MAP_TYPE_PERCPU_ARRAY, SMALL_SLOT_COUNT, u32, union small_scratch);
 MAP(targets, BPF_MAP_TYPE_HASH, 1, struct target, u8);
 MAP(generations, BPF_MAP_TYPE_HASH, 8192, struct generation_key, u64);
 /* By generation. */
@@ -128,10 +149,6 @@ MAP(farewells, BPF_MAP_TYPE_HASH, 2048, u64, struct thread_record);
 
 #define DEFINED_SLOTS 32768
 MAP(defined, BPF_MAP_TYPE_ARRAY, DEFINED_SLOTS, u32, u64);
-
-/* When a process or thread last entered or left the target cgroups, by a hash of its kernel id. */
-#define MOVE_SLOTS 1024
-MAP(moves, BPF_MAP_TYPE_ARRAY, MOVE_SLOTS, u32, u64);
 
 /* Threads by task, where tracing programs have no task storage (5.10). */
 MAP(thread_table, BPF_MAP_TYPE_HASH, 1, u64, struct thread);
@@ -189,6 +206,11 @@ static __always_inline struct cpu_state *this_cpu(void)
 static __always_inline struct scratch *scratch_of(u32 slot)
 {
 	return bpf_map_lookup_elem(&scratches, &slot);
+}
+
+static __always_inline union small_scratch *small_scratch_of(u32 slot)
+{
+	return bpf_map_lookup_elem(&small_scratches, &slot);
 }
 
 static __always_inline struct task_struct *current_task(void)

@@ -15,6 +15,7 @@ static __always_inline void find_open_wait(struct thread_record *record, struct 
 	u64 resumed = *(volatile u64 *)&thread->resumed, since = *(volatile u64 *)&thread->since;
 	struct cgroup *cgroup = cgroup_of((u64)task->cgroups);
 	bool in_scope_now = thread->chosen || is_under_target_cgroup((u64)cgroup);
+	u64 moved;
 
 	record->cpu = thread->cpu;
 	record->state = thread->state;
@@ -32,11 +33,15 @@ static __always_inline void find_open_wait(struct thread_record *record, struct 
 		return;
 	} else if (in_scope && (!since || switches_of(task) == thread->switches)) {
 		record->since = max(since, control.start);
-		if (!in_scope_now)
-			record->end = max(moved_at(task), record->since);
-	} else if (!in_scope && in_scope_now) {
-		record->since = max(moved_at(task), control.start);
+		if (!in_scope_now && (moved = moved_at(task, thread, false)))
+			record->end = max(moved, record->since);
+	} else if (!in_scope && in_scope_now && (moved = moved_at(task, thread, true))) {
+		record->since = max(moved, control.start);
 	}
+	/* Since 6.1, a cgroup of v1 freezes a sleeper where it lies. */
+	if (raw_state(task) & TASK_FROZEN && settings.states >> STATE_STOPPED & 1 &&
+	    settings.states >> record->state & 1)
+		record->state = STATE_STOPPED;
 }
 
 static __always_inline void describe_open_wait(struct seq_file *out, struct scratch *s,
@@ -69,7 +74,8 @@ static __always_inline void describe_open_wait(struct seq_file *out, struct scra
 			plan_copy(&open->copy, task, s->regs[REG_SP]);
 		if (thread->state != STATE_RUNNABLE) {
 			open->object = find_object(s, task, false, &file);
-			open->mutex = waits_like_a_mutex(s);
+			open->mutex = waits_like_a_mutex(s, task);
+			open->futex_pointer = futex_pointer(s);
 		}
 	}
 	if (file) {

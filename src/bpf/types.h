@@ -49,8 +49,7 @@ struct settings {
 	u64 capture_cost;
 	u64 burst;
 	u64 step_shift;
-	/* Bytes of stack that a CPU may copy out between two reads of its buffer. */
-	u64 copy_allowance;
+	u32 page_bytes;
 	u32 pid_namespace;
 	u32 own_pid;
 	u32 states;
@@ -68,7 +67,8 @@ struct settings {
 	u8 late_capture;
 	u8 task_storage;
 	u8 task_pt_regs;
-	u8 unused[4];
+	u8 switch_has_state;
+	u8 unused[7];
 };
 
 /* Written by user space while the programs run. */
@@ -83,9 +83,14 @@ struct control {
 	u64 describe_from;
 	/* Counts drains. A stack or object is defined once in each era. */
 	u64 era;
+	/* Bytes of stack that a CPU may copy out between two reads of its buffer. */
+	u64 copy_allowance;
+	/* Addresses in the kernel, or zero where it hides them. */
 	u64 irq_text_start;
 	u64 irq_text_end;
-	u64 unused;
+	u64 futex_restart;
+	u64 poll_restart;
+	u64 unused[6];
 	/* Counts reads of the buffers. It changes often, so it has a cache line to itself. */
 	u64 polls;
 };
@@ -190,6 +195,7 @@ struct ledger {
 /* Health, per CPU. The figures only grow. */
 struct counters {
 	u64 captured;
+	u64 captured_wakers;
 	u64 skipped;
 	u64 spilled;
 	u64 stack_copies;
@@ -269,7 +275,8 @@ struct stack_record {
 	u64 id;
 	u64 generation;
 	u32 pid;
-	u16 kind;
+	u8 kind;
+	u8 wants_hints;
 	u16 depth;
 	u64 frames[MAX_FRAMES + 1];
 };
@@ -323,6 +330,8 @@ struct thread_record {
 	/* Its own PID namespace and its id there, which is what its locks hold. */
 	u32 inner_namespace;
 	u32 inner_tid;
+	u64 born;
+	u64 read_at;
 	/* Its open wait. `since` is zero if it runs; `end` is set if the wait is over but has not
 	 * been delivered. */
 	u64 since;
@@ -360,6 +369,8 @@ struct open_record {
 	u32 tid;
 	/* Its futex may be a glibc mutex. */
 	u64 mutex;
+	/* Where in its memory the address of its futex lies, if the registers do not have that. */
+	u64 futex_pointer;
 	u64 registers[REGISTER_WORDS];
 };
 
@@ -368,6 +379,7 @@ enum task_event { TASK_BORN, TASK_EXECED, TASK_ENTERED };
 struct task_record {
 	struct head head;
 	u64 generation;
+	u64 mm;
 	u32 event;
 	u32 pid;
 	u32 tid;
@@ -402,17 +414,22 @@ struct script_record {
 	struct script_frame frames[MAX_FRAMES + 1];
 };
 
-enum python_limit { PYTHON_TEXT_BYTES = 512, PYTHON_LINES_BYTES = 8192, PYTHON_THREADS = 16384 };
+enum python_limit { PYTHON_TEXT_BYTES = 512, PYTHON_LINES_BYTES = 8192 };
+
+/* User space tells the kernel up to this many words about each thread of an interpreter, by the
+ * page that its thread pointer lies in. */
+enum hint_layout { HINTS = 4, HINT_PAGE_SHIFT = 12 };
 
 /* A CPython in a process, as src/runtime/python finds it. */
 struct python {
 	u64 runtime, code_type, thread_id_reach;
 	u16 minor, on_c_stack, bytes_content;
-	u16 runtime_main, interpreter_threads;
+	u16 runtime_first, runtime_main, interpreter_next, interpreter_threads;
 	u16 thread_next, thread_id, thread_frame, thread_call, call_frame, call_previous;
 	u16 frame_previous, frame_code, frame_position, frame_entry;
 	u16 code_name, code_qualified_name, code_file, code_lines, code_first_line;
 	u16 code_instructions, object_type, object_size, text_hash;
+	u16 unused[2];
 };
 
 /* The objects that a code object refers to, as they lie in memory. */

@@ -63,16 +63,21 @@ static __always_inline void note_waking(void *ctx, struct thread *woken, struct 
 	woken->woken_at = now;
 	woken->quantum = quantum_at(woken, max(cpu->budget_clock, woken->budget_clock), now);
 	woken->waker.kind = WAKER_NONE;
+	woken->paid_on = 0;
 	start_queueing(woken, task);
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
 		return;
 	/* A wait that is far too short so far would have to queue for long to pass the filter. */
-	if (blocked < settings.min_length / 2)
+	if (blocked < settings.min_length / 2 || blocked > settings.max_length)
+		return;
+	/* One that is too short may yet pass it, and a thread that still runs may never wait. */
+	if ((blocked < settings.min_length || woken->resumed) && !can_spare(cpu, now))
 		return;
 	if (blocked < settings.threshold && !wins(woken->lot, blocked, woken->quantum))
 		return;
-	/* The wait itself is paid for where it ends, which is most likely where it began. */
-	if (woken->cpu != bpf_get_smp_processor_id())
-		spend(woken, cpu, now);
+	/* It is paid for here, whatever becomes of the wait. */
+	spend(woken, cpu, now);
+	woken->paid_on = bpf_get_smp_processor_id() + 1;
+	cpu->counters.captured_wakers++;
 	capture_waker(ctx, woken, cpu, blocked);
 }

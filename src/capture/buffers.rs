@@ -1,6 +1,7 @@
 //! One perf buffer per online CPU, for the BPF programs' records and the kernel's sideband.
 
 use super::sideband::SAMPLE_TYPE;
+use super::support::few_descriptors;
 use anyhow::{Context, Result, anyhow};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys as sys};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,6 +19,7 @@ const WAKE_AT_BYTES: u32 = 2048;
 pub struct Buffers {
     raw: NonNull<sys::perf_buffer>,
     cpus: Vec<c_int>,
+    bytes: usize,
     /// Where libbpf's callback leaves records. Boxed, since libbpf keeps its address.
     inbox: Box<RefCell<Vec<Vec<u8>>>>,
 }
@@ -48,29 +50,48 @@ fn online_cpus() -> io::Result<Vec<c_int>> {
     Ok(ranges.flatten().collect())
 }
 
+fn explain(error: &io::Error, bytes: usize) -> anyhow::Error {
+    match error.raw_os_error() {
+        Some(libc::EACCES) => anyhow!(
+            "this kernel lets only CAP_SYS_ADMIN open perf events: run as root, add that \
+             capability, or set kernel.perf_event_paranoid to 2 or less"
+        ),
+        Some(libc::EPERM | libc::ENOMEM) => anyhow!(
+            "cannot set up perf buffers of {} KiB per CPU ({error}): add CAP_IPC_LOCK or raise \
+             the limit on locked memory (`ulimit -l`); in a container, allow perf_event_open",
+            bytes / 1024
+        ),
+        Some(libc::EMFILE | libc::ENFILE) => {
+            anyhow!("cannot open perf events: {}", few_descriptors())
+        }
+        _ => anyhow!("cannot open perf events ({error}): the kernel needs CONFIG_BPF_EVENTS"),
+    }
+}
+
 impl Buffers {
-    /// Opens buffers of `bytes` each, a power of two, and enters them in the BPF map.
-    pub fn open(map: &MapHandle, bytes: usize) -> Result<Self> {
-        // Before 5.12 the kernel cannot put build ids in mapping records.
-        let opened = Self::open_with(map, bytes, true).or_else(|error| match error.kind() {
-            io::ErrorKind::InvalidInput => Self::open_with(map, bytes, false),
-            _ => Err(error),
-        });
-        opened.map_err(|error| match error.raw_os_error() {
-            Some(libc::EACCES) => anyhow!(
-                "this kernel lets only CAP_SYS_ADMIN open perf events: run as root, add that \
-                 capability, or set kernel.perf_event_paranoid to 2 or less"
-            ),
-            Some(libc::EPERM | libc::ENOMEM) => anyhow!(
-                "cannot set up perf buffers of {} KiB per CPU ({error}): add CAP_IPC_LOCK, raise \
-                 `ulimit -l` or lower --buffer-size; in a container, allow perf_event_open",
-                bytes / 1024
-            ),
-            _ => anyhow!("cannot open perf events ({error}): the kernel needs CONFIG_BPF_EVENTS"),
-        })
+    /// Opens buffers of `wanted` bytes each, a power of two, and enters them in the BPF map. Where
+    /// locked memory does not suffice they are smaller, down to `least`.
+    pub fn open(map: &MapHandle, wanted: usize, least: usize) -> Result<Self> {
+        let mut bytes = wanted;
+        loop {
+            let error = match Self::open_with(map, bytes) {
+                Ok(buffers) => return Ok(buffers),
+                Err(error) => error,
+            };
+            let is_too_large = matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOMEM));
+            if !is_too_large || bytes <= least {
+                return Err(explain(&error, bytes));
+            }
+            bytes /= 2;
+        }
     }
 
-    fn open_with(map: &MapHandle, bytes: usize, build_ids: bool) -> io::Result<Self> {
+    /// The size of each buffer.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn open_with(map: &MapHandle, bytes: usize) -> io::Result<Self> {
         let mut attr = sys::perf_event_attr {
             type_: sys::PERF_TYPE_SOFTWARE,
             size: size_of::<sys::perf_event_attr>() as u32,
@@ -85,8 +106,9 @@ impl Buffers {
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
         attr.set_mmap(1);
+        // Never with `build_id`: the kernel leaves that flag in the mapping records of other tools,
+        // and perf then crashes.
         attr.set_mmap2(1);
-        attr.set_build_id(build_ids.into());
         attr.set_comm(1);
         attr.set_comm_exec(1);
 
@@ -106,7 +128,8 @@ impl Buffers {
             let map = map.as_fd().as_raw_fd();
             sys::perf_buffer__new_raw(map, pages as _, &mut attr, Some(take), inbox, &options)
         };
-        Ok(Self { raw: NonNull::new(raw).ok_or_else(io::Error::last_os_error)?, cpus, inbox })
+        let raw = NonNull::new(raw).ok_or_else(io::Error::last_os_error)?;
+        Ok(Self { raw, cpus, bytes, inbox })
     }
 
     /// Enters the buffers in the BPF map again.

@@ -1,6 +1,7 @@
 //! Turns the BPF programs' records into events.
 
 use super::event::*;
+use super::programs::AddressSpace;
 use super::rules::Generation;
 use super::scripts::{decode_python_code, decode_script};
 use super::skeleton::{Shared, c};
@@ -110,7 +111,9 @@ impl Decoder {
         stack_pointers.truncate(frames.len());
         let (pid, generation) = (Pid(record.pid), Generation(record.generation));
         let frames = frames.map(user_frame).collect();
-        let stack = UserStack { id, pid, generation, frames, walk, script, stack_pointers };
+        let wants_hints = record.wants_hints != 0;
+        let stack =
+            UserStack { id, pid, generation, frames, walk, script, wants_hints, stack_pointers };
         Event::UserStack(Box::new(stack))
     }
 }
@@ -243,6 +246,8 @@ pub fn ledger(record: &c::thread_record, time: Timestamp) -> Box<Ledger> {
         who: who(&record.who),
         cgroup: CgroupId(record.cgroup),
         time,
+        read_at: Timestamp(record.read_at),
+        born: Timestamp(record.born),
         exited: record.exited != 0,
         accounts: State::ALL.map(account),
         lost_spans: record.ledger.lost_spans.map(span),
@@ -258,7 +263,8 @@ fn task(record: &c::task_record, time: Timestamp) -> Event {
         _ => TaskEvent::Entered,
     };
     let generation = Generation(record.generation);
-    Event::Task { time, pid: Pid(record.pid), tid: Tid(record.tid), generation, event }
+    let (pid, tid, address_space) = (Pid(record.pid), Tid(record.tid), AddressSpace(record.mm));
+    Event::Task { time, pid, tid, generation, address_space, event }
 }
 
 /// A file that is in no directory, such as an eventfd, has one part and is not whole.

@@ -18,7 +18,8 @@ use std::time::{Duration, SystemTime};
 /// An open wait younger than this is left for the next drain. It will mostly have ended by then,
 /// and nobody has to read its stack from outside.
 const YOUNG: Duration = Duration::from_millis(500);
-/// How often to look for a CPU that came online and has no buffer, and for a wish to drain.
+/// How often to look for a CPU that came online and has no buffer, for skipped hooks, and for a
+/// wish to drain.
 const HOTPLUG_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Drainer<'a> {
@@ -30,13 +31,25 @@ pub struct Drainer<'a> {
     /// The counters at the last drain.
     counted: Vec<c::counters>,
     unbuffered: u64,
+    /// The kernel's count as last seen, and as last reported.
+    skipped_hooks: u64,
+    reported_skips: u64,
 }
 
 impl<'a> Drainer<'a> {
     pub fn new(loaded: &'a Loaded, pump: &'a Pump, options: &'a Options, start: Timestamp) -> Self {
         let surveyor = Surveyor::new(loaded, pump, options);
-        let counted = Vec::new();
-        Self { loaded, pump, options, surveyor, period_start: start, counted, unbuffered: 0 }
+        Self {
+            loaded,
+            pump,
+            options,
+            surveyor,
+            period_start: start,
+            counted: Vec::new(),
+            unbuffered: 0,
+            skipped_hooks: 0,
+            reported_skips: 0,
+        }
     }
 
     /// Drains until the recording ends.
@@ -51,6 +64,7 @@ impl<'a> Drainer<'a> {
             let due = after(self.period_start, self.options.drain_every).min(deadline);
             let stop = watch.wait(due.since(clock::now()).min(HOTPLUG_CHECK));
             let (hurried, now) = (watch.take_hurry(), clock::now());
+            self.enrol_missed()?;
             if stop || now >= deadline {
                 return self.drain(now.min(deadline), Duration::ZERO, true);
             }
@@ -59,6 +73,14 @@ impl<'a> Drainer<'a> {
                 self.drain(now, if hurried { Duration::ZERO } else { YOUNG }, false)?;
             }
         }
+    }
+
+    fn enrol_missed(&mut self) -> Result<()> {
+        let skipped = self.loaded.programs.skipped_hooks();
+        if skipped != std::mem::replace(&mut self.skipped_hooks, skipped) {
+            self.pump.insert(self.loaded.enrol_missed()?);
+        }
+        Ok(())
     }
 
     fn follow_hotplug(&mut self) -> Result<()> {
@@ -101,6 +123,8 @@ impl<'a> Drainer<'a> {
         })?;
 
         let (mut health, lengths, runqueue) = self.count()?;
+        health.skipped_hooks = self.skipped_hooks - self.reported_skips;
+        self.reported_skips = self.skipped_hooks;
         health.map_entries = map_entries;
         health.map_capacity = maps.totals(era).max_entries().into();
         let start = std::mem::replace(&mut self.period_start, end);
@@ -127,6 +151,7 @@ impl<'a> Drainer<'a> {
         };
         let health = Health {
             captured: grown(&|cpu| cpu.captured),
+            captured_wakers: grown(&|cpu| cpu.captured_wakers),
             skipped: grown(&|cpu| cpu.skipped),
             spilled: grown(&|cpu| cpu.spilled),
             stack_copies: grown(&|cpu| cpu.stack_copies),

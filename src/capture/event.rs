@@ -1,6 +1,6 @@
 //! What capture yields. Stacks and objects go by ids, each defined by an earlier event.
 
-use super::Generation;
+use super::{AddressSpace, Generation};
 use crate::model::{CgroupId, Drain, Name, Object, Pid, State, Tid, Timestamp};
 use crate::runtime::{Code, CodeId, Script};
 use crate::symbols::Identity;
@@ -23,11 +23,14 @@ pub enum Event {
     },
     /// Records were lost, and mappings may have been among them.
     Gap,
+    /// All that happened before this time has been yielded. There are a few each second.
+    Tick(Timestamp),
     Task {
         time: Timestamp,
         pid: Pid,
         tid: Tid,
         generation: Generation,
+        address_space: AddressSpace,
         event: TaskEvent,
     },
     Cgroup {
@@ -123,6 +126,8 @@ pub struct UserStack {
     pub frames: Vec<UserFrame>,
     pub walk: Walk,
     pub script: Script,
+    /// The thread was not among the few whose interpreter state the kernel searches.
+    pub wants_hints: bool,
     /// One for each of `frames`, if there is a script to place among them.
     pub stack_pointers: Vec<u64>,
 }
@@ -203,6 +208,10 @@ pub struct Ledger {
     pub who: Who,
     pub cgroup: CgroupId,
     pub time: Timestamp,
+    /// When the accounts were read, which at a drain is a little after `time`.
+    pub read_at: Timestamp,
+    /// When its life inside the recording began.
+    pub born: Timestamp,
     pub exited: bool,
     /// In the order of [`State::ALL`].
     pub accounts: [Account; State::ALL.len()],

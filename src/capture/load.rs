@@ -1,19 +1,21 @@
 //! Configures, loads and attaches the BPF programs.
 
+use super::buffers::Buffers;
 use super::clock::{self, nanoseconds};
 use super::decode::{self, Decoder};
 use super::event::Event;
 use super::maps::{self, Maps};
 use super::options::{Hook, Options};
+use super::programs::Programs;
 use super::shared::{Control, Words};
-use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder, OpenOffcpuSkel, Shared, c};
-use super::support::Support;
+use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder, OpenOffcpuSkel, c};
+use super::support::{Support, few_descriptors};
 use super::targets::Targets;
 use crate::model::State;
 use crate::symbols::Kernel;
 use anyhow::{Context, Result, anyhow, bail};
 use libbpf_rs::skel::{OpenSkel, SkelBuilder};
-use libbpf_rs::{ErrorKind, Iter, Link, MapCore, MapFlags, MapHandle};
+use libbpf_rs::{ErrorKind, Iter, Link, MapHandle};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
@@ -35,7 +37,7 @@ pub struct Loaded {
     pub control: Control,
     pub hook: Hook,
     pub cpus: usize,
-    pub buffer_bytes: usize,
+    pub programs: Programs,
     enrol: Link,
     survey: Link,
     _hooks: Vec<Link>,
@@ -47,7 +49,6 @@ struct Plan<'a> {
     targets: &'a Targets,
     support: &'a Support,
     cpus: usize,
-    buffer_bytes: usize,
 }
 
 impl Loaded {
@@ -59,9 +60,7 @@ impl Loaded {
         kernel: &dyn Fn() -> &'k Kernel,
     ) -> Result<Self> {
         let cpus = libbpf_rs::num_possible_cpus()?;
-        let by_cpus = ((16 << 20) / cpus).clamp(256 << 10, 2 << 20);
-        let buffer_bytes = options.buffer_bytes.unwrap_or(by_cpus).next_power_of_two();
-        let plan = Plan { options, targets, support, cpus, buffer_bytes };
+        let plan = Plan { options, targets, support, cpus };
 
         let mut hooks = support.hooks.clone();
         if let Some(wanted) = options.hook {
@@ -84,14 +83,34 @@ impl Loaded {
         outcome
     }
 
+    /// Opens the perf buffers, of this size or else of one that suits the machine.
+    pub fn open_buffers(&self, bytes: Option<usize>) -> Result<Buffers> {
+        let (wanted, least) = match bytes {
+            Some(bytes) => (bytes, bytes),
+            None => (((16 << 20) / self.cpus).clamp(256 << 10, 2 << 20), 32 << 10),
+        };
+        let [wanted, least] = [wanted, least].map(usize::next_power_of_two);
+        let buffers = Buffers::open(&self.maps.buffers, wanted, least)?;
+        self.control.copy_allowance().set(buffers.bytes() as u64 / 2);
+        Ok(buffers)
+    }
+
     /// Enrols the threads that are there, and names their processes.
     pub fn enrol(&self) -> Result<Vec<Event>> {
         // What a target forks before the first pass reaches it is there for the second.
         run(&self.enrol)?;
-        let (output, now, mut decoder) = (run(&self.enrol)?, clock::now(), Decoder::default());
-        Ok(decode::records(&output)
-            .filter_map(|(k, bytes)| decoder.decode(k, bytes, now))
-            .collect())
+        self.list(&self.enrol)
+    }
+
+    /// Enrols the threads whose birth or exec the hooks have missed.
+    pub fn enrol_missed(&self) -> Result<Vec<Event>> {
+        self.list(&self.enrol)
+    }
+
+    fn list(&self, iterator: &Link) -> Result<Vec<Event>> {
+        let (output, now, mut decoder) = (run(iterator)?, clock::now(), Decoder::default());
+        let decode = |(kind, bytes)| decoder.decode(kind, bytes, now);
+        Ok(decode::records(&output).filter_map(decode).collect())
     }
 
     /// The records of every thread's ledger and open wait.
@@ -113,12 +132,16 @@ fn run(iterator: &Link) -> Result<Vec<u8>> {
 }
 
 fn explain(error: libbpf_rs::Error) -> anyhow::Error {
+    // libbpf-rs has no kind for it.
+    if format!("{error:#}").contains(&format!("(os error {})", libc::EMFILE)) {
+        return anyhow!("cannot load the BPF programs: {}", few_descriptors());
+    }
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => {
             "run as root outside any user namespace; lockdown, a security module or a \
              container's seccomp filter can forbid BPF too, and before 5.11 so can `ulimit -l`"
         }
-        ErrorKind::OutOfMemory => "raise the memory limit or lower --map-entries",
+        ErrorKind::OutOfMemory => "raise the memory limit, or ask for fewer map entries",
         _ => "this is likely a fault in offcpud",
     };
     anyhow!("the kernel refused the BPF programs ({error}): {remedy}. OFFCPUD_LOG=debug says more")
@@ -142,19 +165,19 @@ impl Plan<'_> {
         open.maps.live_totals.set_inner_map_fd(totals[0].as_fd())?;
         let skeleton = open.load().map_err(explain)?;
 
-        for target in self.targets.entries() {
-            skeleton.maps.targets.update(target.bytes(), &[1], MapFlags::ANY)?;
-        }
         let control = Control(Words::map(&MapHandle::try_from(&skeleton.maps.bss)?)?);
         control.start().set(u64::MAX);
         control.stop().set(u64::MAX);
         let maps = Maps::new(&skeleton, totals)?;
+        self.targets.entries().iter().try_for_each(|target| maps.add_target(target))?;
         maps.flip_to(control.era().get())?;
 
         let kernel = kernel();
         let address = |name| kernel.address_of(name).unwrap_or(0);
         control.irq_text_start().set(address("__irqentry_text_start"));
         control.irq_text_end().set(address("__irqentry_text_end"));
+        control.futex_restart().set(address("futex_wait_restart"));
+        control.poll_restart().set(address("do_restart_poll"));
         Ok(Loaded {
             _hooks: attach(&skeleton, hook, kernel)?,
             enrol: skeleton.progs.enrol_tasks.attach().map_err(explain)?,
@@ -163,7 +186,7 @@ impl Plan<'_> {
             control,
             hook,
             cpus: self.cpus,
-            buffer_bytes: self.buffer_bytes,
+            programs: Programs::new(&skeleton)?,
         })
     }
 
@@ -173,7 +196,8 @@ impl Plan<'_> {
         // One program that fails verification fails them all.
         open.progs.on_sched_exit.set_autoload(hook == Hook::SchedExit);
         open.progs.on_finish_switch.set_autoload(hook == Hook::Kprobe);
-        open.maps.targets.set_max_entries(self.targets.entries().len().max(1) as u32)?;
+        // One more is for the command.
+        open.maps.targets.set_max_entries(self.targets.entries().len() as u32 + 1)?;
         if !self.support.task_storage {
             open.maps.thread_storage.set_autocreate(false)?;
             open.maps.thread_table.set_max_entries(thread_table_entries())?;
@@ -206,7 +230,6 @@ impl Plan<'_> {
             capture_cost,
             burst: nanoseconds(BURST),
             step_shift: (capture_cost * CAPTURES_PER_STEP).next_power_of_two().ilog2().into(),
-            copy_allowance: self.buffer_bytes as u64 / 2,
             pid_namespace: namespace as u32,
             own_pid: std::process::id(),
             states: states.map(|state| 1 << decode::state_number(state)).sum(),
@@ -214,7 +237,7 @@ impl Plan<'_> {
             root_namespace: (namespace == ROOT_PID_NAMESPACE).into(),
             all: targets.all.into(),
             by_cgroup: (!targets.cgroups.is_empty()).into(),
-            by_id: (!targets.pids.is_empty()).into(),
+            by_id: (!targets.pids.is_empty() || !options.scope.command.is_empty()).into(),
             command: (!options.scope.command.is_empty()).into(),
             children: (!options.scope.no_children).into(),
             kernel_threads: options.scope.kernel_threads.into(),
@@ -223,6 +246,8 @@ impl Plan<'_> {
             late_capture: (hook != Hook::SwitchOut).into(),
             task_storage: support.task_storage.into(),
             task_pt_regs: support.task_pt_regs.into(),
+            switch_has_state: support.switch_has_state.into(),
+            page_bytes: rustix::param::page_size() as u32,
             ..Default::default()
         })
     }

@@ -18,6 +18,7 @@ pub struct Maps {
     pub generations: MapHandle,
     pub farewells: MapHandle,
     pub runtimes: Arc<Runtimes>,
+    targets: MapHandle,
     cpus: MapHandle,
     live_totals: MapHandle,
     totals: [MapHandle; 2],
@@ -44,10 +45,15 @@ impl Maps {
             generations: MapHandle::try_from(&maps.generations)?,
             farewells: MapHandle::try_from(&maps.farewells)?,
             runtimes: Arc::new(Runtimes::new(MapHandle::try_from(&maps.pythons)?)),
+            targets: MapHandle::try_from(&maps.targets)?,
             cpus: MapHandle::try_from(&maps.cpus)?,
             live_totals: MapHandle::try_from(&maps.live_totals)?,
             totals,
         })
+    }
+
+    pub fn add_target(&self, target: &c::target) -> Result<()> {
+        Ok(self.targets.update(target.bytes(), &[1], MapFlags::ANY)?)
     }
 
     /// The totals map of an era.

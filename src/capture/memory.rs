@@ -41,6 +41,11 @@ impl Memory {
         outcome
     }
 
+    /// Exactly `N` bytes.
+    pub fn array<const N: usize>(&mut self, pid: Pid, tid: Tid, address: u64) -> Option<[u8; N]> {
+        self.run(pid, move || read_until_hole(tid, address, N))?.try_into().ok()
+    }
+
     /// What can be read of a range.
     pub fn read(&mut self, pid: Pid, tid: Tid, range: Range<u64>) -> StackCopy {
         if range.is_empty() {

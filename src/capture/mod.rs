@@ -15,6 +15,7 @@ mod open_waits;
 mod options;
 mod outbox;
 mod priority;
+mod programs;
 mod pump;
 mod rules;
 mod scripts;
@@ -33,11 +34,14 @@ pub use event::{
     Account, Event, Ledger, Mapped, ObjectId, ObjectRef, OpenWait, RawWait, RawWaker, Serial, Span,
     StackId, StackIds, Sum, TaskEvent, UserStack, Walk, Who,
 };
+pub use memory::read_until_hole;
 pub use options::{Hook, Options, Scope};
 pub use priority::favour_this_thread;
+pub use programs::AddressSpace;
 pub use rules::{Generation, RuleSink};
 pub use skeleton::MAX_FRAMES;
 pub use support::Support;
+pub use targets::is_alive;
 pub use watch::Stopper;
 
 use crate::model::{Pid, Timestamp};
@@ -68,20 +72,23 @@ impl Capture {
     /// Starts capturing, and then the scope's command. The kernel's symbols are asked for as late
     /// as can be, so that the caller can read them meanwhile.
     pub fn start<'k>(options: &Options, kernel: &dyn Fn() -> &'k Kernel) -> Result<Self> {
+        // Every binary in use is held open. The command gets the limit that we were given.
+        let descriptors = support::allow_descriptors();
         let targets = targets::Targets::find(&options.scope)?;
         let mut watch = watch::Watch::new(&targets, options.batched)?;
         let support = Support::probe();
         support.require()?;
         let loaded = Loaded::new(options, &targets, &support, kernel)?;
-        let buffers = buffers::Buffers::open(&loaded.maps.buffers, loaded.buffer_bytes)?;
-        let rules = Box::new(rules::RuleTable::new(&loaded.maps)?);
+        let buffers = loaded.open_buffers(options.buffer_bytes)?;
+        let rules = Box::new(rules::RuleTable::new(&loaded)?);
 
         let mut first = loaded.enrol()?;
         let (start, start_wall) = (clock::now(), SystemTime::now());
         loaded.control.start().set(start.0);
-        let child = targets::spawn(&options.scope.command)?;
+        let child = targets::spawn(&options.scope.command, descriptors)?;
         if let Some(child) = &child {
             watch.follow_command(Pid(child.id()))?;
+            loaded.maps.add_target(&targets::process(Pid(child.id())))?;
             first.push(Event::Command(Pid(child.id())));
         }
 

@@ -17,9 +17,6 @@ use crate::unwind::Registers;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Where `__owner` lies in glibc's `pthread_mutex_t`, which begins with its futex word.
-const MUTEX_OWNER: std::ops::Range<u64> = 8..12;
-
 /// Where a drain falls.
 #[derive(Clone, Copy)]
 pub struct Cut {
@@ -44,6 +41,17 @@ pub struct Surveyor<'a> {
 fn threads(output: &[u8]) -> impl Iterator<Item = c::thread_record> {
     let records = decode::records(output).filter(|r| r.0 == c::record_kind::RECORD_THREAD);
     records.map(|(_, bytes)| c::thread_record::read(bytes))
+}
+
+/// The owner of a locked `pthread_mutex_t` of glibc, as its own PID namespace knows it. glibc's
+/// inner locks, such as a malloc arena's, wait in the same way but are a bare word among other data.
+fn mutex_owner(bytes: [u8; 20]) -> Option<u32> {
+    /// The type, and the flags for robustness, priorities, sharing and elision.
+    const KIND_BITS: u32 = 0x3f3;
+    let words = bytes.as_chunks().0;
+    let [lock, _depth, owner, users, kind] = std::array::from_fn(|i| u32::from_ne_bytes(words[i]));
+    let is_mutex = lock != 0 && (1..1 << 22).contains(&users) && kind & !KIND_BITS == 0;
+    is_mutex.then_some(owner)
 }
 
 impl<'a> Surveyor<'a> {
@@ -103,8 +111,13 @@ impl<'a> Surveyor<'a> {
         open: &c::open_record,
         scripts: &mut OpenScripts,
     ) -> Result<Description> {
-        let (stacks, object) = (decode::stacks(&open.stacks), decode::object(open.object));
+        let (stacks, mut object) = (decode::stacks(&open.stacks), decode::object(open.object));
         let pid = Pid(open.pid);
+        if let Some(pointer) = nonzero(open.futex_pointer) {
+            let address = self.memory.array(pid, Tid(open.tid), pointer).map(u64::from_ne_bytes);
+            object =
+                address.map(|address| ObjectRef::Known(Object::Futex { address, owner: None }));
+        }
         if let Some(id) = stacks.user {
             let walk = if open.copy.end == 0 {
                 Walk::Truncated
@@ -121,7 +134,17 @@ impl<'a> Surveyor<'a> {
             let define = |(id, code)| Event::Code { id, code: Box::new(code) };
             self.pump.send_all(codes.into_iter().map(define))?;
             let (frames, stack_pointers) = Default::default();
-            let stack = UserStack { id, pid, generation, frames, walk, script, stack_pointers };
+            let wants_hints = false;
+            let stack = UserStack {
+                id,
+                pid,
+                generation,
+                frames,
+                walk,
+                script,
+                wants_hints,
+                stack_pointers,
+            };
             self.pump.send(Event::UserStack(Box::new(stack)))?;
         }
         if let Some(ObjectRef::Known(Object::Futex { address, .. })) = object
@@ -143,10 +166,8 @@ impl<'a> Surveyor<'a> {
             let id = (thread.serial, thread.since);
             let Some(&address) = mutexes.get(&id) else { continue };
             self.mutexes.insert(id, address);
-            let field = address + MUTEX_OWNER.start..address + MUTEX_OWNER.end;
-            let copy = self.memory.read(Pid(thread.who.pid), Tid(thread.who.tid), field);
-            let owner = copy.pieces.first().and_then(|(_, bytes)| bytes.first_chunk());
-            let owner = owner.map(|&bytes| (thread.inner_namespace, u32::from_ne_bytes(bytes)));
+            let mutex = self.memory.array(Pid(thread.who.pid), Tid(thread.who.tid), address);
+            let owner = mutex.and_then(mutex_owner).map(|owner| (thread.inner_namespace, owner));
             owners.extend(owner.and_then(|owner| Some((id, *by_inner_id.get(&owner)?))));
         }
         owners

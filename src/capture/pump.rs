@@ -24,9 +24,9 @@ const SLACK: Duration = Duration::from_millis(1);
 pub const WAIT_DELAY: Duration = Duration::from_millis(20);
 /// How long quiet buffers go unread.
 const IDLE: Duration = Duration::from_millis(25);
-/// The same where updates are batched. A stack copy still rings the bell, and so brings in the
-/// mappings before it while their process lives.
-const IDLE_BATCHED: Duration = Duration::from_secs(1);
+/// How often the stream has a tick. Where updates are batched, quiet buffers go unread for as long.
+/// A stack copy still rings the bell, and so brings in the mappings before it.
+const TICK: Duration = Duration::from_millis(300);
 const MERGE_BYTES: usize = 32 << 20;
 
 /// Shared by the thread that pumps and the one that drains.
@@ -76,6 +76,7 @@ impl<'a> Pump<'a> {
     }
 
     fn run(&self, batched: bool, done: &AtomicBool) -> Result<()> {
+        let mut last_tick = clock::now();
         while !done.load(Ordering::Relaxed) {
             let mut state = self.lock();
             let now = clock::now();
@@ -85,6 +86,10 @@ impl<'a> Pump<'a> {
                 self.read(&mut state);
             }
             let vouched = Timestamp(now.0 - nanoseconds(SLACK));
+            if vouched.since(last_tick) >= TICK {
+                last_tick = vouched;
+                state.merge.push(vouched, Event::Tick(vouched), 0);
+            }
             if !state.held {
                 self.release(&mut state, vouched)?;
             }
@@ -94,7 +99,7 @@ impl<'a> Pump<'a> {
             drop(state);
             // However busy the buffers are, read them in batches.
             if batched && !urgent {
-                bell.wait(IDLE_BATCHED);
+                bell.wait(TICK.saturating_sub(vouched.since(last_tick)));
                 thread::sleep(SLACK.saturating_sub(clock::now().since(now)));
             } else if let Some(due) = due {
                 thread::sleep(SLACK);
@@ -136,13 +141,22 @@ impl<'a> Pump<'a> {
     /// Opens the buffers anew, for the CPUs that are online now.
     pub fn reopen(&self) -> Result<()> {
         let mut state = self.lock();
-        let fresh = Buffers::open(&self.loaded.maps.buffers, self.loaded.buffer_bytes)?;
+        let fresh = Buffers::open(&self.loaded.maps.buffers, state.buffers.bytes(), 0)?;
+        self.loaded.control.copy_allowance().set(fresh.bytes() as u64 / 2);
         self.read(&mut state);
         // Closing the old buffers empties the BPF map.
         state.buffers = fresh;
         state.buffers.enter(&self.loaded.maps.buffers)?;
         state.merge.push(clock::now(), Event::Gap, 0);
         Ok(())
+    }
+
+    /// Puts events into the stream as of now.
+    pub fn insert(&self, events: Vec<Event>) {
+        let (mut state, now) = (self.lock(), clock::now());
+        for event in events {
+            state.merge.push(now, event, 0);
+        }
     }
 
     /// How many records were lost since the last call.

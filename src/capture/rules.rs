@@ -3,7 +3,8 @@
 //! Nothing is ever deleted. Generations are never reused, so old rules match nothing, and a rule
 //! that is displaced while in use costs one more stack copy.
 
-use super::maps::Maps;
+use super::load::Loaded;
+use super::programs::{AddressSpace, CodeSize};
 use super::scripts::Runtimes;
 use super::shared::Words;
 use super::skeleton::{Shared, c};
@@ -35,6 +36,13 @@ pub trait RuleSink: Send {
     /// forgets that it was moved.
     fn reassign(&mut self, pid: Pid, born_with: Generation, to: Option<Generation>) -> Result<()>;
 
+    /// Tells an interpreter's walker where to look for each thread, by its thread pointer. The
+    /// hints of one thread follow one another, the best first.
+    fn hint(&mut self, generation: Generation, pid: Pid, hints: &[(u64, u64)]);
+
+    /// A number that changes when a process maps or unmaps code, and when it exits.
+    fn code_size(&self, space: AddressSpace) -> Option<u32>;
+
     /// Says which interpreter the processes of a generation have.
     fn set_runtime(&mut self, generation: Generation, runtime: Option<&Runtime>) -> Result<()>;
 }
@@ -43,6 +51,7 @@ pub struct RuleTable {
     words: Words,
     generations: MapHandle,
     runtimes: Arc<Runtimes>,
+    code_size: CodeSize,
     learned: usize,
 }
 
@@ -73,24 +82,18 @@ fn encode(rule: Rule) -> u64 {
 }
 
 impl RuleTable {
-    pub fn new(maps: &Maps) -> Result<Self> {
+    pub fn new(Loaded { maps, programs, .. }: &Loaded) -> Result<Self> {
         let generations = MapHandle::try_from(&maps.generations)?;
         Ok(Self {
             words: Words::map(&maps.rules)?,
             generations,
             runtimes: maps.runtimes.clone(),
+            code_size: programs.code_size.clone(),
             learned: 0,
         })
     }
-}
 
-impl RuleSink for RuleTable {
-    fn set_runtime(&mut self, generation: Generation, runtime: Option<&Runtime>) -> Result<()> {
-        self.runtimes.set(generation, runtime)
-    }
-
-    fn learn(&mut self, generation: Generation, address: u64, rule: Rule) {
-        let (key, word) = (mix(generation.0, address), encode(rule));
+    fn store(&mut self, key: u64, word: u64) {
         let ways = c::limit::RULE_WAYS.0 as usize;
         let set = (key % u64::from(c::limit::RULE_SETS.0)) as usize;
         let slots = &self.words.as_chunks::<2>().0[set * ways..][..ways];
@@ -102,6 +105,30 @@ impl RuleSink for RuleTable {
         let [check, rule] = holding(key).or_else(|| holding(0)).unwrap_or(victim);
         rule.store(word, Relaxed);
         check.store(key ^ word, Relaxed);
+    }
+}
+
+impl RuleSink for RuleTable {
+    fn set_runtime(&mut self, generation: Generation, runtime: Option<&Runtime>) -> Result<()> {
+        self.runtimes.set(generation, runtime)
+    }
+
+    fn learn(&mut self, generation: Generation, address: u64, rule: Rule) {
+        self.store(mix(generation.0, address), encode(rule));
+    }
+
+    fn hint(&mut self, generation: Generation, pid: Pid, hints: &[(u64, u64)]) {
+        let (process, most) = (mix(generation.0, pid.0.into()), c::hint_layout::HINTS.0.into());
+        for thread in hints.chunk_by(|a, b| a.0 == b.0) {
+            for (index, &(thread_pointer, word)) in (0..most).zip(thread) {
+                let page = thread_pointer >> c::hint_layout::HINT_PAGE_SHIFT.0;
+                self.store(mix(process, page * most + index), word);
+            }
+        }
+    }
+
+    fn code_size(&self, space: AddressSpace) -> Option<u32> {
+        self.code_size.of(space)
     }
 
     fn reassign(&mut self, pid: Pid, born_with: Generation, to: Option<Generation>) -> Result<()> {

@@ -17,7 +17,6 @@ const _: () = {
     use c::python_limit as limit;
     assert!(limit::PYTHON_TEXT_BYTES.0 as usize == Interpreter::TEXT_BYTES);
     assert!(limit::PYTHON_LINES_BYTES.0 as usize == Interpreter::LINES_BYTES);
-    assert!(limit::PYTHON_THREADS.0 as usize == Interpreter::MAX_THREADS);
 };
 
 /// The interpreters that have been found, for the kernel and for the drain alike.
@@ -43,7 +42,8 @@ fn for_the_kernel(interpreter: &Interpreter) -> c::python {
         };
     }
     copy! {
-        runtime_main interpreter_threads thread_next thread_id thread_frame thread_call call_frame
+        runtime_first runtime_main interpreter_next interpreter_threads
+        thread_next thread_id thread_frame thread_call call_frame
         call_previous frame_previous frame_code frame_position frame_entry code_name
         code_qualified_name code_file code_lines code_first_line code_instructions object_type
         object_size text_hash

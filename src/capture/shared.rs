@@ -71,4 +71,5 @@ macro_rules! fields {
     };
 }
 
-fields!(start stop charged_before describe_from era irq_text_start irq_text_end polls);
+fields!(start stop charged_before describe_from era copy_allowance polls);
+fields!(irq_text_start irq_text_end futex_restart poll_restart);

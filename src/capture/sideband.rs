@@ -1,7 +1,7 @@
 //! The perf records in a buffer: our samples, and the kernel's own news of mappings and names.
 
 use super::event::{Event, Mapped};
-use crate::model::{BuildId, Name, Pid, Timestamp};
+use crate::model::{Name, Pid, Timestamp};
 use crate::symbols::Identity;
 use libbpf_rs::libbpf_sys as sys;
 use std::ffi::OsStr;
@@ -11,7 +11,6 @@ use std::os::unix::ffi::OsStrExt;
 pub const SAMPLE_TYPE: u64 = (sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_RAW) as u64;
 
 const MISC_COMM_EXEC: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 
 /// A perf record that matters to us.
 pub enum Record<'a> {
@@ -63,23 +62,19 @@ pub fn parse(bytes: &[u8]) -> Option<(Timestamp, Record<'_>)> {
             let (name, exec) = (Name::from_c_field(fields.0), misc & MISC_COMM_EXEC != 0);
             Record::Event(Event::Named { pid: Pid(pid), name, exec })
         }
-        sys::PERF_RECORD_MMAP2 => Record::Event(Event::Mapped(mapping(fields, misc, time)?)),
+        sys::PERF_RECORD_MMAP2 => Record::Event(Event::Mapped(mapping(fields, time)?)),
         _ => return None,
     };
     Some((time, record))
 }
 
-fn mapping(mut fields: Fields, misc: u16, time: Timestamp) -> Option<Box<Mapped>> {
+fn mapping(mut fields: Fields, time: Timestamp) -> Option<Box<Mapped>> {
     let (pid, _tid) = (Pid(fields.u32()?), fields.u32()?);
     let (start, length, file_offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
-    let identity = if misc & MISC_MMAP_BUILD_ID != 0 {
-        let [size, _, _, _, id @ ..] = fields.bytes::<24>()?;
-        Identity::BuildId(BuildId(id.get(..size.into())?.to_vec()))
-    } else {
-        let (major, minor, inode) = (fields.u32()?, fields.u32()?, fields.u64()?);
-        let _generation = fields.u64()?;
-        Identity::Inode { major, minor, inode }
-    };
+    let (major, minor, inode) = (fields.u32()?, fields.u32()?, fields.u64()?);
+    let _generation = fields.u64()?;
+    // Another tool's wish for build ids leaves that flag in our records, but not the ids.
+    let identity = Identity::Inode { major, minor, inode };
     let _protection_and_flags = fields.u64()?;
     let path = OsStr::from_bytes(fields.0.split(|&byte| byte == 0).next()?).into();
     let range = start..start.checked_add(length)?;
@@ -97,13 +92,15 @@ mod tests {
         #[test]
         fn a_mapping_reads_as_the_kernel_lays_it_out_and_a_cut_one_does_not_panic(
             pid: u32, start in 0u64..1 << 47, length in 1u64..1 << 32, offset: u64, time: u64,
-            id in prop::collection::vec(any::<u8>(), 1..=20), path in "/[a-z ]{1,40}",
+            major: u32, minor: u32, inode: u64, flags in prop::sample::select(&[0u32, 1 << 14][..]),
+            path in "/[a-z ]{1,40}",
             cut: prop::sample::Index,
         ) {
-            let mut bytes = [10u32.to_ne_bytes(), (1u32 << 14).to_ne_bytes()].concat();
+            let mut bytes = [10u32.to_ne_bytes(), flags.to_ne_bytes()].concat();
             bytes.extend([pid, 7].map(u32::to_ne_bytes).concat());
             bytes.extend([start, length, offset].map(u64::to_ne_bytes).concat());
-            bytes.extend([id.len() as u8, 0, 0, 0].iter().chain(&id));
+            bytes.extend([major, minor].map(u32::to_ne_bytes).concat());
+            bytes.extend(inode.to_ne_bytes());
             bytes.resize(72, 0);
             bytes.extend(path.bytes());
             bytes.resize((bytes.len() + 1).next_multiple_of(8), 0);
@@ -118,7 +115,7 @@ mod tests {
                 range: start..start + length,
                 file_offset: offset,
                 path: path.into(),
-                identity: Identity::BuildId(BuildId(id)),
+                identity: Identity::Inode { major, minor, inode },
             };
             prop_assert_eq!(*mapped, expected);
             parse(&bytes[..cut.index(bytes.len())]);

@@ -11,6 +11,9 @@ use std::path::Path;
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 /// Less is too little for the maps on any machine.
 const LEAST_LOCKED: u64 = 16 << 20;
+/// For maps, programs, links and our own files.
+const DESCRIPTORS: u64 = 96;
+const DESCRIPTORS_PER_CPU: u64 = 4;
 
 /// The capabilities that recording can do without, and what is missing then.
 const HELPFUL: [(CapabilitySet, &str, &str); 3] = [
@@ -45,6 +48,30 @@ fn allow_locked_memory() -> Result<()> {
     Ok(())
 }
 
+/// Raises the limit on open files as far as this process may, and returns the one that it had.
+pub fn allow_descriptors() -> Rlimit {
+    let old = getrlimit(Resource::Nofile);
+    // It is never refused, and the limit is checked afterwards in any case.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: old.maximum, ..old });
+    old
+}
+
+/// What a recording needs besides the files of its targets.
+fn descriptors_needed() -> u64 {
+    let cpus = libbpf_rs::num_possible_cpus().unwrap_or(1) as u64;
+    DESCRIPTORS + DESCRIPTORS_PER_CPU * cpus
+}
+
+/// The cause and the remedy for running out of descriptors.
+pub fn few_descriptors() -> String {
+    format!(
+        "the limit on open files is {}, and offcpud needs {} or more: raise `ulimit -Hn`, or \
+         LimitNOFILE in a unit",
+        getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX),
+        descriptors_needed()
+    )
+}
+
 /// The findings.
 pub struct Support {
     pub release: String,
@@ -55,6 +82,17 @@ pub struct Support {
     /// Without it (5.10), threads are kept in a table of fixed size.
     pub task_storage: bool,
     pub task_pt_regs: bool,
+    /// Since 5.18, sched_switch tells the state that the scheduler acted on.
+    pub switch_has_state: bool,
+    is_locked_down: bool,
+}
+
+/// How many arguments sched_switch has.
+fn switch_arguments(btf: &Btf) -> Option<usize> {
+    let pointer = btf.type_by_name::<types::Typedef>("btf_trace_sched_switch")?.next_type()?;
+    let function = types::FuncProto::try_from(pointer.next_type()?).ok()?;
+    // The first is the probe's own data.
+    function.len().checked_sub(1)
 }
 
 impl Support {
@@ -74,7 +112,20 @@ impl Support {
         let task_storage = has(sys::BPF_FUNC_task_storage_get);
         let task_pt_regs = task_storage && has(sys::BPF_FUNC_task_pt_regs);
         let hooks = hooks.into_iter().flatten().collect();
-        Self { release, btf, capabilities, hooks, task_storage, task_pt_regs }
+        // Lockdown hides this helper. Its own file is in a file system that containers lack.
+        let is_locked_down =
+            has(sys::BPF_FUNC_ktime_get_ns) && !has(sys::BPF_FUNC_probe_read_kernel);
+        let switch_has_state = btf.as_ref().and_then(switch_arguments).is_some_and(|n| n > 3);
+        Self {
+            release,
+            btf,
+            capabilities,
+            hooks,
+            task_storage,
+            task_pt_regs,
+            switch_has_state,
+            is_locked_down,
+        }
     }
 
     pub fn has_btf(&self) -> bool {
@@ -134,6 +185,15 @@ impl Support {
         let missing = self.missing_capabilities();
         if !missing.is_empty() {
             bail!("missing {}: run as root, for example with sudo", missing.join(" and "));
+        }
+        if getrlimit(Resource::Nofile).maximum.is_some_and(|most| most < descriptors_needed()) {
+            bail!(few_descriptors());
+        }
+        if self.is_locked_down {
+            bail!(
+                "the kernel is locked down for confidentiality, which forbids BPF to read its \
+                 memory: boot with lockdown=integrity"
+            );
         }
         // 5.11 brought this helper, and began to charge BPF's memory to the cgroup instead.
         if self.enumerator("bpf_func_id", "BPF_FUNC_ktime_get_coarse_ns").is_none() {

@@ -5,7 +5,9 @@ use super::options::Scope;
 use super::skeleton::c;
 use crate::model::{Pid, Tid};
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 /// A scope whose targets all exist.
@@ -73,17 +75,26 @@ impl Targets {
     /// The entries of the BPF programs' map of targets.
     pub fn entries(&self) -> Vec<c::target> {
         let entry = |kind: c::target_kind, id| c::target { kind: kind.0.into(), id };
-        let pids = self.pids.iter().map(|pid| entry(c::target_kind::TARGET_PID, pid.0.into()));
+        let pids = self.pids.iter().copied().map(process);
         let tids = self.tids.iter().map(|tid| entry(c::target_kind::TARGET_TID, tid.0.into()));
         let cgroups = self.cgroups.iter().map(|c| entry(c::target_kind::TARGET_CGROUP, c.id.0));
         pids.chain(tids).chain(cgroups).collect()
     }
 }
 
-/// Starts the command, if there is one. The BPF programs know it for our child at its exec.
-pub fn spawn(command: &[OsString]) -> Result<Option<Child>> {
+/// The entry for a process.
+pub fn process(pid: Pid) -> c::target {
+    c::target { kind: c::target_kind::TARGET_PID.0.into(), id: pid.0.into() }
+}
+
+/// Starts the command, if there is one, with this limit on open files. The BPF programs know it
+/// for our child at its exec.
+pub fn spawn(command: &[OsString], descriptors: Rlimit) -> Result<Option<Child>> {
     let Some((program, arguments)) = command.split_first() else { return Ok(None) };
-    let child = Command::new(program).args(arguments).spawn().with_context(|| {
+    let mut command = Command::new(program);
+    // SAFETY: setrlimit is one system call, which is safe between a fork and an exec.
+    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, descriptors)?)) };
+    let child = command.args(arguments).spawn().with_context(|| {
         format!("cannot run {}; check its name, PATH and permissions", program.display())
     })?;
     Ok(Some(child))

@@ -136,6 +136,16 @@ pub struct Segment {
     pub flags: u32,
 }
 
+impl Segment {
+    /// The virtual address that a file with these segments has an offset loaded at.
+    pub fn address_of(segments: &[Self], file_offset: u64) -> Option<u64> {
+        segments.iter().find_map(|segment| {
+            let within = file_offset.checked_sub(segment.file_offset)?;
+            segment.address.checked_add(within).filter(|_| within < segment.file_size)
+        })
+    }
+}
+
 /// The GNU build id of an ELF file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BuildId(pub Vec<u8>);

@@ -93,6 +93,8 @@ pub struct Drain {
 pub struct Health {
     /// Waits whose stacks were walked.
     pub captured: u64,
+    /// Wakings whose stacks were walked.
+    pub captured_wakers: u64,
     /// Waits that the budget passed over.
     pub skipped: u64,
     /// Waits that left through the perf buffer because the totals map was full.
@@ -103,8 +105,12 @@ pub struct Health {
     pub lost_records: u64,
     /// Context switches that the ledger did not see, and made up for from CPU time.
     pub missed_switches: u64,
-    /// Intervals that ended before they began, and added no time.
+    /// Times that cannot be true: an interval that ends before it begins, or a thread that has
+    /// waited for longer than it has lived.
     pub anomalies: u64,
+    /// Forks and execs, in scope or not, for which the kernel ran no hook. Threads that outlive
+    /// the next half second are enrolled late.
+    pub skipped_hooks: u64,
     /// Threads in scope for which there was no room. Their time is missing.
     pub untracked_threads: u64,
     /// Time of exited threads that could not be charged to them, and is in no wait.
@@ -122,7 +128,7 @@ impl Health {
             ($($field:ident)*) => { $(self.$field = self.$field.saturating_add(period.$field);)* };
         }
         add!(captured skipped spilled stack_copies lost_records missed_switches anomalies);
-        add!(untracked_threads unattributed);
+        add!(captured_wakers skipped_hooks untracked_threads unattributed);
         self.map_entries = self.map_entries.max(period.map_entries);
         self.map_capacity = self.map_capacity.max(period.map_capacity);
     }

@@ -76,6 +76,10 @@ fn recording(profile: &Profile) -> Value {
         "unattributed_seconds": health.unattributed.as_secs_f64(),
         "untracked_threads": health.untracked_threads,
         "lost_records": health.lost_records,
+        "skipped_hooks": health.skipped_hooks,
+        "anomalies": health.anomalies,
+        "captured_waits": health.captured,
+        "captured_wakers": health.captured_wakers,
     })
 }
 

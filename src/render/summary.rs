@@ -45,6 +45,13 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     if health.untracked_threads > 0 {
         caveats.push(format!("{} went untracked", counted(health.untracked_threads, "thread")));
     }
+    if health.skipped_hooks > 0 {
+        let missed = counted(health.skipped_hooks, "fork");
+        caveats.push(format!("{missed} or exec went unseen, so short lives may be missing"));
+    }
+    if health.anomalies > 0 {
+        caveats.push(format!("{} could not be true", counted(health.anomalies, "time")));
+    }
     if !health.unattributed.is_zero() {
         caveats.push(format!("{} of exited threads is missing", duration(health.unattributed)));
     }

@@ -48,6 +48,9 @@ pub struct Accounts {
     seen_spans: [Option<Span>; 2],
     /// From the latest ledger.
     holder: Option<(Holder, Timestamp)>,
+    /// When its life inside the recording began, and how much time has been yielded since.
+    born: Timestamp,
+    yielded: Duration,
     anomalies: u64,
 }
 
@@ -71,7 +74,8 @@ fn bare(
 impl Accounts {
     pub fn new(threshold: Duration) -> Self {
         let (sums, seen, owed, seen_spans) = Default::default();
-        Self { threshold, sums, charged: None, seen, owed, seen_spans, holder: None, anomalies: 0 }
+        let (charged, holder, born, yielded, anomalies) = Default::default();
+        Self { threshold, sums, charged, seen, owed, seen_spans, holder, born, yielded, anomalies }
     }
 
     /// Takes an entry of the totals, or a spill.
@@ -101,6 +105,7 @@ impl Accounts {
         if wait.longest >= self.threshold {
             wait.delivery = Delivery::Direct;
         }
+        self.yielded += wait.duration;
         (wait.count > 0 || !wait.duration.is_zero()).then_some(wait)
     }
 
@@ -136,6 +141,7 @@ impl Accounts {
             self.charge(open, &holder, place, ledger.time).into_iter().for_each(emit);
         }
         self.holder = Some((holder, ledger.time));
+        self.born = ledger.born;
     }
 
     /// The next piece of an open wait.
@@ -164,6 +170,7 @@ impl Accounts {
             object = Some(Arc::new(Object::Futex { address, owner: open.owner }));
         }
         let longest = piece.until.since(since);
+        self.yielded += piece.until.since(from);
         Some(Wait {
             delivery: if longest >= self.threshold { Delivery::Direct } else { Delivery::Dumped },
             cpu: open.cpu,
@@ -180,13 +187,25 @@ impl Accounts {
         })
     }
 
-    /// How many intervals have ended before they began, since the last call.
+    /// How many times could not be true, since the last call.
     pub fn take_anomalies(&mut self) -> u64 {
         std::mem::take(&mut self.anomalies)
     }
 
-    /// Ends a period, and yields all of it that is left.
-    pub fn settle(&mut self, emit: &mut impl FnMut(Wait)) {
+    /// Ends a period, and yields all of it that is left. No wait that is known ended after `now`.
+    pub fn settle(&mut self, now: Timestamp, emit: &mut impl FnMut(Wait)) {
+        let mut yielded = self.yielded;
+        self.yield_the_rest(&mut |wait| {
+            yielded += wait.duration;
+            emit(wait);
+        });
+        // No thread waits longer than it has lived. The same excess is counted once.
+        let lived = now.since(self.born);
+        self.anomalies += u64::from(yielded > lived);
+        self.yielded = yielded.min(lived);
+    }
+
+    fn yield_the_rest(&mut self, emit: &mut impl FnMut(Wait)) {
         let mut owed = std::mem::take(&mut self.owed);
         std::mem::take(&mut self.sums).settle(&mut owed, emit);
         let Some((holder, time)) = &self.holder else { return };
@@ -249,6 +268,19 @@ mod tests {
     }
 
     #[test]
+    fn a_thread_that_waits_longer_than_it_lived_is_one_anomaly() {
+        for (born, anomalies) in [(10, 0), (11, 1)] {
+            let mut accounts = Accounts::new(Duration::MAX);
+            accounts.close(Timestamp(10), whole(10, 50));
+            let ledger = Ledger { born: Timestamp(born), ..Ledger::default() };
+            accounts.enter(&ledger, holder(), None, &mut drop);
+            accounts.settle(Timestamp(50), &mut drop);
+            accounts.settle(Timestamp(50), &mut drop);
+            assert_eq!(accounts.take_anomalies(), anomalies);
+        }
+    }
+
+    #[test]
     fn the_threshold_applies_to_the_whole_wait() {
         let mut accounts = Accounts::new(Duration::from_nanos(100));
         let piece = accounts.charge(&open(0, 99, false), &holder(), None, Timestamp(99));
@@ -290,7 +322,7 @@ mod tests {
                     spans_drain = since < ledger.time.0;
                     ledger.open = spans_drain.then(|| open(since, ledger.time.0, false));
                     accounts.enter(&ledger, holder(), None, &mut |wait| yielded.push(wait));
-                    accounts.settle(&mut |wait| yielded.push(wait));
+                    accounts.settle(ledger.time, &mut |wait| yielded.push(wait));
                     drains += 1;
                 }
                 now = end;
@@ -319,7 +351,8 @@ mod tests {
             }
             ledger.open = None;
             accounts.enter(&ledger, holder(), None, &mut |wait| yielded.push(wait));
-            accounts.settle(&mut |wait| yielded.push(wait));
+            accounts.settle(Timestamp(now), &mut |wait| yielded.push(wait));
+            prop_assert_eq!(accounts.take_anomalies(), 0);
 
             let time: Duration = yielded.iter().map(|wait| wait.duration).sum();
             prop_assert_eq!(time, Duration::from_nanos(waits.iter().map(|wait| wait.1).sum()));

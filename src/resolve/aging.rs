@@ -38,6 +38,18 @@ impl<K: Eq + Hash, V> Aging<K, V> {
         self.entries.insert(key, (value, self.drains));
     }
 
+    pub fn remove(&mut self, key: &K) -> Option<V> {
+        self.entries.remove(key).map(|(value, _)| value)
+    }
+
+    pub fn keys_where(&self, test: impl Fn(&V) -> bool) -> Vec<K>
+    where
+        K: Clone,
+    {
+        let passing = self.entries.iter().filter(|(_, (value, _))| test(value));
+        passing.map(|(key, _)| key.clone()).collect()
+    }
+
     /// Marks a drain.
     pub fn sweep(&mut self) {
         self.drains += 1;

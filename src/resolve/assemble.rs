@@ -3,41 +3,66 @@
 use super::accounts::{Accounts, Holder};
 use super::catalog::Catalog;
 use super::locate::Located;
-use crate::capture::{Event, Hierarchy, Ledger, RawWait, Serial, TaskEvent};
-use crate::model::{Drain, Frame, Life, LifeEvent, Update};
+use crate::capture::{Event, Hierarchy, Ledger, RawWait, Serial, TaskEvent, Who, is_alive};
+use crate::model::{Drain, Frame, Life, LifeEvent, Tid, Timestamp, Update};
 use crate::symbols::Namer;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// A thread that has not been heard of for this many drains is looked for in /proc. The record of
+/// its exit may have been lost, or the iterator may have passed it by.
+const SILENT_DRAINS: u32 = 4;
+
 struct Tracked {
     accounts: Accounts,
+    tid: Tid,
     /// Drains since it was last heard of.
-    silent_for: u8,
+    silent_for: u32,
+    /// The latest time that any record has told of it.
+    heard_at: Timestamp,
+    exited: Option<Timestamp>,
+}
+
+impl Tracked {
+    /// Its ledger counts from its birth, so it would all be yielded again if it came back.
+    fn can_be_forgotten(&self) -> bool {
+        match self.exited {
+            // Its last waits can fall in the period after its exit.
+            Some(_) => self.silent_for > 1,
+            None => self.silent_for > SILENT_DRAINS && !is_alive(self.tid),
+        }
+    }
 }
 
 pub struct Assembler<F> {
     catalog: Catalog,
     threads: FxHashMap<Serial, Box<Tracked>>,
     threshold: Duration,
+    has_warned: bool,
     emit: F,
 }
 
-fn accounts_of(
-    threads: &mut FxHashMap<Serial, Box<Tracked>>,
-    serial: Serial,
+/// The thread that a record is about, which tells of times up to `time`.
+fn hear_of<'a>(
+    threads: &'a mut FxHashMap<Serial, Box<Tracked>>,
+    (serial, who): (Serial, &Who),
+    time: Timestamp,
     threshold: Duration,
-) -> &mut Accounts {
-    let new = || Box::new(Tracked { accounts: Accounts::new(threshold), silent_for: 0 });
-    let tracked = threads.entry(serial).or_insert_with(new);
-    tracked.silent_for = 0;
-    &mut tracked.accounts
+) -> &'a mut Tracked {
+    let tracked = threads.entry(serial).or_insert_with(|| {
+        let accounts = Accounts::new(threshold);
+        Box::new(Tracked { accounts, tid: who.tid, silent_for: 0, heard_at: time, exited: None })
+    });
+    (tracked.tid, tracked.silent_for) = (who.tid, 0);
+    tracked.heard_at = tracked.heard_at.max(time);
+    tracked
 }
 
 impl<F: FnMut(Update)> Assembler<F> {
     pub fn new(namer: Namer, hierarchy: Hierarchy, threshold: Duration, emit: F) -> Self {
         let catalog = Catalog::new(namer, hierarchy);
-        Self { catalog, threads: FxHashMap::default(), threshold, emit }
+        Self { catalog, threads: FxHashMap::default(), threshold, has_warned: false, emit }
     }
 
     /// Ends the recording, and gives the frames whose names came after their waits.
@@ -48,8 +73,9 @@ impl<F: FnMut(Update)> Assembler<F> {
     pub fn take(&mut self, located: Located) {
         let catalog = &mut self.catalog;
         match located {
-            Located::UserStack(stack) => catalog.stacks.define_user(*stack),
+            Located::UserStack(stack, files) => catalog.stacks.define_user(*stack, &files),
             Located::Remap(remap) => catalog.stacks.remap(remap),
+            Located::JitEnded(map) => catalog.stacks.end_jit(&map),
             Located::Event(event) => match event {
                 Event::KernelStack { id, frames } => catalog.stacks.define_kernel(id, &frames),
                 Event::Code { id, code } => catalog.stacks.scripts.define(id, code),
@@ -79,7 +105,9 @@ impl<F: FnMut(Update)> Assembler<F> {
 
     fn wait(&mut self, raw: &RawWait) {
         let wait = self.catalog.wait(raw);
-        let accounts = accounts_of(&mut self.threads, raw.serial, self.threshold);
+        let thread = (raw.serial, &raw.who);
+        let Tracked { accounts, .. } =
+            hear_of(&mut self.threads, thread, raw.sum.last_end, self.threshold);
         match raw.since {
             None => accounts.add(wait, raw.bucket, raw.sum),
             Some(since) => {
@@ -103,22 +131,27 @@ impl<F: FnMut(Update)> Assembler<F> {
                 catalog.object(found.object.as_ref()),
             )
         });
-        let accounts = accounts_of(&mut self.threads, ledger.serial, self.threshold);
-        accounts.enter(ledger, holder, place, &mut |wait| (self.emit)(Update::Wait(wait)));
+        let tracked =
+            hear_of(&mut self.threads, (ledger.serial, who), ledger.read_at, self.threshold);
+        tracked.accounts.enter(ledger, holder, place, &mut |wait| (self.emit)(Update::Wait(wait)));
         if ledger.exited {
+            tracked.exited = Some(ledger.read_at);
             let life = Life { time, pid: who.pid, tid: who.tid, event: LifeEvent::Exited };
             (self.emit)(Update::Life(life));
         }
     }
 
     fn drain(&mut self, mut drain: Drain) {
-        // A thread that has exited is kept for one more period, which its last waits can fall in.
         self.threads.retain(|_, tracked| {
-            tracked.accounts.settle(&mut |wait| (self.emit)(Update::Wait(wait)));
+            let lived_until = tracked.exited.unwrap_or(tracked.heard_at);
+            tracked.accounts.settle(lived_until, &mut |wait| (self.emit)(Update::Wait(wait)));
             drain.health.anomalies += tracked.accounts.take_anomalies();
             tracked.silent_for += 1;
-            tracked.silent_for < 2
+            !tracked.can_be_forgotten()
         });
+        if drain.health.anomalies > 0 && !std::mem::replace(&mut self.has_warned, true) {
+            tracing::warn!("a thread's time could not be true, which is a fault in offcpud");
+        }
         (self.emit)(Update::Drain(drain));
         self.catalog.sweep();
     }

@@ -42,14 +42,19 @@ const SOURCES: [(Interrupt, &[&str]); 3] = [
     ),
 ];
 
+/// How the functions begin through which an interrupt enters with FRED, which lie outside the
+/// kernel's section for them. Exceptions enter through others.
+const FRED_ENTRIES: [&str; 5] =
+    ["fred_extint", "fred_sysvec_", "__sysvec_", "common_interrupt", "__common_interrupt"];
+
 /// A kernel stack, read.
 pub struct KernelStack {
     pub frames: Vec<Arc<Frame>>,
     pub primitive: Option<Name>,
     /// The device on whose behalf it runs, if that shows.
     pub source: Option<Interrupt>,
-    /// It runs a softirq that the thread did not cause. Loopback delivery is no such thing: it is
-    /// part of the sender's own call.
+    /// It runs an interrupt, or a softirq that the thread did not cause. Loopback delivery is
+    /// neither: it is part of the sender's own call.
     pub bystander: bool,
 }
 
@@ -101,7 +106,8 @@ impl KernelStack {
         });
         let has = |names: &[&str]| frames.iter().any(|frame| begins_with(frame, names));
         let loopback = has(&["process_backlog"]) && has(&["__dev_queue_xmit", "ip_finish_output"]);
-        let bystander = has(&["__do_softirq", "handle_softirqs"]) && !loopback;
+        let softirq = has(&["__do_softirq", "handle_softirqs"]);
+        let bystander = (softirq && !loopback) || has(&FRED_ENTRIES);
         Self { frames, primitive, source, bystander }
     }
 }
@@ -136,6 +142,18 @@ mod tests {
         let stack = read(&format!("bpf_prog_1 !__schedule irqentry_exit {hook} copy_process"));
         let names: Vec<_> = stack.frames.iter().map(|frame| &**name(frame).unwrap()).collect();
         assert_eq!(names, ["irqentry_exit", "copy_process"]);
+    }
+
+    #[test]
+    fn an_interrupt_that_enters_through_fred_has_a_bystander_and_an_exception_has_none() {
+        let entry = "fred_entry_from_user asm_fred_entrypoint_user";
+        let timer = "try_to_wake_up hrtimer_wakeup __sysvec_apic_timer_interrupt";
+        let device = "try_to_wake_up nvme_irq handle_edge_irq common_interrupt";
+        for (handler, source) in [(timer, Interrupt::Timer), (device, Interrupt::Disk)] {
+            let stack = read(&format!("{handler} {entry}"));
+            assert_eq!((stack.bystander, stack.source), (true, Some(source)));
+        }
+        assert!(!read(&format!("try_to_wake_up up_read exc_page_fault {entry}")).bystander);
     }
 
     #[test]

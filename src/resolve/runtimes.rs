@@ -1,8 +1,10 @@
 //! Keeps the kernel told of which address spaces hold an interpreter.
 
-use super::space::{Region, Space};
+use super::space::Space;
 use crate::capture::{Generation, RuleSink};
+use crate::model::Mapping;
 use crate::runtime::Runtime;
+use crate::symbols::Binary;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -19,15 +21,17 @@ pub struct Runtimes {
 impl Runtimes {
     fn note_once(&mut self, note: String) {
         if self.noted.len() < MAX_NOTES && self.noted.insert(note.clone()) {
-            tracing::warn!("{note}; its stacks stay native");
+            tracing::warn!("{note}");
         }
     }
 
     /// The interpreter that a new mapping brings, if it can be followed.
-    pub fn find(&mut self, region: &Region) -> Option<Runtime> {
-        Runtime::find(region.binary.as_ref()?, &region.mapping)?
-            .map_err(|why| self.note_once(why))
-            .ok()
+    pub fn find(&mut self, binary: &Binary, mapping: &Mapping) -> Option<Runtime> {
+        if binary.elf().is_some_and(|elf| !elf.is_64) {
+            self.note_once("a 32-bit process shows only its innermost user frame".to_owned());
+        }
+        let note = |why| self.note_once(format!("{why}; its stacks stay native"));
+        Runtime::find(binary, mapping)?.map_err(note).ok()
     }
 
     /// Tells the kernel of a space's interpreter, once the space has a generation.
@@ -36,7 +40,8 @@ impl Runtimes {
             && self.announced.insert(*generation, Rc::downgrade(space)).is_none()
             && kernel.set_runtime(*generation, Some(runtime)).is_err()
         {
-            self.note_once("a process finds the kernel's table of interpreters full".to_owned());
+            let note = "the kernel's table of interpreters is full, so some stacks stay native";
+            self.note_once(note.to_owned());
         }
     }
 

@@ -4,21 +4,30 @@
 //! grows, and forked processes share one, each adding what it maps, until a new mapping
 //! contradicts an old one.
 
-use crate::capture::Generation;
-use crate::model::Mapping;
+use crate::capture::{Generation, Mapped};
+use crate::model::{Mapping, Pid, Timestamp};
 use crate::runtime::Runtime;
-use crate::symbols::Binary;
-use crate::unwind::Code;
+use crate::symbols::{Identity, KnownBinary};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+/// A JIT can go on mapping new addresses for ever. Beyond this many anonymous regions, those that
+/// no file lies between become one.
+const MAX_ANONYMOUS: usize = 4096;
 
 /// One executable mapping.
 #[derive(Clone)]
 pub struct Region {
     pub mapping: Arc<Mapping>,
     /// `None` for anonymous memory.
-    pub binary: Option<Arc<Binary>>,
+    pub file: Option<Arc<RegionFile>>,
+}
+
+/// The file of a region, which need not be open.
+pub struct RegionFile {
+    pub known: Arc<KnownBinary>,
+    pub identity: Identity,
 }
 
 impl Region {
@@ -29,7 +38,7 @@ impl Region {
             (a, b) if a.is_anonymous() || b.is_anonymous() => a.is_anonymous() && b.is_anonymous(),
             (a, b) if a.build_id.is_some() => a.build_id == b.build_id && bias(self) == bias(other),
             _ => {
-                let id = |region: &Self| region.binary.as_ref().map(|binary| binary.id());
+                let id = |region: &Self| region.file.as_ref().map(|file| file.known.id);
                 id(self) == id(other) && bias(self) == bias(other)
             }
         }
@@ -42,7 +51,14 @@ impl Region {
     fn cut_to(&self, Range { start, end }: Range<u64>) -> Self {
         let (file_offset, module) = (self.file_offset(start), self.mapping.module.clone());
         let mapping = Arc::new(Mapping { start, end, file_offset, module });
-        Self { mapping, binary: self.binary.clone() }
+        Self { mapping, file: self.file.clone() }
+    }
+
+    /// The event that would map its file.
+    pub fn as_mapped(&self, pid: Pid, time: Timestamp) -> Option<Mapped> {
+        let Mapping { start, end, file_offset, ref module } = *self.mapping;
+        let (path, identity) = (module.path.clone(), self.file.as_ref()?.identity.clone());
+        Some(Mapped { time, pid, range: start..end, file_offset, path, identity })
     }
 }
 
@@ -53,30 +69,40 @@ pub struct Space {
     pub runtime: Option<Runtime>,
     /// By start. No two overlap.
     regions: BTreeMap<u64, Region>,
+    /// How many anonymous regions have been added since they were last joined.
+    anonymous: usize,
 }
 
 impl Space {
+    pub fn of(generation: Generation) -> Self {
+        Self { generation: Some(generation), ..Self::default() }
+    }
+
     pub fn region_at(&self, address: u64) -> Option<&Region> {
         let (_, region) = self.regions.range(..=address).next_back()?;
         (address < region.mapping.end).then_some(region)
     }
 
-    pub fn code_at(&self, address: u64) -> Code<'_> {
-        let Some(region) = self.region_at(address) else { return Code::Unmapped };
-        match &region.binary {
-            Some(binary) => Code::File { binary, file_offset: region.file_offset(address) },
-            None => Code::Anonymous,
-        }
+    fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = &Region> {
+        let before_end = self.regions.range(..range.end).rev().map(|(_, region)| region);
+        before_end.take_while(move |region| region.mapping.end > range.start)
     }
 
-    fn overlapping(&self, new: &Region) -> impl Iterator<Item = &Region> + use<'_> {
-        let Mapping { start, end, .. } = *new.mapping;
-        let before_end = self.regions.range(..end).rev().map(|(_, region)| region);
-        before_end.take_while(move |region| region.mapping.end > start)
+    /// A region of a file that reaches into a range.
+    pub fn file_within(&self, range: &Range<u64>) -> Option<&Region> {
+        self.overlapping(range.clone()).find(|region| region.file.is_some())
     }
 
     pub fn is_contradicted_by(&self, new: &Region) -> bool {
-        self.overlapping(new).any(|old| !old.agrees_with(new))
+        self.overlapping(new.mapping.start..new.mapping.end).any(|old| !old.agrees_with(new))
+    }
+
+    /// Whether one of its regions says all that this one does.
+    pub fn has(&self, new: &Region) -> bool {
+        let id = |region: &Region| region.file.as_ref().map(|file| file.known.id);
+        self.region_at(new.mapping.start).is_some_and(|old| {
+            new.mapping.end <= old.mapping.end && old.agrees_with(new) && id(old) == id(new)
+        })
     }
 
     /// The code that `other` lacks, or in whose place it has other code.
@@ -91,12 +117,7 @@ impl Space {
     /// Adds a region in place of what it covers.
     pub fn insert(&mut self, new: Region) {
         let Mapping { start, end, .. } = *new.mapping;
-        let covered: Vec<Region> = self.overlapping(&new).cloned().collect();
-        if let [old] = &covered[..]
-            && (old.mapping.start <= start && end <= old.mapping.end && old.agrees_with(&new))
-        {
-            return;
-        }
+        let covered: Vec<Region> = self.overlapping(start..end).cloned().collect();
         for old in covered {
             self.regions.remove(&old.mapping.start);
             for rest in [old.mapping.start..start, end..old.mapping.end] {
@@ -105,7 +126,26 @@ impl Space {
                 }
             }
         }
+        self.anonymous += usize::from(new.mapping.module.is_anonymous());
         self.regions.insert(start, new);
+        if self.anonymous > MAX_ANONYMOUS {
+            self.join_anonymous();
+        }
+    }
+
+    fn join_anonymous(&mut self) {
+        let regions: Vec<_> = std::mem::take(&mut self.regions).into_values().collect();
+        let both_anonymous = |a: &Region, b: &Region| {
+            a.mapping.module.is_anonymous() && b.mapping.module.is_anonymous()
+        };
+        for run in regions.chunk_by(both_anonymous) {
+            let (start, end) = (run[0].mapping.start, run[run.len() - 1].mapping.end);
+            self.regions.insert(
+                start,
+                if run.len() > 1 { run[0].cut_to(start..end) } else { run[0].clone() },
+            );
+        }
+        self.anonymous = 0;
     }
 }
 
@@ -114,6 +154,22 @@ mod tests {
     use super::*;
     use crate::model::{BuildId, Module};
     use proptest::prelude::*;
+
+    #[test]
+    fn endless_anonymous_code_takes_bounded_room_and_covers_no_file() {
+        let region = |start, path: &str| {
+            let module = Arc::new(Module { path: path.into(), build_id: None, segments: vec![] });
+            let mapping = Mapping { start, end: start + 1, file_offset: start, module };
+            Region { mapping: Arc::new(mapping), file: None }
+        };
+        let mut space = Space::default();
+        space.insert(region(1001, "/lib"));
+        (0..50_000).for_each(|index| space.insert(region(2 * index, Module::ANONYMOUS)));
+        assert!(space.regions.len() <= MAX_ANONYMOUS + 3);
+        let is_anonymous =
+            |address| space.region_at(address).unwrap().mapping.module.is_anonymous();
+        assert!((0..50_000).all(|index| is_anonymous(2 * index)) && !is_anonymous(1001));
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
@@ -128,7 +184,7 @@ mod tests {
                 let module = Arc::new(Module { path: "/lib".into(), build_id, segments: vec![] });
                 let (end, file_offset) = (start + length, start + shift);
                 let mapping = Arc::new(Mapping { start, end, file_offset, module });
-                let region = Region { mapping, binary: None };
+                let region = Region { mapping, file: None };
 
                 let mut changed = false;
                 for address in start..end {

@@ -3,17 +3,23 @@
 
 use super::aging::Aging;
 use super::kernel_stack::{KernelStack, SchedulerText};
-use super::locate::{LocatedStack, Remap};
+use super::locate::LocatedStack;
+use super::remaps::{Remap, Remaps};
 use super::scripts::Scripts;
+use super::space::Region;
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
-use crate::model::{Ending, Frame, Mapping, Pid, Stack, Timestamp};
-use crate::symbols::{LateFrames, Namer};
+use crate::model::{Ending, Frame, Mapping, Pid, Stack, Symbol, Timestamp};
+use crate::symbols::{Binary, LateFrames, Namer, PerfMap};
+use crate::unwind::UserFrame;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::Arc;
 
 struct UserHalf {
     located: LocatedStack,
+    /// One for each site.
+    native: Vec<Arc<Frame>>,
+    /// With the interpreted ones among them.
     frames: Vec<Arc<Frame>>,
     /// The period in which it was named. A JIT may write its perf map later.
     named_in: u64,
@@ -26,7 +32,7 @@ pub struct Stacks {
     scheduler: SchedulerText,
     kernel: Aging<StackId, Rc<KernelStack>>,
     user: Aging<StackId, UserHalf>,
-    remaps: Aging<(Pid, Generation), Vec<Remap>>,
+    remaps: Aging<(Pid, Generation), Remaps>,
     /// By mapping, address and the address that was looked up. A frame keeps its mapping alive.
     frames: Aging<(*const Mapping, u64, u64), Arc<Frame>>,
     /// By a hash of their frames' allocations, which a stack keeps alive.
@@ -65,14 +71,36 @@ impl Stacks {
         self.kernel.insert(id, Rc::new(stack));
     }
 
-    pub fn define_user(&mut self, located: LocatedStack) {
-        let frames = name(&located, &mut self.namer, &mut self.late, &mut self.frames);
-        let frames = self.scripts.weave(frames, &located.script);
-        self.user.insert(located.id, UserHalf { located, frames, named_in: self.period });
+    pub fn define_user(&mut self, located: LocatedStack, files: &[Arc<Binary>]) {
+        let native = self.name(&located, files, &[]);
+        let frames = self.scripts.weave(native.clone(), &located.script);
+        self.user.insert(located.id, UserHalf { located, native, frames, named_in: self.period });
     }
 
-    pub fn remap(&mut self, remap: Remap) {
-        self.remaps.get_or((remap.pid, remap.generation), Vec::new).push(remap);
+    /// Names a half again, for a perf map or a debug file that may have more to say by now.
+    fn rename(&mut self, id: StackId) {
+        let Some(mut half) = self.user.remove(&id) else { return };
+        half.native = self.name(&half.located, &[], &half.native);
+        half.frames = self.scripts.weave(half.native.clone(), &half.located.script);
+        half.named_in = self.period;
+        self.user.insert(id, half);
+    }
+
+    /// Reads the perf map of a process that has exited for the last time.
+    pub fn end_jit(&mut self, map: &Arc<PerfMap>) {
+        // Most processes have no frame in their anonymous code.
+        if Arc::strong_count(map) > 1 {
+            let has_it = |half: &UserHalf| {
+                half.located.perf_map.as_ref().is_some_and(|own| Arc::ptr_eq(own, map))
+            };
+            self.user.keys_where(has_it).into_iter().for_each(|id| self.rename(id));
+            self.late.retry(&mut self.namer);
+        }
+        map.close();
+    }
+
+    pub fn remap(&mut self, Remap { pid, generation, range, time }: Remap) {
+        self.remaps.get_or((pid, generation), Remaps::default).add(range, time);
     }
 
     pub fn kernel(&mut self, ids: StackIds) -> Option<Rc<KernelStack>> {
@@ -84,23 +112,25 @@ impl Stacks {
         let kernel = self.kernel(ids);
         let mut ending =
             if kernel.is_some() || ids.kernel.is_none() { Ending::Complete } else { Ending::Lost };
+        if let Some(id) = ids.user
+            && let Some(half) = self.user.get(&id)
+        {
+            let is_jit = half.located.perf_map.as_ref().is_some_and(|map| !map.is_closed());
+            if half.named_in < if is_jit { self.period } else { self.downloaded_in } {
+                self.rename(id);
+            }
+        }
         let mut user = &[][..];
         match ids.user.map(|id| self.user.get(&id)) {
             None => {}
             Some(None) => ending = Ending::Lost,
             Some(Some(half)) => {
-                let is_jit = half.located.perf_map.is_some();
-                if half.named_in < if is_jit { self.period } else { self.downloaded_in } {
-                    let frames =
-                        name(&half.located, &mut self.namer, &mut self.late, &mut self.frames);
-                    half.frames = self.scripts.weave(frames, &half.located.script);
-                    half.named_in = self.period;
-                }
-                let remaps = self.remaps.get(&(pid, half.located.generation));
-                let remaps = remaps.map_or(&[][..], |remaps| remaps);
-                let replaced = half.frames.iter().position(|frame| {
-                    remaps.iter().any(|r| r.time <= time && r.range.contains(&frame.address))
-                });
+                let replaced =
+                    self.remaps.get(&(pid, half.located.generation)).and_then(|remaps| {
+                        half.frames
+                            .iter()
+                            .position(|frame| remaps.has_replaced(frame.address, time))
+                    });
                 user = &half.frames[..replaced.unwrap_or(half.frames.len())];
                 if ending == Ending::Complete && (replaced.is_some() || !half.located.complete) {
                     ending = Ending::Truncated;
@@ -133,38 +163,71 @@ impl Stacks {
     pub fn into_late_frames(self) -> Vec<Arc<Frame>> {
         self.late.into_named()
     }
+
+    /// The frames of a stack's sites. One that finds no name keeps what it had `before`.
+    fn name(
+        &mut self,
+        stack: &LocatedStack,
+        files: &[Arc<Binary>],
+        before: &[Arc<Frame>],
+    ) -> Vec<Arc<Frame>> {
+        let mut frames = Vec::with_capacity(stack.sites.len());
+        for (index, (site, region)) in stack.sites.iter().enumerate() {
+            let frame = match &region.file {
+                Some(file) => {
+                    let open = files.iter().find(|binary| binary.id() == file.known.id).cloned();
+                    let binary = open.unwrap_or_else(|| Binary::closed(file.known.clone()).into());
+                    self.name_in_file(*site, region, &binary)
+                }
+                None => self.name_in_jit(*site, region, stack.perf_map.as_ref()),
+            };
+            let kept = before.get(index).filter(|_| frame.symbols.is_empty());
+            frames.push(kept.cloned().unwrap_or(frame));
+        }
+        frames
+    }
+
+    fn name_in_file(
+        &mut self,
+        site: UserFrame,
+        region: &Region,
+        binary: &Arc<Binary>,
+    ) -> Arc<Frame> {
+        let key = (Arc::as_ptr(&region.mapping), site.address, site.lookup());
+        if let Some(frame) = self.frames.get(&key) {
+            return frame.clone();
+        }
+        let offset = region.file_offset(site.lookup());
+        let frame = frame_at(site, region, self.namer.file(binary, offset));
+        self.late.watch_file(&self.namer, &frame, binary, offset);
+        // A file that is closed now may be open next time.
+        let is_final = binary.elf().is_some() || binary.module().segments.is_empty();
+        if is_final || !frame.symbols.is_empty() {
+            self.frames.insert(key, frame.clone());
+        }
+        frame
+    }
+
+    /// A JIT reuses its memory, so this asks every time.
+    fn name_in_jit(
+        &mut self,
+        site: UserFrame,
+        region: &Region,
+        map: Option<&Arc<PerfMap>>,
+    ) -> Arc<Frame> {
+        let key = (Arc::as_ptr(&region.mapping), site.address, site.lookup());
+        let symbols = map.map(|map| self.namer.jit(map, site.lookup())).unwrap_or_default();
+        let frame = self.frames.get_or(key, || frame_at(site, region, symbols.clone()));
+        if frame.symbols != symbols {
+            *frame = frame_at(site, region, symbols);
+        }
+        if let Some(map) = map {
+            self.late.watch_jit(frame, map, site.lookup());
+        }
+        frame.clone()
+    }
 }
 
-fn name(
-    stack: &LocatedStack,
-    namer: &mut Namer,
-    late: &mut LateFrames,
-    known: &mut Aging<(*const Mapping, u64, u64), Arc<Frame>>,
-) -> Vec<Arc<Frame>> {
-    let frames = stack.sites.iter().map(|(site, region)| {
-        let (address, lookup) = (site.address, site.lookup());
-        let key = (Arc::as_ptr(&region.mapping), address, lookup);
-        let frame =
-            |symbols| Arc::new(Frame { address, mapping: Some(region.mapping.clone()), symbols });
-        if let Some(binary) = &region.binary {
-            let name = || {
-                let offset = region.file_offset(lookup);
-                let frame = frame(namer.file(binary, offset));
-                late.watch_file(namer, &frame, binary, offset);
-                frame
-            };
-            return known.get_or(key, name).clone();
-        }
-        // A JIT reuses its memory, so ask every time.
-        let symbols = stack.perf_map.as_ref().map(|map| namer.jit(map, lookup)).unwrap_or_default();
-        let known = known.get_or(key, || frame(symbols.clone()));
-        if known.symbols != symbols {
-            *known = frame(symbols);
-        }
-        if let Some(map) = &stack.perf_map {
-            late.watch_jit(known, map, lookup);
-        }
-        known.clone()
-    });
-    frames.collect()
+fn frame_at(site: UserFrame, region: &Region, symbols: Arc<[Symbol]>) -> Arc<Frame> {
+    Arc::new(Frame { address: site.address, mapping: Some(region.mapping.clone()), symbols })
 }

@@ -37,6 +37,13 @@ impl Walker {
         }
     }
 
+    /// What the kernel's walker needs to know of each thread, by its thread pointer.
+    pub fn hints(&self, read: Read) -> Vec<(u64, u64)> {
+        match self {
+            Self::Python(walker) => walker.hints(read),
+        }
+    }
+
     /// A thread's frames, and the code that they are the first to name.
     pub fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (Script, Codes) {
         match self {

@@ -1,31 +1,35 @@
 //! Finds the file behind a mapping, and opens each distinct one once.
 
-use super::binary::Binary;
+use super::binary::{Binary, KnownBinary, Stamp};
 use super::debug_file::DebugFile;
 use super::elf::Elf;
 use super::image;
+use super::ration::Ration;
 use super::root::{Root, open_regular};
 use crate::deadline::Deadline;
-use crate::model::{BuildId, Pid};
+use crate::model::{BuildId, Module, Pid};
+use lru::LruCache;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 /// How long one attempt to open a file may take.
 const OPEN_LIMIT: Duration = Duration::from_secs(1);
 /// How long a binary that nobody holds stays open, for the next short process to use.
-const LINGER: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_millis(300);
 /// How many such binaries stay open.
 const MAX_LINGERING: usize = 128;
-/// How many mount namespaces are remembered for one binary.
-const MAX_NAMESPACES: usize = 256;
+/// How long a closed binary that nobody maps is still known, should it be opened again.
+const REMEMBERED_FOR: Duration = Duration::from_secs(120);
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
 /// An executable mapping, as a perf MMAP2 record or `/proc/PID/maps` tells of it.
 pub struct MappedFile<'a> {
@@ -59,34 +63,46 @@ impl Identity {
             return Elf::parse(file).filter(|elf| elf.build_id.as_ref() == self.build_id());
         };
         let stat = file.metadata().ok()?;
-        // On these two, stat gives another device than the mapping does.
-        let has_many_devices = || {
-            let kinds =
-                [libc::BTRFS_SUPER_MAGIC, libc::OVERLAYFS_SUPER_MAGIC].map(|kind| kind as u32);
-            rustix::fs::fstatfs(&file).is_ok_and(|fs| kinds.contains(&(fs.f_type as u32)))
-        };
-        let same_device = stat.dev() == rustix::fs::makedev(major, minor) || has_many_devices();
-        (stat.ino() == inode && same_device).then(|| Elf::parse(file))?
+        let is_on =
+            |kind: i64| rustix::fs::fstatfs(&file).is_ok_and(|fs| fs.f_type as u32 == kind as u32);
+        // On these two, stat gives another device than the mapping does. An overlay may also put
+        // the number of its layer into the inode's upper bits.
+        let is_it = (stat.dev() == rustix::fs::makedev(major, minor) && stat.ino() == inode)
+            || (stat.ino() == inode && is_on(libc::BTRFS_SUPER_MAGIC))
+            || (stat.ino() << 16 == inode << 16 && is_on(libc::OVERLAYFS_SUPER_MAGIC));
+        is_it.then(|| Elf::parse(file))?
     }
 }
 
-/// Opens each distinct file once.
-#[derive(Default)]
+/// Opens each distinct file once. A file is closed when its last `Arc` goes.
 pub struct Binaries {
-    /// Files of one build id and path can differ between containers: stripped, or damaged.
-    open: HashMap<(Identity, PathBuf), Vec<Entry>>,
+    /// A descriptor keeps the mount busy that it was opened through, so each mount namespace has
+    /// its own.
+    open: HashMap<(Identity, PathBuf), Vec<Opened>>,
+    /// By address, each with the time of its last use.
+    lingering: LruCache<usize, (Arc<Binary>, Instant)>,
+    known: LruCache<Likeness, (Arc<KnownBinary>, Instant)>,
     vdso: Option<Arc<Binary>>,
     /// How many attempts timed out for each process since the last sweep.
     hung: HashMap<Pid, u8>,
-    opened_since_trim: usize,
+    has_run_out: bool,
     deadline: Deadline,
 }
 
-struct Entry {
-    binary: Arc<Binary>,
-    /// The mount namespaces in which the path is known to name this file or its like.
-    namespaces: Vec<u64>,
-    used: Instant,
+struct Opened {
+    binary: Weak<Binary>,
+    namespace: Option<u64>,
+}
+
+/// What files with the same names have in common.
+type Likeness = (Identity, PathBuf, (Option<Stamp>, bool));
+
+impl Default for Binaries {
+    fn default() -> Self {
+        let (open, vdso, hung, has_run_out, deadline) = Default::default();
+        let (lingering, known) = (LruCache::unbounded(), LruCache::new(MAX_REMEMBERED));
+        Self { open, lingering, known, vdso, hung, has_run_out, deadline }
+    }
 }
 
 impl Binaries {
@@ -114,41 +130,50 @@ impl Binaries {
         let key = (mapped.identity.clone(), path.to_owned());
         let mut pids = std::iter::once(&mapped.pid).chain(mapped.neighbours);
         let namespace = pids.find_map(|&pid| mount_namespace(pid));
-        let mut entries = self.open.remove(&key).unwrap_or_default();
-        entries.retain(|entry| entry.binary.is_untouched());
-
-        let is_known = |entry: &Entry| namespace.is_none_or(|ns| entry.namespaces.contains(&ns));
-        let index = entries.iter().position(is_known).or_else(|| {
-            let Some(binary) = self.search(mapped, path) else {
-                return entries.len().checked_sub(1);
-            };
-            let index = entries
-                .iter()
-                .position(|entry| entry.binary.is_like(&binary))
-                .unwrap_or_else(|| {
-                    entries.push(Entry {
-                        binary: binary.into(),
-                        namespaces: Vec::new(),
-                        used: Instant::now(),
-                    });
-                    entries.len() - 1
-                });
-            entries[index].namespaces.truncate(MAX_NAMESPACES - 1);
-            entries[index].namespaces.splice(..0, namespace);
-            Some(index)
-        })?;
-        entries[index].used = Instant::now();
-        let binary = entries[index].binary.clone();
-        self.open.insert(key, entries);
-        if self.opened_since_trim >= MAX_LINGERING {
-            self.trim(Instant::now());
+        let opened = self.open.get(&key).into_iter().flatten();
+        let mut usable =
+            opened.filter(|opened| namespace.is_none() || opened.namespace == namespace);
+        let at_hand =
+            usable.find_map(|opened| opened.binary.upgrade().filter(|it| it.is_untouched()));
+        let binary = match at_hand {
+            Some(binary) => binary,
+            None => {
+                let binary = self.search(mapped, path)?;
+                let binary = Arc::new(self.recognize(binary, &mapped.identity));
+                let opened = Opened { binary: Arc::downgrade(&binary), namespace };
+                self.open.entry(key).or_default().push(opened);
+                binary
+            }
+        };
+        self.lingering.put(Arc::as_ptr(&binary).addr(), (binary.clone(), Instant::now()));
+        while self.lingering.len() > if Ration::is_plenty() { MAX_LINGERING } else { 1 } {
+            self.lingering.pop_lru();
         }
         Some(binary)
     }
 
+    /// Gives a file that was just opened the identity of its like, if one has been open before.
+    fn recognize(&mut self, binary: Binary, identity: &Identity) -> Binary {
+        let Module { path, build_id, .. } = &**binary.module();
+        let identity = build_id.clone().map_or_else(|| identity.clone(), Identity::BuildId);
+        let likeness = (identity, path.clone(), binary.condition());
+        let (known, used) =
+            self.known.get_or_insert_mut(likeness, || (binary.known().clone(), Instant::now()));
+        *used = Instant::now();
+        binary.known_as(known.clone())
+    }
+
     /// After one time-out, a process's mmap lock is avoided. After two, so is the process.
     fn search(&mut self, mapped: &MappedFile, path: &Path) -> Option<Binary> {
-        self.opened_since_trim += 1;
+        if !Ration::is_left() {
+            if !std::mem::replace(&mut self.has_run_out, true) {
+                tracing::warn!(
+                    "the limit on open files leaves no room for more binaries, so some frames \
+                     lack names: raise `ulimit -Hn`, or LimitNOFILE in a unit"
+                );
+            }
+            return None;
+        }
         for attempt in self.hung.get(&mapped.pid).copied().unwrap_or(0)..2 {
             let search = Search {
                 pid: mapped.pid,
@@ -165,23 +190,27 @@ impl Binaries {
         None
     }
 
-    /// Lets go of binaries that nobody else holds. Called at every drain.
-    pub fn sweep(&mut self) {
-        self.hung.clear();
-        self.trim(Instant::now());
+    /// Closes the binaries that only lingered. Called several times a second.
+    pub fn close_unused(&mut self) {
+        while self.lingering.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() >= LINGER) {
+            self.lingering.pop_lru();
+        }
     }
 
-    fn trim(&mut self, now: Instant) {
-        self.opened_since_trim = 0;
-        let is_idle = |entry: &Entry| Arc::strong_count(&entry.binary) == 1;
-        let idle = self.open.values().flatten().filter(|entry| is_idle(entry));
-        let mut ages: Vec<_> = idle.map(|entry| now - entry.used).collect();
-        ages.sort_unstable();
-        let too_old = ages.get(MAX_LINGERING).map_or(LINGER, |&age| age.min(LINGER));
-        self.open.retain(|_, entries| {
-            entries.retain(|entry| !is_idle(entry) || now - entry.used < too_old);
-            !entries.is_empty()
+    /// Forgets what has not been mapped for long. Called at every drain.
+    pub fn sweep(&mut self) {
+        self.hung.clear();
+        self.open.retain(|_, opened| {
+            opened.retain(|opened| opened.binary.strong_count() > 0);
+            !opened.is_empty()
         });
+        let is_stale = |(known, used): &(Arc<KnownBinary>, Instant)| {
+            Arc::strong_count(known) == 1 && used.elapsed() >= REMEMBERED_FOR
+        };
+        let stale = self.known.iter().filter(|(_, entry)| is_stale(entry));
+        for likeness in stale.map(|(likeness, _)| likeness.clone()).collect::<Vec<_>>() {
+            self.known.pop(&likeness);
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! One mapped file, held open so that its deletion or its process's exit do not matter.
+//! One mapped file. It is held open while it is mapped, so that its deletion or its process's exit
+//! do not matter, and no longer, since an open file keeps its volume busy.
 
 use super::debug_file::DebugFile;
 use super::elf::Elf;
@@ -10,10 +11,17 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+/// What is kept of a file while it is closed. Files that would give the same names share one, and
+/// with it all that has been worked out for them.
+pub struct KnownBinary {
+    /// Unique for the life of this process.
+    pub id: u64,
+    pub module: Arc<Module>,
+}
+
 /// An ELF file that some process maps. `Send + Sync`.
 pub struct Binary {
-    id: u64,
-    module: Arc<Module>,
+    known: Arc<KnownBinary>,
     elf: Option<Arc<Elf>>,
     stamp: Option<Stamp>,
     debug_file: Option<DebugFile>,
@@ -21,8 +29,8 @@ pub struct Binary {
 }
 
 /// What changes when a file is written to.
-#[derive(Clone, Copy, PartialEq)]
-struct Stamp {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Stamp {
     size: u64,
     modified: (i64, u32),
 }
@@ -58,23 +66,29 @@ impl Binary {
     fn of(module: Module) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self {
-            id,
-            module: module.into(),
-            elf: None,
-            stamp: None,
-            debug_file: None,
-            go: OnceLock::new(),
-        }
+        Self::closed(Arc::new(KnownBinary { id, module: module.into() }))
     }
 
-    /// Unique for the life of this process.
+    /// One that has only the names that are still loaded, or that a debug file can give.
+    pub fn closed(known: Arc<KnownBinary>) -> Self {
+        Self { known, elf: None, stamp: None, debug_file: None, go: OnceLock::new() }
+    }
+
+    /// The same file, as one that is known already.
+    pub(super) fn known_as(self, known: Arc<KnownBinary>) -> Self {
+        Self { known, ..self }
+    }
+
+    pub fn known(&self) -> &Arc<KnownBinary> {
+        &self.known
+    }
+
     pub fn id(&self) -> u64 {
-        self.id
+        self.known.id
     }
 
     pub fn module(&self) -> &Arc<Module> {
-        &self.module
+        &self.known.module
     }
 
     /// The open file, for positioned reads. The vDSO's is a memfd.
@@ -106,11 +120,12 @@ impl Binary {
     pub(super) fn is_intact(&self) -> bool {
         let build_id_now = || Elf::parse(self.file()?.try_clone().ok()?)?.build_id;
         self.is_untouched()
-            || self.module.build_id.is_some() && build_id_now() == self.module.build_id
+            || self.module().build_id.is_some() && build_id_now() == self.module().build_id
     }
 
-    /// Whether `other`, a file of the same identity and path, would give the same names.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
-        self.stamp == other.stamp && self.debug_file.is_some() == other.debug_file.is_some()
+    /// Files of one build id and path can differ between containers: stripped, or damaged. Those
+    /// that agree in this too give the same names.
+    pub(super) fn condition(&self) -> (Option<Stamp>, bool) {
+        (self.stamp, self.debug_file.is_some())
     }
 }

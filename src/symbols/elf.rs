@@ -1,5 +1,6 @@
 //! An ELF file's headers, and bounded reads of what they describe.
 
+use super::ration::Ration;
 use crate::model::{BuildId, Segment};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{
@@ -28,6 +29,7 @@ pub struct Elf {
     pub eh_frame_hdr: Option<Segment>,
     pub sections: Vec<Section>,
     length: u64,
+    _ration: Ration,
 }
 
 /// One section header.
@@ -56,6 +58,7 @@ impl Elf {
             segments: Vec::new(),
             eh_frame_hdr: None,
             sections: Vec::new(),
+            _ration: Ration::take(),
         };
         let header = elf.read(0, size_of::<FileHeader64<LE>>() as u64)?;
         match FileHeader64::<LE>::parse(&*header) {
@@ -141,10 +144,7 @@ impl Elf {
 
     /// The virtual address that a file offset is loaded at.
     pub fn address_of(&self, file_offset: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let within = file_offset.checked_sub(segment.file_offset)?;
-            segment.address.checked_add(within).filter(|_| within < segment.file_size)
-        })
+        Segment::address_of(&self.segments, file_offset)
     }
 
     /// The file offset that a virtual address is loaded from.

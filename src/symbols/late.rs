@@ -43,7 +43,9 @@ impl LateFrames {
         offset: u64,
     ) {
         if namer.awaits_download(binary) && self.has_room() {
-            self.watched += watch(&mut self.files, binary.id(), binary, frame, offset);
+            // A download can take minutes, for which the file is not to stay open.
+            let closed = Arc::new(Binary::closed(binary.known().clone()));
+            self.watched += watch(&mut self.files, binary.id(), &closed, frame, offset);
         }
     }
 
@@ -55,7 +57,7 @@ impl LateFrames {
             is_news
         };
         self.jit.retain(|_, Watched { source, frames }| {
-            let is_process_gone = Arc::strong_count(source) == 1;
+            let is_process_gone = Arc::strong_count(source) == 1 || source.is_closed();
             let names = namer.jit_all(source, frames.values().copied().collect());
             frames.retain(|frame, address| {
                 !names.get(address).is_some_and(|symbols| settle(frame, symbols.clone()))

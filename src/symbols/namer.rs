@@ -1,6 +1,6 @@
 //! Addresses to names, with a cache in front and a deadline around the work.
 
-use super::binary::Binary;
+use super::binary::{Binary, KnownBinary};
 use super::debuginfod;
 use super::kernel::{Kernel, Modules};
 use super::perf_map::PerfMap;
@@ -29,10 +29,10 @@ pub struct Namer {
     /// JIT code moves and its map grows, so these last only until the next sweep.
     jit_cache: HashMap<(u64, u64), Arc<[Symbol]>>,
     /// What hung or panicked once is not tried again.
-    bad_binaries: HashMap<u64, Weak<Binary>>,
+    bad_binaries: HashMap<u64, Weak<KnownBinary>>,
     bad_maps: HashMap<u64, Weak<PerfMap>>,
     /// Binaries whose debug files have been asked for.
-    awaited: HashMap<u64, Weak<Binary>>,
+    awaited: HashMap<u64, Weak<KnownBinary>>,
     deadline: Deadline,
     /// For perf maps, so that a dead `/tmp` costs neither the full limit nor the loaded tables.
     opener: Deadline,
@@ -66,35 +66,44 @@ impl Namer {
     }
 
     pub fn kernel(&mut self, address: u64) -> Arc<[Symbol]> {
-        self.cached(Place::Kernel(address), |namer| {
-            if namer.kernel.contains(address) {
-                return plain(namer.kernel.function(address));
-            }
-            namer.refresh_modules();
-            plain(namer.modules.function(address))
-        })
+        if let Some(symbols) = self.cache.get(&Place::Kernel(address)) {
+            return symbols.clone();
+        }
+        let symbols = if self.kernel.contains(address) {
+            plain(self.kernel.function(address))
+        } else {
+            self.refresh_modules();
+            plain(self.modules.function(address))
+        };
+        self.cache.put(Place::Kernel(address), symbols.clone());
+        symbols
     }
 
     pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Arc<[Symbol]> {
-        if binary.elf().is_none() || self.bad_binaries.contains_key(&binary.id()) {
+        if binary.module().segments.is_empty() || self.bad_binaries.contains_key(&binary.id()) {
             return plain(None);
         }
-        self.cached(Place::File { binary: binary.id(), offset: file_offset }, |namer| {
-            let (held, limit) = (binary.clone(), namer.dwarf_limit);
-            let answer = namer.ask(move |sources| {
-                (sources.file(&held, file_offset, limit), sources.is_provisional(&held))
-            });
-            let Some((symbols, is_provisional)) = answer else {
-                let path = &binary.module().path;
-                tracing::warn!("no symbols for {path:?}: reading it hung or failed");
-                namer.bad_binaries.insert(binary.id(), Arc::downgrade(binary));
-                return plain(None);
-            };
-            if is_provisional {
-                namer.awaited.insert(binary.id(), Arc::downgrade(binary));
-            }
-            symbols.into()
-        })
+        let place = Place::File { binary: binary.id(), offset: file_offset };
+        if let Some(symbols) = self.cache.get(&place) {
+            return symbols.clone();
+        }
+        let (held, limit) = (binary.clone(), self.dwarf_limit);
+        let answer = self.ask(move |sources| {
+            (sources.file(&held, file_offset, limit), sources.is_provisional(&held))
+        });
+        let Some((symbols, is_provisional)) = answer else {
+            tracing::warn!("no symbols for {:?}: reading it hung or failed", binary.module().path);
+            self.bad_binaries.insert(binary.id(), Arc::downgrade(binary.known()));
+            return plain(None);
+        };
+        if is_provisional {
+            self.awaited.insert(binary.id(), Arc::downgrade(binary.known()));
+        }
+        let symbols: Arc<[Symbol]> = symbols.into();
+        if binary.elf().is_some() || !symbols.is_empty() {
+            self.cache.put(place, symbols.clone());
+        }
+        symbols
     }
 
     /// Its answer can change at any time.
@@ -159,11 +168,11 @@ impl Namer {
     fn take_in_downloads(&mut self) -> bool {
         let mut has_news = false;
         for binary in std::mem::take(&mut self.awaited).values().filter_map(Weak::upgrade) {
-            let (Some(client), Some(id)) = (&*debuginfod::CLIENT, &binary.module().build_id) else {
+            let (Some(client), Some(id)) = (&*debuginfod::CLIENT, &binary.module.build_id) else {
                 continue;
             };
             if client.is_pending(id) {
-                self.awaited.insert(binary.id(), Arc::downgrade(&binary));
+                self.awaited.insert(binary.id, Arc::downgrade(&binary));
             } else if client.in_cache(id).is_some() {
                 self.cache.clear();
                 self.ask(move |sources| sources.forget(&binary));
@@ -171,19 +180,6 @@ impl Namer {
             }
         }
         has_news
-    }
-
-    fn cached(
-        &mut self,
-        place: Place,
-        find: impl FnOnce(&mut Self) -> Arc<[Symbol]>,
-    ) -> Arc<[Symbol]> {
-        if let Some(symbols) = self.cache.get(&place) {
-            return symbols.clone();
-        }
-        let symbols = find(self);
-        self.cache.put(place, symbols.clone());
-        symbols
     }
 
     /// blazesym's tables cannot leave their thread, so they belong to the deadline's worker. One

@@ -1,6 +1,7 @@
 //! `/tmp/perf-PID.map`, in which a JIT compiler lists the code that it makes.
 
 use super::names;
+use super::ration::Ration;
 use super::root::Root;
 use crate::deadline::Deadline;
 use crate::model::{Name, Pid};
@@ -9,7 +10,7 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 /// Of a longer map, only the end is read.
@@ -23,7 +24,7 @@ const OPEN_LIMIT: Duration = Duration::from_secs(1);
 /// A process's `/tmp/perf-PID.map`, which need not exist yet. `Send + Sync`.
 pub struct PerfMap {
     id: u64,
-    place: Option<Place>,
+    place: Mutex<Option<Arc<Place>>>,
 }
 
 struct Place {
@@ -34,6 +35,7 @@ struct Place {
     owners: Vec<u32>,
     /// A map from before this was left by an earlier holder of the pid.
     born: SystemTime,
+    _ration: Ration,
 }
 
 impl PerfMap {
@@ -44,8 +46,23 @@ impl PerfMap {
         let place = DEADLINE
             .lock()
             .ok()
+            .filter(|_| Ration::is_left())
             .and_then(|mut deadline| deadline.run(OPEN_LIMIT, move || Place::of(pid))?);
+        let place = Mutex::new(place.map(Arc::new));
         Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), place })
+    }
+
+    fn place(&self) -> MutexGuard<'_, Option<Arc<Place>>> {
+        self.place.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Lets go of the process's `/tmp`. The map gives no more names.
+    pub fn close(&self) {
+        self.place().take();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.place().is_none()
     }
 
     /// Unique for the life of this process.
@@ -55,7 +72,7 @@ impl PerfMap {
 
     /// Opens the map as it is now.
     pub(super) fn open(&self) -> Option<File> {
-        let place = self.place.as_ref()?;
+        let place = self.place().clone()?;
         let file = place.directory.file_itself(&place.name)?;
         let stat = file.metadata().ok()?;
         let is_own = stat.uid() == 0 || place.owners.contains(&stat.uid());
@@ -89,6 +106,7 @@ impl Place {
             name: format!("perf-{}.map", numbers("NSpid:").pop().unwrap_or(pid.0)).into(),
             owners: numbers("Uid:"),
             born: SystemTime::now().checked_sub(age)?,
+            _ration: Ration::take(),
         })
     }
 }

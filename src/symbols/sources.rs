@@ -2,14 +2,14 @@
 //!
 //! Everything here reads untrusted files, and may hang or panic.
 
-use super::binary::Binary;
+use super::binary::{Binary, KnownBinary};
 use super::debug_file::DebugFile;
 use super::debuginfod;
 use super::dwarf::Dwarf;
 use super::names;
 use super::perf_map::{Index, PerfMap};
 use super::symbol_table::SymbolTable;
-use crate::model::{Name, Symbol};
+use crate::model::{Name, Segment, Symbol};
 use std::collections::HashMap;
 use std::fs::File;
 use std::sync::{Arc, Weak};
@@ -26,7 +26,7 @@ const MAX_IDLE: Duration = Duration::from_secs(120);
 /// What is loaded, by the id of its binary or map.
 #[derive(Default)]
 pub struct Sources {
-    binaries: HashMap<u64, Slot<Binary, Tables>>,
+    binaries: HashMap<u64, Slot<KnownBinary, Tables>>,
     maps: HashMap<u64, Slot<PerfMap, Index>>,
 }
 
@@ -63,7 +63,7 @@ impl Sources {
         file_offset: u64,
         dwarf_limit: u64,
     ) -> Vec<Symbol> {
-        let Some(address) = binary.elf().and_then(|elf| elf.address_of(file_offset)) else {
+        let Some(address) = Segment::address_of(&binary.module().segments, file_offset) else {
             return Vec::new();
         };
         let in_go = binary.go().and_then(|table| table.function(address)?.symbols(address));
@@ -82,8 +82,8 @@ impl Sources {
     }
 
     /// Has a binary's tables loaded anew when they are next needed.
-    pub fn forget(&mut self, binary: &Binary) {
-        self.binaries.remove(&binary.id());
+    pub fn forget(&mut self, binary: &KnownBinary) {
+        self.binaries.remove(&binary.id);
     }
 
     /// The names that a perf map now has for these addresses.
@@ -116,7 +116,11 @@ impl Sources {
         // DWARF is not evicted for more: two large binaries would take turns at every new address.
         let dwarf = self.binaries.values().filter_map(|slot| slot.loaded.dwarf.as_ref());
         let room = dwarf_limit.saturating_sub(dwarf.map(|dwarf| dwarf.size).sum());
-        self.binaries.insert(binary.id(), Slot::load(binary, || Tables::load(binary, room)));
+        let slot = Slot::load(binary.known(), || Tables::load(binary, room));
+        // What a closed file cannot give, it may once it is open again.
+        if binary.elf().is_some() || slot.loaded.symbols.is_some() {
+            self.binaries.insert(binary.id(), slot);
+        }
     }
 }
 
@@ -130,7 +134,9 @@ struct Tables {
 impl Tables {
     fn load(binary: &Binary, room: u64) -> Self {
         let path = &binary.module().path;
-        let Some(elf) = binary.elf() else { return Self::default() };
+        let Some(elf) = binary.elf() else {
+            return Self::downloaded(binary, room).unwrap_or_default();
+        };
         // Go's own table says as much as its DWARF, which is large.
         let wants_dwarf = binary.go().is_none();
         let lacking =
@@ -160,6 +166,15 @@ impl Tables {
         let is_provisional =
             debug_file.is_none() && lacking.is_some() && debuginfod::CLIENT.is_some();
         Self { symbols, dwarf, is_provisional }
+    }
+
+    /// The tables of a binary whose debug file has arrived since it was closed.
+    fn downloaded(binary: &Binary, room: u64) -> Option<Self> {
+        let file = debuginfod::CLIENT.as_ref()?.in_cache(binary.module().build_id.as_ref()?)?;
+        let elf = file.separate()?;
+        let symbols = SymbolTable::load(elf, None).ok();
+        let dwarf = Dwarf::load(elf, file.supplement.as_deref(), false, room).ok();
+        Some(Self { symbols, dwarf, is_provisional: false })
     }
 
     /// The symbol table names the outermost function, so that debug information only adds.

@@ -242,7 +242,7 @@ fn a_churn_of_binaries_leaves_few_open() {
         Arc::downgrade(&open(&mut binaries, &path))
     };
     let all: Vec<_> = (0..700).map(open_another).collect();
-    assert!(all.iter().filter(|binary| binary.strong_count() > 0).count() <= 256);
+    assert!(all.iter().filter(|binary| binary.strong_count() > 0).count() <= 128);
     assert_eq!(open(&mut binaries, &bench.path("full")).id(), held.id());
 }
 

@@ -5,7 +5,7 @@ use super::cfi::Tables;
 use super::image::Image;
 use super::row::Exit;
 use super::{Code, flow, go};
-use crate::symbols::Binary;
+use crate::symbols::{Binary, KnownBinary};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Weak};
 
@@ -20,14 +20,14 @@ pub struct Site {
     pub is_return_target: bool,
 }
 
-const UNREADABLE: Site = Site { exit: Exit::DeadEnd, is_return_target: true };
+static UNREADABLE: Site = Site { exit: Exit::DeadEnd, is_return_target: true };
 static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
 
 /// The sites that have been asked for.
 pub struct Sites {
     arch: &'static Arch,
     /// By the binary's id.
-    tables: FxHashMap<u64, (Weak<Binary>, Tables)>,
+    tables: FxHashMap<u64, (Weak<KnownBinary>, Tables)>,
     /// By the binary's id, the lookup address's file offset and whether the frame was interrupted.
     known: FxHashMap<(u64, u64, bool), Site>,
 }
@@ -44,13 +44,19 @@ impl Sites {
             Code::Anonymous => return Some(&JIT),
             Code::Unmapped => return None,
         };
+        if binary.elf().is_none() {
+            // It may be open again next time, so this is not kept.
+            return Some(
+                self.known.get(&(binary.id(), offset, interrupted)).unwrap_or(&UNREADABLE),
+            );
+        }
         if self.known.len() >= MAX_SITES {
             self.known.clear();
         }
         Some(self.known.entry((binary.id(), offset, interrupted)).or_insert_with(|| {
-            let fresh = || (Arc::downgrade(binary), Tables::default());
+            let fresh = || (Arc::downgrade(binary.known()), Tables::default());
             let (_, tables) = self.tables.entry(binary.id()).or_insert_with(fresh);
-            find(self.arch, binary, tables, offset, interrupted).unwrap_or(UNREADABLE)
+            find(self.arch, binary, tables, offset, interrupted).unwrap_or(UNREADABLE.clone())
         }))
     }
 

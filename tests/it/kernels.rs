@@ -7,10 +7,10 @@ use crate::support::assert_within;
 use crate::support::cgroup::Cgroup;
 use crate::support::daemon::Home;
 use crate::support::folded::Folded;
-use crate::support::guest::{Guest, Kernel, in_guest};
+use crate::support::guest::{Guest, Kernel, in_guest, in_guest_of};
 use crate::support::offcpud::{Recorder, offcpud, record};
 use crate::support::process::{run, stdout_of, wrapped};
-use crate::support::workload::workload;
+use crate::support::workload::{Workload, workload};
 use std::fs;
 use std::process::Command;
 use std::thread::sleep;
@@ -205,5 +205,36 @@ fn a_user_with_only_the_documented_capabilities_records_roots_process() {
         let asleep = recording.folded().thread("throughout").under("rest");
         assert_within(TOLERANCE, asleep.total(), length(&recording), &asleep.to_string());
         assert!(asleep.heaviest().kernel().iter().any(|frame| frame.contains("sys_p")), "{asleep}");
+    });
+}
+
+#[test]
+fn threads_whose_birth_a_preempted_hook_missed_are_enrolled_late_and_keep_their_time() {
+    let guest = || {
+        let guest = Guest::new(Kernel::of("sid")).parameter("preempt=full");
+        guest.workloads(&["record/preempted_forks"])
+    };
+    in_guest_of(guest, || {
+        let recording = record(&[], workload("record/preempted_forks").arg("300"));
+        let skipped = recording.json(&[])["recording"]["skipped_hooks"].as_u64().unwrap();
+        println!("{skipped} hooks were skipped");
+        assert!(skipped > 0, "the kernel skipped no hook, so this shows nothing");
+        assert_lives_conserved(&recording, &recording.stdout, 300);
+    });
+}
+
+#[test]
+fn a_32_bit_process_keeps_its_time_with_a_note_that_names_the_limit() {
+    let guest = || {
+        let flags = ["-m32", "-nostdlib", "-static", "-fno-pie", "-no-pie"];
+        let narrow = Workload::new("narrow.c").flags(&flags).build();
+        Guest::new(Kernel::of("bookworm")).file_at(narrow, "/workloads/narrow")
+    };
+    in_guest_of(guest, || {
+        let recording = record(&[], &workload("narrow"));
+        assert_eq!(recording.stderr.matches("32-bit process").count(), 1, "{}", recording.stderr);
+        let folded = recording.folded();
+        assert_eq!(folded.heaviest().user(), ["[truncated]", "_start"]);
+        assert!(folded.heaviest().time >= Duration::from_millis(294), "{folded}");
     });
 }

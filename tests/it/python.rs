@@ -163,3 +163,34 @@ fn conda_an_unknown_version_keeps_its_native_stack_with_one_note() {
     assert!(folded.heaviest().has("_PyEval_EvalFrameDefault") && folded.heaviest().has("_start"));
     assert!(!folded.heaviest().frames.iter().any(|frame| frame.contains("<module>")));
 }
+
+/// The share of the recording's length that stands under a Python function.
+fn share_under(recording: &Recording, function: &str) -> f64 {
+    let has_it = |frame: &String| frame.starts_with(&format!("{function} ("));
+    let folded = recording.folded().filter(|line| line.frames.iter().any(has_it));
+    folded.total().div_duration_f64(crate::record::length(recording))
+}
+
+/// The kernel searches only the newest few threads.
+#[test]
+fn an_old_thread_behind_a_crowd_has_its_frames() {
+    let recording = watch(&mut scene(DEBIAN, "crowd"), "2s").0;
+    assert!(share_under(&recording, "tick") > 0.9, "{}", recording.folded());
+}
+
+fn assert_subinterpreters_have_frames(python: impl AsRef<Path>) {
+    let recording = watch(&mut scene(python, "subinterpreters"), "2s").0;
+    for function in ["guest_0", "guest_3600"] {
+        assert!(share_under(&recording, function) > 0.9, "{function}\n{}", recording.folded());
+    }
+}
+
+#[test]
+fn code_in_a_subinterpreter_has_its_frames() {
+    assert_subinterpreters_have_frames(DEBIAN);
+}
+
+#[test]
+fn conda_code_in_a_subinterpreter_has_its_frames_in_every_version() {
+    VERSIONS.map(conda).into_iter().for_each(assert_subinterpreters_have_frames);
+}

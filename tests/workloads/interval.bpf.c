@@ -9,7 +9,7 @@ volatile struct control control = {.stop = ~0ULL};
 // Takes the start and the end. Returns the time added, shifted by 8, and the anomalies counted.
 SEC("raw_tp")
 int close_interval(u64 *arguments) {
-    struct scratch *scratch = scratch_of(SLOT_TASK);
+    union small_scratch *scratch = small_scratch_of(SLOT_ENROL);
     struct cpu_state *cpu = this_cpu();
     if (!scratch || !cpu) return -1;
 

@@ -16,6 +16,8 @@
 
 int main(void) {
     FIELD(runtime_main, _PyRuntimeState, interpreters.main);
+    FIELD(runtime_first, _PyRuntimeState, interpreters.head);
+    FIELD(interpreter_next, PyInterpreterState, next);
     FIELD(object_type, PyObject, ob_type);
     FIELD(object_size, PyVarObject, ob_size);
     FIELD(text_hash, PyASCIIObject, hash);

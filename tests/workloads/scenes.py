@@ -11,6 +11,7 @@ import time
 
 NAP = 3600
 ledger = threading.Lock()
+running = threading.Semaphore(0)
 
 
 def start(target, *arguments):
@@ -144,6 +145,35 @@ def deep(depth=300):
         return deep(depth - 1)
     time.sleep(0.3)
     sys.exit()
+
+
+def tick():
+    time.sleep(0.01)
+
+
+def crowd():
+    """The oldest thread makes short waits, behind a crowd of newer ones."""
+    start(forever, tick)
+    threading.stack_size(64 << 10)
+    for _ in range(500):
+        start(time.sleep, NAP)
+
+
+def in_subinterpreter(nap):
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    interpreters = __import__(name)
+    code = f"import time\ndef guest_{int(nap)}():\n while True: time.sleep({nap})\n"
+    interpreter = interpreters.create()
+    running.release()
+    interpreters.run_string(interpreter, code + f"guest_{int(nap)}()")
+
+
+def subinterpreters():
+    """One thread makes short waits in an interpreter of its own, and one a long wait."""
+    for nap in (0.01, NAP):
+        start(in_subinterpreter, nap)
+        running.acquire()
+    time.sleep(0.2)
 
 
 kept = globals()[sys.argv[1]]()

@@ -65,7 +65,12 @@ impl Summary {
             time(self.lost, " has no stack and stands under [lost]"),
             number(health.lost_records, "record", " found the buffer full (raise --buffer-size)"),
             number(health.missed_switches, "gap", " in a thread's switches, made up from CPU time"),
-            number(health.anomalies, "interval", " ended before beginning and added no time"),
+            number(health.anomalies, "time", " could not be true, which is a fault in offcpud"),
+            number(
+                health.skipped_hooks,
+                "fork",
+                " or exec went unseen, so short lives may be missing",
+            ),
             number(health.untracked_threads, "thread", " could not be tracked"),
             time(health.unattributed, " at most, of exited threads, is not in the file"),
         ];

@@ -167,7 +167,12 @@ impl Scrape {
             ("stack_copies", "Stacks copied out for want of an unwind rule.", all.stack_copies),
             ("lost_records", "Records that found the perf buffer full.", all.lost_records),
             ("missed_switches", "Context switches that the ledger missed.", all.missed_switches),
-            ("anomalies", "Intervals that ended before they began.", all.anomalies),
+            ("anomalies", "Times that cannot be true.", all.anomalies),
+            (
+                "skipped_hooks",
+                "Forks and execs that the kernel ran no hook for.",
+                all.skipped_hooks,
+            ),
             (
                 "untracked_threads",
                 "Threads that the ledger had no room for.",

@@ -248,7 +248,7 @@ impl From<Header> for model::Header {
     }
 }
 
-fn health_counters(health: &mut model::Health) -> [&mut u64; 10] {
+fn health_counters(health: &mut model::Health) -> [&mut u64; 12] {
     let model::Health {
         captured,
         skipped,
@@ -261,6 +261,8 @@ fn health_counters(health: &mut model::Health) -> [&mut u64; 10] {
         unattributed: _,
         map_entries,
         map_capacity,
+        skipped_hooks,
+        captured_wakers,
     } = health;
     [
         captured,
@@ -273,6 +275,8 @@ fn health_counters(health: &mut model::Health) -> [&mut u64; 10] {
         untracked_threads,
         map_entries,
         map_capacity,
+        skipped_hooks,
+        captured_wakers,
     ]
 }
 

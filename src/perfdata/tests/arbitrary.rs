@@ -140,12 +140,12 @@ prop_compose! {
     fn drain()(
         [start, end] in [time(), time()],
         [wall, unattributed, sum] in [duration(), duration(), duration()],
-        (last, counts, n) in any::<(bool, [u64; 3], [u64; 10])>(),
+        (last, counts, n) in any::<(bool, [u64; 3], [u64; 12])>(),
     ) -> Drain {
         let health = Health {
             captured: n[0], skipped: n[1], spilled: n[2], stack_copies: n[3], lost_records: n[4],
             missed_switches: n[5], anomalies: n[6], untracked_threads: n[7], map_entries: n[8],
-            map_capacity: n[9], unattributed,
+            map_capacity: n[9], skipped_hooks: n[10], captured_wakers: n[11], unattributed,
         };
         Drain {
             start, end, end_wall: SystemTime::UNIX_EPOCH + wall, last, health,

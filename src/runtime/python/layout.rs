@@ -4,7 +4,10 @@
 /// loop (`_PyCFrame`). A field that a version lacks is zero.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
+    /// The newest interpreter. The main one is the last in their list.
+    pub runtime_first: u16,
     pub runtime_main: u16,
+    pub interpreter_next: u16,
     pub interpreter_threads: u16,
     pub thread_next: u16,
     pub thread_id: u16,
@@ -41,6 +44,7 @@ impl Layout {
     ) -> Result<Self, &'static str> {
         let all = Self { object_type: 8, object_size: 16, text_hash: 24, ..Self::default() };
         let since_3_11 = Self {
+            runtime_first: 40,
             runtime_main: 48,
             thread_next: 8,
             thread_call: 56,
@@ -53,6 +57,7 @@ impl Layout {
         };
         Ok(match minor {
             10 => Self {
+                runtime_first: 32,
                 runtime_main: 40,
                 interpreter_threads: 8,
                 thread_next: 8,
@@ -111,8 +116,10 @@ impl Layout {
             small.ok_or("its debug offsets make no sense")
         };
         Ok(Self {
+            runtime_first: at(runtime + 2)?,
             // The main interpreter follows the head of their list.
             runtime_main: at(runtime + 2)? + 8,
+            interpreter_next: at(interpreter + 2)?,
             interpreter_threads: at(interpreter + 3)?,
             thread_next: at(thread + 2)?,
             thread_frame: at(thread + 4)?,

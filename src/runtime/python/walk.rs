@@ -10,8 +10,9 @@ impl Interpreter {
     /// How much is read of a name and of a line table, headers included.
     pub const TEXT_BYTES: usize = 512;
     pub const LINES_BYTES: usize = 8192;
-    /// How many thread states are searched.
-    pub const MAX_THREADS: usize = 16384;
+    /// How many interpreters and thread states are searched.
+    const MAX_INTERPRETERS: usize = 1024;
+    const MAX_THREADS: usize = 65536;
     /// A `pthread_t` is the thread pointer, or on aarch64 lies this close below it.
     pub const THREAD_ID_REACH: u64 = 4096;
     /// Owners from this one up mark frames that lie on the C stack and run no code.
@@ -39,16 +40,44 @@ impl Walker {
         Self { interpreter, threads: None, codes: FxHashMap::default(), ids: RandomState::new() }
     }
 
-    fn list_threads(&self, read: Read) -> Vec<(u64, u64)> {
+    /// Each thread's id with its states, of which it has one for each interpreter that it enters.
+    /// That of the main interpreter comes last, since any other's frames lie further in.
+    pub fn list_threads(&self, read: Read) -> Vec<(u64, u64)> {
         let Interpreter { runtime, layout, .. } = &self.interpreter;
-        let main = field(read, *runtime, layout.runtime_main);
-        let first = main.and_then(|main| field(read, main, layout.interpreter_threads));
-        let states = std::iter::successors(first, |&state| field(read, state, layout.thread_next));
+        let list = |first: Option<u64>, next: u16| {
+            std::iter::successors(first, move |&item| field(read, item, next))
+                .take_while(|&item| item != 0)
+        };
+        let first = field(read, *runtime, layout.runtime_first);
+        let interpreters = list(first, layout.interpreter_next).take(Interpreter::MAX_INTERPRETERS);
+        let states = interpreters.flat_map(|interpreter| {
+            list(field(read, interpreter, layout.interpreter_threads), layout.thread_next)
+        });
         let with_id = |state| Some((field(read, state, layout.thread_id)?, state));
         let mut threads: Vec<_> =
-            states.take(Interpreter::MAX_THREADS).map_while(with_id).collect();
-        threads.sort_unstable();
+            states.take(Interpreter::MAX_THREADS).filter_map(with_id).collect();
+        threads.sort_by_key(|&(id, _)| id);
         threads
+    }
+
+    /// The states that the kernel should try for each thread, those that run code first.
+    pub fn hints(&self, read: Read) -> Vec<(u64, u64)> {
+        let mut threads = self.list_threads(read);
+        for states in threads.chunk_by_mut(|a, b| a.0 == b.0).filter(|states| states.len() > 1) {
+            states.sort_by_cached_key(|&(_, state)| self.frame_of(read, state).is_none());
+        }
+        threads
+    }
+
+    /// A state's current frame and call, if it runs any code.
+    fn frame_of(&self, read: Read, state: u64) -> Option<(u64, u64)> {
+        let layout = &self.interpreter.layout;
+        let call = field(read, state, layout.thread_call)?;
+        let frame = match layout.thread_frame {
+            0 => field(read, call, layout.call_frame)?,
+            offset => field(read, state, offset)?,
+        };
+        (frame != 0).then_some((frame, call))
     }
 
     /// The thread's current frame and call. A thread that is being started has its parent's id
@@ -57,17 +86,11 @@ impl Walker {
         if self.threads.is_none() {
             self.threads = Some(self.list_threads(read));
         }
-        let (threads, layout) = (self.threads.as_ref()?, &self.interpreter.layout);
-        let below = &threads[..threads.partition_point(|&(id, _)| id <= thread_pointer)];
-        let near = |&&(id, _): &&(u64, u64)| thread_pointer - id < Interpreter::THREAD_ID_REACH;
-        below.iter().rev().take_while(near).find_map(|&(_, state)| {
-            let call = field(read, state, layout.thread_call)?;
-            let frame = match layout.thread_frame {
-                0 => field(read, call, layout.call_frame)?,
-                offset => field(read, state, offset)?,
-            };
-            (frame != 0).then_some((frame, call))
-        })
+        let threads = self.threads.as_ref()?;
+        let lowest = thread_pointer.saturating_sub(Interpreter::THREAD_ID_REACH - 1);
+        let from = &threads[threads.partition_point(|&(id, _)| id < lowest)..];
+        let mut own = from.iter().take_while(|&&(id, _)| id <= thread_pointer);
+        own.find_map(|&(_, state)| self.frame_of(read, state))
     }
 
     fn code(&mut self, read: Read, address: u64, codes: &mut Codes) -> Option<CodeId> {

@@ -18,7 +18,7 @@ pub fn text(input: &[u8]) {
     let first_number = |line: &str| u64::from_str_radix(line.split(' ').next()?, 16).ok();
     let addresses: Vec<_> = text.lines().filter_map(first_number).take(8).collect();
 
-    proc_maps::parse(Pid(1), Timestamp(0), input).for_each(drop);
+    proc_maps::lines(Pid(1), Timestamp(0), input).for_each(drop);
     parse_modules(&text);
     for table in [Part::Core, Part::Modules].map(|part| Table::parse(input, part)) {
         addresses.iter().for_each(|&address| drop(table.function(address, &(0..u64::MAX))));

@@ -5,6 +5,7 @@
 mod conservation;
 mod faults;
 mod filters;
+mod futexes;
 mod lifecycle;
 mod pressure;
 pub mod scope;
@@ -25,12 +26,14 @@ pub const WORKLOADS: &[&str] = &[
     "record/crowd",
     "record/edges",
     "record/family",
+    "record/futexes",
     "record/kinds",
     "record/migrant",
     "record/mix",
     "record/names",
     "record/paths",
     "record/ramp",
+    "record/sleepers",
     "record/storm",
     "record/usurper",
 ];

@@ -2,12 +2,13 @@
 
 use super::{TOLERANCE, assert_lives_conserved, length, names, ready, time_of};
 use crate::support::cgroup::Cgroup;
-use crate::support::offcpud::{Recorder, Recording, record};
+use crate::support::guest::is_inside;
+use crate::support::offcpud::{Recorder, Recording, ThreadRow, record};
 use crate::support::process::{Process, in_pid_namespace, stdout_of, wrapped};
 use crate::support::workload::{Measured, workload};
 use std::collections::BTreeSet;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const CHILDREN: [&str; 4] = ["new-child", "new-grandchild", "old-child", "old-grandchild"];
 const THREADS: [&str; 3] = ["family", "new-thread", "old-thread"];
@@ -159,4 +160,37 @@ fn a_sleeper_that_is_moved_into_the_cgroup_counts_from_the_move() {
     let bounds = least..=length(&recording) - least;
     let time = time_of(&recording.threads(), crowd.pid());
     assert!(bounds.contains(&time), "{time:?} is outside {bounds:?}");
+}
+
+/// The kernel moves the threads one by one, and tells of the move when it has moved them all.
+#[test]
+fn busy_threads_that_are_moved_in_and_out_count_only_for_their_stay() {
+    let (cgroup, outside) = (Cgroup::v2(), Cgroup::v2());
+    let recorder = Recorder::start(&["-G", cgroup.argument(), "--drain-interval", "300ms"]);
+    let (threads, rounds) = if is_inside() { ("20", 3) } else { ("200", 6) };
+    let mut stays = Vec::new();
+    for _ in 0..rounds {
+        let sleepers = ready("record/sleepers", &[threads, "5000"]);
+        let (mut least, mut most) = (Duration::ZERO, Duration::ZERO);
+        for _ in 0..2 {
+            sleep(Duration::from_millis(100));
+            let before = Instant::now();
+            cgroup.set("cgroup.procs", &sleepers.pid().to_string());
+            let inside = Instant::now();
+            sleep(Duration::from_millis(100));
+            least += inside.elapsed();
+            outside.set("cgroup.procs", &sleepers.pid().to_string());
+            most += before.elapsed();
+        }
+        stays.push((sleepers.pid(), least, most));
+    }
+    let rows = recorder.stop().threads();
+    for (pid, least, most) in stays {
+        // The main thread sleeps through both stays, which is a limit of its own.
+        let times = rows.iter().filter(|row| row.pid == pid && row.tid != pid).map(ThreadRow::time);
+        let times: Vec<_> = times.collect();
+        assert_eq!(times.len().to_string(), threads);
+        let bounds = least.mul_f64(0.8)..=most;
+        assert!(times.iter().all(|time| bounds.contains(time)), "{times:?} outside {bounds:?}");
+    }
 }

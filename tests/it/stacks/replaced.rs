@@ -3,7 +3,8 @@
 use super::{assert_chain, shipped, sleeps};
 use crate::support::folded::Folded;
 use crate::support::offcpud::{Recorder, record};
-use crate::support::process::in_pid_namespace;
+use crate::support::process::{Process, in_pid_namespace};
+use crate::support::workload::Workload;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -63,6 +64,28 @@ fn assert_libraries_apart(how: &str) {
         for line in &own.lines {
             assert!(line.is_whole(), "{folded}");
             assert_chain(line, &format!("_start;*;main;load_{name};{name};*"));
+        }
+    }
+}
+
+#[test]
+fn code_that_was_copied_over_itself_for_huge_pages_keeps_its_names_and_whole_stacks() {
+    for layout in ["-Wl,-z,separate-code", "-Wl,-z,noseparate-code"] {
+        let program = Workload::new("huge_text.c").flags(&["-fomit-frame-pointer", layout]).build();
+        for how in ["move", "copy"] {
+            let script = r#"read go; exec "$0" "$1""#;
+            let mut shell =
+                Process::spawn(Command::new("sh").args(["-c", script]).arg(&program).arg(how));
+            let early = Recorder::attach(&shell, &[]);
+            shell.go();
+            shell.await_stdout("ready");
+            let late = Recorder::attach(&shell, &["-d", "300ms"]).finish();
+            for recording in [late, early.stop()] {
+                let folded = recording.folded().thread("huge_text");
+                let frames = folded.heaviest().user();
+                let chain = frames.windows(3).any(|calls| calls == ["main", "outer", "inner"]);
+                assert!(chain && frames[0] == "_start", "{layout} {how}\n{folded}");
+            }
         }
     }
 }

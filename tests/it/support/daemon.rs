@@ -158,7 +158,9 @@ impl Daemon {
     #[track_caller]
     pub fn stop(self) {
         self.process.signal(Signal::TERM);
-        self.process.finish().succeeded();
+        let log = self.process.finish().succeeded().stderr;
+        // The daemon checks that no thread has waited for longer than it lived.
+        assert!(!log.contains("could not be true"), "{log}");
     }
 }
 

@@ -84,6 +84,8 @@ impl Recorder {
     #[track_caller]
     pub fn finish(self) -> Recording {
         let finished = self.process.finish().succeeded();
+        // The recorder checks that no thread has waited for longer than it lived.
+        assert!(!finished.stderr.contains("could not be true"), "{}", finished.stderr);
         Recording {
             path: self.path,
             stdout: finished.stdout,

@@ -1,0 +1,62 @@
+//! What user space asks of the loaded programs themselves.
+
+use super::skeleton::OffcpuSkel;
+use anyhow::Result;
+use libbpf_rs::libbpf_sys as sys;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::sync::Arc;
+
+pub struct Programs {
+    /// The hooks for forks and execs. Since 7.0 they can be preempted, and until such a run goes
+    /// on, the kernel skips that program on that CPU.
+    lifecycle: [OwnedFd; 2],
+    pub code_size: CodeSize,
+}
+
+/// The kernel's address of a process's memory descriptor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AddressSpace(pub u64);
+
+/// Tells how much executable memory a process has, without taking any lock of its.
+#[derive(Clone)]
+pub struct CodeSize(Arc<OwnedFd>);
+
+impl Programs {
+    pub fn new(skeleton: &OffcpuSkel) -> Result<Self> {
+        let keep = |program: &dyn AsFd| program.as_fd().try_clone_to_owned();
+        let programs = &skeleton.progs;
+        Ok(Self {
+            lifecycle: [keep(&programs.on_new_task)?, keep(&programs.on_exec)?],
+            code_size: CodeSize(Arc::new(keep(&programs.count_code_pages)?)),
+        })
+    }
+
+    /// How many forks and execs the kernel has run no hook for.
+    pub fn skipped_hooks(&self) -> u64 {
+        self.lifecycle.iter().map(|program| information(program).recursion_misses).sum()
+    }
+}
+
+/// All zero where the kernel does not tell.
+fn information(program: &OwnedFd) -> sys::bpf_prog_info {
+    let mut information = sys::bpf_prog_info::default();
+    let mut size = size_of_val(&information) as u32;
+    // SAFETY: the kernel writes at most `size` bytes, and the pointers in it are null.
+    unsafe { sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &mut information, &mut size) };
+    information
+}
+
+impl CodeSize {
+    /// In pages. That of a process that is gone is zero, or another's.
+    pub fn of(&self, space: AddressSpace) -> Option<u32> {
+        let mut options = sys::bpf_test_run_opts {
+            sz: size_of::<sys::bpf_test_run_opts>() as _,
+            ctx_in: (&raw const space.0).cast(),
+            ctx_size_in: size_of::<u64>() as u32,
+            ..Default::default()
+        };
+        // SAFETY: the options and the argument that they point to outlive the call.
+        let status = unsafe { sys::bpf_prog_test_run_opts(self.0.as_raw_fd(), &mut options) };
+        (status == 0).then_some(options.retval)
+    }
+}

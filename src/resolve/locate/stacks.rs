@@ -1,0 +1,108 @@
+//! Finishes a user stack, and ties its frames to their regions.
+
+use super::{Located, LocatedStack, Locator};
+use crate::capture::{MAX_FRAMES, UserStack, Walk};
+use crate::model::{Pid, Tid};
+use crate::resolve::space::{Region, Space};
+use crate::symbols::{Binary, PerfMap};
+use crate::unwind::{Code, Registers, StackCopy, Unwound, UserFrame};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+impl<F: FnMut(Located)> Locator<F> {
+    pub(super) fn locate(&mut self, stack: UserStack) {
+        let UserStack { id, pid, mut generation, mut frames, mut stack_pointers, .. } = stack;
+        let thread = self.processes.get(&pid).map_or(Tid(pid.0), |process| process.thread);
+        let mut space = self.space_of(pid, thread, generation);
+        if self.processes.get(&pid).is_some_and(|it| it.gaps != self.gaps && it.may_be_read()) {
+            self.read_maps(pid, thread);
+        }
+        if stack.wants_hints {
+            self.give_hints(pid);
+        }
+        let Some(process) = self.processes.get(&pid) else { return };
+
+        let mut files = Vec::new();
+        let mut complete = matches!(stack.walk, Walk::Complete);
+        if let Walk::Copied(registers, copy) = stack.walk {
+            space = process.space.clone();
+            let current = space.borrow().generation.unwrap_or(generation);
+            if frames.is_empty() {
+                generation = current;
+            }
+            let room = MAX_FRAMES.saturating_sub(frames.len());
+            let rest = self.unwind(pid, &space.borrow(), (&registers, &copy), room, &mut files);
+            for (address, rule) in rest.rules {
+                self.rules.learn(current, address, rule);
+            }
+            frames.extend(rest.frames);
+            stack_pointers.extend(rest.stack_pointers);
+            complete = rest.complete;
+        }
+
+        let space = space.borrow();
+        let site = |&frame: &UserFrame| Some((frame, space.region_at(frame.lookup())?.clone()));
+        let sites: Vec<_> = frames.iter().map_while(site).collect();
+        for (_, region) in &sites {
+            self.add_file(pid, region, &mut files);
+        }
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let jit = sites.iter().any(|(_, region)| region.file.is_none());
+        let perf_map =
+            jit.then(|| process.perf_map.get_or_insert_with(|| PerfMap::of(pid)).clone());
+        let complete = complete && sites.len() == frames.len() && !stack.script.truncated;
+        stack_pointers.truncate(sites.len());
+        let script = stack.script.place(&stack_pointers);
+        let stack = LocatedStack { id, generation, sites, script, perf_map, complete };
+        self.has_lent_files = true;
+        (self.pass_on)(Located::UserStack(Box::new(stack), files));
+    }
+
+    /// Unwinds a copy. At a file that is not open, it adds that to `files` and starts again.
+    fn unwind(
+        &mut self,
+        pid: Pid,
+        space: &Space,
+        (registers, copy): (&Registers, &StackCopy),
+        room: usize,
+        files: &mut Vec<Arc<Binary>>,
+    ) -> Unwound {
+        loop {
+            let held = self.processes.get(&pid).map(|process| &process.files);
+            let closed = RefCell::new(None);
+            let code_at = |address| {
+                let Some(region) = space.region_at(address) else { return Code::Unmapped };
+                let Some(id) = region.file.as_ref().map(|file| file.known.id) else {
+                    return Code::Anonymous;
+                };
+                let opened = || files.iter().find(|file| file.id() == id);
+                let Some(binary) = held.and_then(|held| held.get(id)).or_else(opened) else {
+                    closed.borrow_mut().get_or_insert(region);
+                    return Code::Unmapped;
+                };
+                Code::File { binary, file_offset: region.file_offset(address) }
+            };
+            let unwound = self.unwinder.unwind(registers, copy, &code_at, room);
+            match closed.into_inner() {
+                Some(region) => self.add_file(pid, region, files),
+                None => return unwound,
+            }
+        }
+    }
+
+    /// Adds a region's file to `files`, open if it can be had.
+    fn add_file(&mut self, pid: Pid, region: &Region, files: &mut Vec<Arc<Binary>>) {
+        let Some(known) = region.file.as_ref().map(|file| &file.known) else { return };
+        if files.iter().any(|file| file.id() == known.id) {
+            return;
+        }
+        let held =
+            self.processes.get(&pid).and_then(|process| process.files.get(known.id)).cloned();
+        let reopen = || {
+            let mapped =
+                region.as_mapped(pid, self.now).filter(|_| !known.module.segments.is_empty())?;
+            Some(self.open(&mapped)).filter(|binary| binary.id() == known.id)
+        };
+        files.push(held.or_else(reopen).unwrap_or_else(|| Arc::new(Binary::closed(known.clone()))));
+    }
+}
