@@ -116,7 +116,10 @@ struct signal_struct {
 };
 
 struct restart_block {
-	void *fn;
+	struct {
+		u32 *uaddr;
+		u32 val;
+	} futex;
 };
 
 /* It is as large as a kernel stack. */
@@ -269,8 +272,7 @@ static __always_inline u8 state_of(struct task_struct *task, u32 raw)
 {
 	if (!raw)
 		return STATE_RUNNABLE;
-	/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
-	if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN) || BPF_CORE_READ_BITFIELD(task, frozen))
+	if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN))
 		return STATE_STOPPED;
 	if (raw & (TASK_NOLOAD | TASK_PARKED))
 		return STATE_IDLE;
@@ -279,7 +281,8 @@ static __always_inline u8 state_of(struct task_struct *task, u32 raw)
 	/* A waker on another CPU has overwritten the state. */
 	if (raw & TASK_WAKING && BPF_CORE_READ_BITFIELD(task, sched_contributes_to_load))
 		return STATE_UNINTERRUPTIBLE;
-	return STATE_INTERRUPTIBLE;
+	/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
+	return BPF_CORE_READ_BITFIELD(task, frozen) ? STATE_STOPPED : STATE_INTERRUPTIBLE;
 }
 
 static __always_inline u64 switches_of(struct task_struct *task)

@@ -10,7 +10,9 @@
 #define AF_INET 2
 #define AF_INET6 10
 #define FUTEX_COMMAND_MASK 0x7f
+#define FUTEX_WAIT 0
 #define FUTEX_LOCK_PI 6
+#define FUTEX_WAIT_BITSET 9
 #define FUTEX_LOCK_PI2 13
 #define FUTEX_WAITERS 0x80000000
 
@@ -33,15 +35,17 @@ static __always_inline struct file *file_of(struct task_struct *task, u32 descri
  * on under another number, with its arguments still in their registers. */
 static __always_inline int call_of(struct scratch *s, struct task_struct *task)
 {
+	u32 command = s->regs[REG_ARG1] & FUTEX_COMMAND_MASK;
 	int call = s->regs[REG_SYSCALL];
-	u64 function;
 
-	if (call != SYS_RESTART)
+	/* A futex and a poll both keep their first argument here. A sleep keeps its clock. */
+	if (call != SYS_RESTART || s->regs[REG_ARG0] < 4096 ||
+	    (u64)BPF_CORE_READ(task, restart_block.futex.uaddr) != s->regs[REG_ARG0])
 		return call;
-	function = (u64)BPF_CORE_READ(task, restart_block.fn);
-	if (function == control.futex_restart)
+	if ((command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET) &&
+	    BPF_CORE_READ(task, restart_block.futex.val) == (u32)s->regs[REG_ARG2])
 		return SYS_FUTEX;
-	return function == control.poll_restart ? SYS_POLL : call;
+	return SYS_POLL;
 }
 
 /* futex_waitv takes a list, of which the first stands for all. Each entry has a value, and then

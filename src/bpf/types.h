@@ -88,9 +88,6 @@ struct control {
 	/* Addresses in the kernel, or zero where it hides them. */
 	u64 irq_text_start;
 	u64 irq_text_end;
-	u64 futex_restart;
-	u64 poll_restart;
-	u64 unused[6];
 	/* Counts reads of the buffers. It changes often, so it has a cache line to itself. */
 	u64 polls;
 };

@@ -176,8 +176,6 @@ impl Plan<'_> {
         let address = |name| kernel.address_of(name).unwrap_or(0);
         control.irq_text_start().set(address("__irqentry_text_start"));
         control.irq_text_end().set(address("__irqentry_text_end"));
-        control.futex_restart().set(address("futex_wait_restart"));
-        control.poll_restart().set(address("do_restart_poll"));
         Ok(Loaded {
             _hooks: attach(&skeleton, hook, kernel)?,
             enrol: skeleton.progs.enrol_tasks.attach().map_err(explain)?,

@@ -72,4 +72,4 @@ macro_rules! fields {
 }
 
 fields!(start stop charged_before describe_from era copy_allowance polls);
-fields!(irq_text_start irq_text_end futex_restart poll_restart);
+fields!(irq_text_start irq_text_end);

@@ -5,9 +5,8 @@ use super::options::Scope;
 use super::skeleton::c;
 use crate::model::{Pid, Tid};
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
 /// A scope whose targets all exist.
@@ -91,10 +90,11 @@ pub fn process(pid: Pid) -> c::target {
 /// for our child at its exec.
 pub fn spawn(command: &[OsString], descriptors: Rlimit) -> Result<Option<Child>> {
     let Some((program, arguments)) = command.split_first() else { return Ok(None) };
-    let mut command = Command::new(program);
-    // SAFETY: setrlimit is one system call, which is safe between a fork and an exec.
-    unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, descriptors)?)) };
-    let child = command.args(arguments).spawn().with_context(|| {
+    let own = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, descriptors)?;
+    let child = Command::new(program).args(arguments).spawn();
+    setrlimit(Resource::Nofile, own)?;
+    let child = child.with_context(|| {
         format!("cannot run {}; check its name, PATH and permissions", program.display())
     })?;
     Ok(Some(child))
