@@ -1,6 +1,6 @@
 //! Which waits a report holds.
 
-use super::{Class, Reason, Verdict, shown_frames};
+use super::{Class, IdList, Reason, Verdict, shown_frames};
 use crate::model::{Cgroup, Stack, Thread};
 use regex::Regex;
 
@@ -9,11 +9,11 @@ use regex::Regex;
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Only these processes
-    #[arg(short, long = "pid", value_delimiter = ',', value_name = "PID,…")]
-    pub pids: Vec<u32>,
+    #[arg(short, long = "pid", value_name = "PID,…")]
+    pub pids: Vec<IdList>,
     /// Only these threads
-    #[arg(short, long = "tid", value_delimiter = ',', value_name = "TID,…")]
-    pub tids: Vec<u32>,
+    #[arg(short, long = "tid", value_name = "TID,…")]
+    pub tids: Vec<IdList>,
     /// Only threads of this name, or of a process of this name
     #[arg(long = "comm", value_name = "NAME")]
     pub comms: Vec<String>,
@@ -37,8 +37,8 @@ impl Filter {
         fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
             values.is_empty() || values.iter().any(test)
         }
-        any(&self.pids, |&pid| pid == thread.pid.0)
-            && any(&self.tids, |&tid| tid == thread.tid.0)
+        any(&self.pids, |pids| pids.0.contains(&thread.pid.0))
+            && any(&self.tids, |tids| tids.0.contains(&thread.tid.0))
             && any(&self.comms, |name| {
                 is_named(&thread.comm, name) || is_named(&thread.process, name)
             })

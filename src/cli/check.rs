@@ -1,9 +1,9 @@
 //! `offcpud check`.
 
+use super::output::Output;
 use crate::capture::{Hook, Support};
 use crate::live::{Live, Options, Scope};
 use crate::model::Tid;
-use std::io::Write;
 use std::process::ExitCode;
 
 /// Says what this kernel and user allow, and which hooks recording would use
@@ -66,11 +66,11 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
 /// Prints the findings, and fails as `record` would.
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
     let (support, trial) = (Support::probe(), try_recording());
-    let mut out = std::io::stdout().lock();
-    for (label, finding) in rows(&support, trial.as_ref().ok()) {
-        writeln!(out, "{label:<12}{finding}")?;
-    }
-    trial?;
-    writeln!(out, "offcpud can record here.")?;
-    Ok(ExitCode::SUCCESS)
+    Output::new(None, &[])?.write(|out| {
+        for (label, finding) in rows(&support, trial.as_ref().ok()) {
+            writeln!(out, "{label:<12}{finding}")?;
+        }
+        if trial.is_ok() { writeln!(out, "offcpud can record here.") } else { Ok(()) }
+    })?;
+    trial.map(|_| ExitCode::SUCCESS)
 }

@@ -60,7 +60,8 @@ impl Write for Sink {
         match &mut *held() {
             Some(backlog) if backlog.text.len() < MAX_HELD => backlog.text.extend(message),
             Some(backlog) => backlog.dropped += 1,
-            None => io::stderr().write_all(message)?,
+            // tracing would report a failure with `eprintln`, which panics on a closed pipe.
+            None => drop(io::stderr().write_all(message)),
         }
         Ok(message.len())
     }

@@ -3,6 +3,7 @@
 mod check;
 mod destination;
 mod diff;
+mod hints;
 mod history;
 mod input;
 mod log;
@@ -52,7 +53,8 @@ enum Command {
 
 /// Runs the subcommand that the arguments name.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse()
+        .unwrap_or_else(|error| hints::for_trailing_duration(error, &Cli::command()).exit());
     log::start();
     let outcome: anyhow::Result<ExitCode> = match cli.command {
         Command::Record(args) => record::run(args),
@@ -66,7 +68,7 @@ pub fn run() -> ExitCode {
         Command::Man(args) => manual::man(args, Cli::command()),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("offcpud: {error:#}");
+        stops::say(&format!("offcpud: {error:#}"));
         ExitCode::FAILURE
     })
 }

@@ -26,9 +26,12 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Recordings; several are merged
-    #[arg(value_name = "FILE", default_value = "offcpu.data")]
+    /// Recordings; several are merged [default: offcpu.data]
+    #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// A recording, named as for perf report
+    #[arg(short, long, value_name = "FILE", conflicts_with = "history")]
+    input: Vec<PathBuf>,
     /// What to write [default: as the output's extension says, else text]
     #[arg(short, long, ignore_case = true)]
     format: Option<Format>,
@@ -47,7 +50,11 @@ pub struct Args {
 
 /// Reads the recordings and writes the report.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let output = output::Output::new(args.output, &args.files)?;
+    let mut files = [args.input, args.files].concat();
+    if files.is_empty() {
+        files.push("offcpu.data".into());
+    }
+    let output = output::Output::new(args.output, &files)?;
     let format = args.format.or(output.path().and_then(Format::of_path)).unwrap_or_else(|| {
         if let Some(path) = output.path().filter(|path| path.extension().is_some()) {
             tracing::warn!("{} gets text; for another format, give --format", path.display());
@@ -64,17 +71,17 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             let _progress = Progress::spinner("Reading the history");
             past.profile(rules.clone(), |window| window)
         }
-        None => input::read_profile(&args.files, rules.clone()),
+        None => input::read_profile(&files, rules.clone()),
     };
     if format == Format::Perf {
         ensure!(args.options.by.is_none(), perf::NO_KEYS);
         let selection = perf::Selection::new(&args.filter, rules.clone(), || {
             let is_pipe = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
             let twice = "these filters read the input twice, so it must be a regular file";
-            ensure!(!args.files.iter().any(is_pipe), twice);
+            ensure!(!files.iter().any(is_pipe), twice);
             read()
         })?;
-        let mut file = export(past.as_ref(), &args.files, selection)?;
+        let mut file = export(past.as_ref(), &files, selection)?;
         output.write_with_mode(PRIVATE, |out| std::io::copy(&mut file, out).map(drop))?;
         return Ok(ExitCode::SUCCESS);
     }

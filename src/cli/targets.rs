@@ -1,5 +1,6 @@
 //! The flags that say whom to watch, shared by every live subcommand.
 
+use crate::analysis::IdList;
 use crate::live::Scope;
 use crate::model::{Pid, Tid};
 use std::path::PathBuf;
@@ -12,11 +13,11 @@ pub struct Targets {
     #[arg(short, long, conflicts_with_all = ["pid", "tid", "cgroup", "unit"])]
     all: bool,
     /// Processes, with their threads and descendants
-    #[arg(short, long, value_delimiter = ',', value_name = "PID,…")]
-    pid: Vec<u32>,
+    #[arg(short, long, value_name = "PID,…")]
+    pid: Vec<IdList>,
     /// Single threads
-    #[arg(short, long, value_delimiter = ',', value_name = "TID,…")]
-    tid: Vec<u32>,
+    #[arg(short, long, value_name = "TID,…")]
+    tid: Vec<IdList>,
     /// A cgroup with its descendants: a directory, or a path as in /proc/PID/cgroup
     #[arg(short = 'G', long, value_name = "PATH")]
     cgroup: Vec<PathBuf>,
@@ -36,8 +37,8 @@ impl Targets {
     pub fn scope(&self) -> Scope {
         Scope {
             all: self.all,
-            pids: self.pid.iter().copied().map(Pid).collect(),
-            tids: self.tid.iter().copied().map(Tid).collect(),
+            pids: IdList::ids(&self.pid).map(Pid).collect(),
+            tids: IdList::ids(&self.tid).map(Tid).collect(),
             cgroups: self.cgroup.clone(),
             units: self.unit.clone(),
             command: Vec::new(),

@@ -6,6 +6,7 @@ mod analysis;
 mod bad_input;
 mod daemon;
 mod exports;
+mod habits;
 mod harm;
 mod huge_claims;
 mod kernels;

@@ -1,5 +1,5 @@
 use crate::analysis::samples::{RECORDED, after, at, futex, profile, stack, thread, wait, waits};
-use crate::analysis::{Filter, Finding, Graph, Profile, Reason, Verdict, findings};
+use crate::analysis::{Filter, Finding, Graph, IdList, Profile, Reason, Verdict, findings};
 use crate::model::{Pid, Thread, ThreadWaker, Wait, Waker};
 
 const FUTEX: &str = "futex_wait";
@@ -59,7 +59,7 @@ fn a_chain_holds_when_sampling_has_left_few_of_its_edges() {
 #[test]
 fn a_chain_leads_through_threads_that_the_filters_took_out() {
     let mut profile = profile(chain_to_fsync());
-    profile.filter(&Filter { tids: vec![10, 11], ..Filter::default() });
+    profile.filter(&Filter { tids: vec![IdList(vec![10, 11])], ..Filter::default() });
     assert_eq!(profile.totals().time.as_secs(), 18);
     assert_eq!(told(&profile), ["request > commit > flush"]);
 }

@@ -3,6 +3,7 @@
 mod summary;
 
 use super::destination::{Destination, PRIVATE};
+use super::hints;
 use super::stops::{Stops, leave, say, status_of};
 use super::targets::Targets;
 use super::tuning::Tuning;
@@ -55,6 +56,9 @@ pub struct Args {
     /// How often sums reach the file, and so how much a crash can lose
     #[arg(long, value_name = "TIME", default_value = "3s", value_parser = values::span)]
     drain_interval: Duration,
+    /// Changes nothing: stacks are always recorded, which perf needs this flag for
+    #[arg(short = 'g')]
+    _call_graph: bool,
     /// A command to start and record
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -93,6 +97,9 @@ async fn record(args: Args) -> Result<ExitCode> {
     let options = args.options()?;
     let destination = Destination::reserve(&args.output, PRIVATE, true)?;
     let mut stops = Stops::new()?;
+    if let Some(hint) = hints::for_sleep_as_timer(&options.scope) {
+        say(&hint);
+    }
     let mut live = Live::start(&options)?;
     let mut child = live.child.take();
     let written = write(&args, live, destination, &mut stops).await;

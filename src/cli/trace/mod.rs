@@ -2,6 +2,7 @@
 
 mod printer;
 
+use super::hints;
 use super::input::RuleFiles;
 use super::stops::{Stops, say, status_of};
 use super::targets::Targets;
@@ -82,8 +83,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn trace(args: Args) -> anyhow::Result<ExitCode> {
     let classifier = Classifier::new(args.rules.load()?);
     let mut stops = Stops::new()?;
+    let scope = Scope { command: args.command, ..args.targets.scope() };
+    if let Some(hint) = hints::for_sleep_as_timer(&scope) {
+        say(&hint);
+    }
     let mut live = Live::start(&Options {
-        scope: Scope { command: args.command, ..args.targets.scope() },
+        scope,
         duration: args.duration,
         threshold: args.min_block_time,
         ..args.tuning.options()
