@@ -114,7 +114,7 @@ impl ProfileBuilder {
             (self.header, self.health, self.left_off_timeline);
         let recording =
             Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
-        let mut profile = Profile { recording, entries, hidden: Vec::new() };
+        let mut profile = Profile { recording, entries, hidden: Vec::new(), why_empty: None };
         judge::revise(&mut profile);
         profile
     }

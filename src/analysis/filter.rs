@@ -1,7 +1,7 @@
 //! Which waits a report holds.
 
 use super::{Class, IdList, Reason, Verdict, shown_frames};
-use crate::model::{Cgroup, Stack, Thread};
+use crate::model::{Cgroup, Name, Stack, Thread};
 use regex::Regex;
 
 /// A wait passes if it meets every condition that is given, each with any of its values.
@@ -48,6 +48,34 @@ impl Filter {
             && self.grep.as_ref().is_none_or(|regex| {
                 shown_frames(stack, false).iter().any(|frame| regex.is_match(&frame.name))
             })
+    }
+
+    /// Each condition that is given, as its flag with values and as a filter of its own.
+    pub(super) fn conditions(&self) -> Vec<(String, Self)> {
+        let Self { pids, tids, comms, cgroups, reasons, grep, no_idle } = self.clone();
+        let ids = |lists| IdList::ids(lists).map(|id| id.to_string()).collect();
+        let reason_names = reasons.iter().map(|reason| reason.name().to_owned()).collect();
+        let pattern = grep.iter().map(Regex::to_string).collect();
+        let none = Self::default;
+        let with_values: [(&str, Vec<String>, Self); 6] = [
+            ("--pid", ids(&self.pids), Self { pids, ..none() }),
+            ("--tid", ids(&self.tids), Self { tids, ..none() }),
+            ("--comm", comms.clone(), Self { comms, ..none() }),
+            ("--cgroup", cgroups.clone(), Self { cgroups, ..none() }),
+            ("--reason", reason_names, Self { reasons, ..none() }),
+            ("--grep", pattern, Self { grep, ..none() }),
+        ];
+        let mut conditions = Vec::new();
+        for (flag, values, filter) in with_values {
+            if !values.is_empty() {
+                let values = Name::from(values.join(",").as_str());
+                conditions.push((format!("{flag} {values}"), filter));
+            }
+        }
+        if no_idle {
+            conditions.push(("--no-idle".to_owned(), Self { no_idle, ..none() }));
+        }
+        conditions
     }
 }
 

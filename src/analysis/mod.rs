@@ -24,6 +24,7 @@ mod rows;
 mod rules;
 #[cfg(test)]
 pub mod samples;
+mod sieve;
 mod stats;
 #[cfg(test)]
 mod tests;
@@ -43,4 +44,5 @@ pub use profile::{Entry, Profile, Recording, Totals};
 pub use reason::{Class, Reason, Site, Verdict};
 pub use rows::{By, Row, rows};
 pub use rules::Rules;
+pub use sieve::Sieve;
 pub use stats::{Moment, Stats};

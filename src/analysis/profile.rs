@@ -1,6 +1,6 @@
 //! A recording summed up: what every report is made from.
 
-use super::{Class, Filter, Moment, Site, Stats, Verdict};
+use super::{Class, Filter, Moment, Sieve, Site, Stats, Verdict};
 use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -14,6 +14,8 @@ pub struct Profile {
     pub entries: Vec<Entry>,
     /// What the filters took out. The wait-for graph still leads through it.
     pub(super) hidden: Vec<Entry>,
+    /// If the filters took out everything, a clause that names them.
+    pub why_empty: Option<String>,
 }
 
 /// When and where a profile was recorded, and how well.
@@ -107,10 +109,12 @@ pub struct Endings {
 impl Profile {
     /// Takes out of `entries` what the filter does not keep.
     pub fn filter(&mut self, filter: &Filter) {
+        let mut sieve = Sieve::new(filter);
         let unwanted = |entry: &mut Entry| {
-            !filter.keeps(&entry.thread, &entry.cgroup, &entry.stack, &entry.class)
+            !sieve.keeps(&entry.thread, &entry.cgroup, &entry.stack, &entry.class)
         };
         self.hidden.extend(self.entries.extract_if(.., unwanted));
+        self.why_empty = sieve.why_empty();
     }
 
     /// The sums over `entries`.
@@ -133,11 +137,6 @@ impl Profile {
             *sum = sum.saturating_add(entry.stats.time);
         }
         endings
-    }
-
-    /// Whether the filters took anything out.
-    pub fn is_filtered(&self) -> bool {
-        !self.hidden.is_empty()
     }
 
     /// `entries`, then what the filters took out.

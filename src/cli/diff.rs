@@ -49,8 +49,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let is_empty = profile.recording.length.is_zero();
         ensure!(!is_empty, "{} spans no time, so it has no rates; record again", file.display());
         profile.filter(&args.filter);
-        if profile.is_filtered() && profile.entries.is_empty() {
-            tracing::warn!("no wait in {} passes the filters", file.display());
+        if let Some(why) = &profile.why_empty {
+            tracing::warn!("in {}, {why}", file.display());
         }
         Ok(profile)
     };

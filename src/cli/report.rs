@@ -75,18 +75,25 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     if format == Format::Perf {
         ensure!(args.options.by.is_none(), perf::NO_KEYS);
-        let selection = perf::Selection::new(&args.filter, rules.clone(), || {
+        let mut selection = perf::Selection::new(&args.filter, rules.clone(), || {
             let is_pipe = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
             let twice = "these filters read the input twice, so it must be a regular file";
             ensure!(!files.iter().any(is_pipe), twice);
             read()
         })?;
-        let mut file = export(past.as_ref(), &files, selection)?;
+        let mut file = export(past.as_ref(), &files, &mut selection)?;
+        if let Some(why) = selection.why_empty() {
+            tracing::warn!("{why}");
+        }
         output.write_with_mode(PRIVATE, |out| std::io::copy(&mut file, out).map(drop))?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut profile = read()?;
     profile.filter(&args.filter);
+    let report_says_it = format == Format::Text && output.path().is_none();
+    if let Some(why) = profile.why_empty.as_ref().filter(|_| !report_says_it) {
+        tracing::warn!("{why}");
+    }
     let options = render::Options { addresses: true, style: output.style(), ..args.options };
     output.write(|out| render::render(&profile, format, &options, out))?;
     Ok(ExitCode::SUCCESS)
@@ -95,7 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn export(
     past: Option<&Past>,
     files: &[PathBuf],
-    selection: perf::Selection,
+    selection: &mut perf::Selection,
 ) -> anyhow::Result<File> {
     let _progress = Progress::spinner("Copying waits");
     let places = [std::env::temp_dir()];

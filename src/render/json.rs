@@ -1,7 +1,7 @@
 //! The JSON report. docs/reports.md describes it.
 
 use super::story::story;
-use super::{Options, units};
+use super::{Options, summary, units};
 use crate::analysis::{
     By, Deadlock, Entry, Finding, Graph, Node, Profile, Reason, Row, Site, Stats, WakerGroup,
     findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
@@ -21,6 +21,7 @@ const LISTED: usize = 20;
 struct Report<'a> {
     version: u32,
     recording: Value,
+    notes: Vec<String>,
     totals: Value,
     findings: Vec<Value>,
     by: By,
@@ -44,6 +45,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     let report = Report {
         version: VERSION,
         recording: recording(profile),
+        notes: summary::caveats(profile),
         totals: json!({
             "seconds": totals.time.as_secs_f64(),
             "count": totals.count,

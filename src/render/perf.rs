@@ -3,7 +3,7 @@
 //! Unlike the other formats it keeps each sample's time, so it is made from the updates and not
 //! from a profile.
 
-use crate::analysis::{Classifier, Filter, Profile, Reason, Rules, Verdict};
+use crate::analysis::{Classifier, Filter, Profile, Reason, Rules, Sieve, Verdict};
 use crate::model::{Header, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
@@ -17,18 +17,19 @@ pub const NO_KEYS: &str =
     "a perf.data holds samples, not sums; leave `by` out, and use perf's --sort";
 
 /// Applies a filter to single waits.
-pub struct Selection<'a> {
-    filter: &'a Filter,
+pub struct Selection {
+    sieve: Sieve,
+    no_idle: bool,
     classifier: Classifier,
     /// Where a profile found blocked time that is not idle, and whether it was for a lock. One wait
     /// alone cannot tell.
     busy: FxHashMap<(Tid, Vec<u64>), bool>,
 }
 
-impl<'a> Selection<'a> {
+impl Selection {
     /// `read` gives the profile of the same updates, and is called only if its rulings matter.
     pub fn new(
-        filter: &'a Filter,
+        filter: &Filter,
         rules: Rules,
         read: impl FnOnce() -> Result<Profile>,
     ) -> Result<Self> {
@@ -41,7 +42,13 @@ impl<'a> Selection<'a> {
                 *busy.entry(place).or_default() |= entry.class.reason == Reason::Lock;
             }
         }
-        Ok(Self { filter, classifier: Classifier::new(rules), busy })
+        let (sieve, classifier) = (Sieve::new(filter), Classifier::new(rules));
+        Ok(Self { sieve, no_idle: filter.no_idle, classifier, busy })
+    }
+
+    /// As [`Sieve::why_empty`], once the updates have been exported.
+    pub fn why_empty(&self) -> Option<String> {
+        self.sieve.why_empty()
     }
 
     /// The parts of the wait that pass.
@@ -49,14 +56,14 @@ impl<'a> Selection<'a> {
         let (mut kept, mut ready, mut count) = (None, Duration::ZERO, 0);
         for mut part in self.classifier.parts(&wait) {
             let is_cpu = part.class.reason.is_cpu();
-            if !is_cpu && (self.filter.no_idle || !self.busy.is_empty()) {
+            if !is_cpu && (self.no_idle || !self.busy.is_empty()) {
                 let busy = self.busy.get(&(wait.thread.tid, addresses(&wait.stack)));
                 part.class.verdict = if busy.is_some() { Verdict::Unclear } else { Verdict::Idle };
                 if part.class.reason == Reason::Other && busy == Some(&true) {
                     part.class.reason = Reason::Lock;
                 }
             }
-            if self.filter.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class) {
+            if self.sieve.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class) {
                 *kept.get_or_insert(Duration::ZERO) += part.duration;
                 ready += if is_cpu { part.duration } else { Duration::ZERO };
                 count += part.count;
@@ -80,7 +87,7 @@ fn addresses(stack: &Stack) -> Vec<u64> {
 pub fn export(
     header: &Header,
     updates: impl Iterator<Item = Result<Update>>,
-    mut selection: Selection,
+    selection: &mut Selection,
     places: &[PathBuf],
     limit: u64,
 ) -> Result<File> {

@@ -4,6 +4,7 @@
 //! So one function of one binary is one location, in whichever process.
 
 use super::Options;
+use super::summary::caveats;
 use crate::analysis::{Entry, Profile};
 use crate::model::{Frame, Module, Stack};
 use crate::perfdata::{nanos, wall_nanos};
@@ -39,6 +40,7 @@ mod proto {
             "10" duration_nanos: u64 = [uint64],
             "11" period_type: Option<ValueType> = [message, optional],
             "12" period: u64 = [uint64],
+            "13" comments: Vec<u64> = [uint64, repeated],
             "14" default_sample_type: u64 = [uint64],
         }
         ValueType { "1" kind: u64 = [uint64], "2" unit: u64 = [uint64] }
@@ -98,6 +100,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         default_sample_type: time.kind,
         period_type: Some(time.clone()),
         period: 1,
+        comments: caveats(profile).iter().map(|caveat| tables.string(caveat)).collect(),
         sample_types: vec![waits, time],
         samples: samples.into_list(|sample, at| sample.values = values[at as usize].to_vec()),
         mappings: tables.mappings.into_list(|mapping, at| mapping.id = at + 1),

@@ -14,11 +14,11 @@ pub fn origin(recording: &Recording) -> String {
     format!("{}{host} from {}", duration(recording.length), date_and_time(recording.start))
 }
 
-/// What was sampled, lost or cut short, a clause each.
+/// What was filtered away, sampled, lost or cut short, a clause each.
 pub fn caveats(profile: &Profile) -> Vec<String> {
     let (recording, totals) = (&profile.recording, profile.totals());
     let (endings, health) = (profile.endings(), &recording.health);
-    let mut caveats = Vec::new();
+    let mut caveats = Vec::from_iter(profile.why_empty.clone());
     if recording.unfinished {
         caveats.push("a file is cut short, so its last waits are missing".to_owned());
     }

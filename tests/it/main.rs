@@ -5,6 +5,7 @@
 mod analysis;
 mod bad_input;
 mod daemon;
+mod empty_filters;
 mod exports;
 mod habits;
 mod harm;

@@ -86,6 +86,21 @@ impl Args {
             ..self.tuning.options()
         })
     }
+
+    /// The flags that leave waits out, with their values.
+    fn filters(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        for (flag, length) in
+            [("--min-block-time", self.min_block_time), ("--max-block-time", self.max_block_time)]
+        {
+            flags.extend(length.map(|length| format!("{flag} {}", units::duration(length))));
+        }
+        if let Some(States(states)) = &self.state {
+            let names: Vec<_> = states.iter().map(|state| state.name()).collect();
+            flags.push(format!("--state {}", names.join(",")));
+        }
+        flags
+    }
 }
 
 /// Records, and exits as the command did.
@@ -144,6 +159,10 @@ async fn write(
     let is_early = args.duration.is_none_or(|duration| summary.length() < duration);
     if is_early && !interrupted && !has_command && finished.is_ok() {
         say("The targets that were named are gone.");
+    }
+    let filters = args.filters();
+    if summary.waits() == 0 && !filters.is_empty() {
+        say(&format!("No wait passed the filters: {}.", filters.join(" and ")));
     }
     say(&summary.tell(&args.output, size));
     finished.map(|()| interrupted)

@@ -8,7 +8,7 @@ use super::stops::{Stops, say, status_of};
 use super::targets::Targets;
 use super::tuning::Tuning;
 use super::values;
-use crate::analysis::{Classifier, Filter, Reason, wall_clock};
+use crate::analysis::{Classifier, Filter, Reason, Sieve, wall_clock};
 use crate::live::{Live, Options, Scope};
 use crate::model::{Delivery, Header, Update, Wait};
 use crate::render::style::Style;
@@ -68,7 +68,7 @@ pub struct Args {
 struct Tracer {
     header: Header,
     classifier: Classifier,
-    filter: Filter,
+    sieve: Sieve,
     folds: bool,
     /// With the time at which it goes out at the latest.
     held: Option<(Line, Instant)>,
@@ -97,10 +97,11 @@ async fn trace(args: Args) -> anyhow::Result<ExitCode> {
 
     let (printer, mut printed) =
         Printer::start(Layout { style: Style::of_stdout(), ..args.layout })?;
+    let filter = Filter { reasons: args.reasons, no_idle: args.no_idle, ..Filter::default() };
     let mut tracer = Tracer {
         header: live.header.clone(),
         classifier,
-        filter: Filter { reasons: args.reasons, no_idle: args.no_idle, ..Filter::default() },
+        sieve: Sieve::new(&filter),
         folds: !args.no_fold && !args.layout.json,
         held: None,
         printer,
@@ -125,6 +126,14 @@ async fn trace(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     tracer.release();
+    if !tracer.sieve.has_seen() {
+        tracing::warn!(
+            "no wait ended that reached --min-block-time {}",
+            duration(args.min_block_time)
+        );
+    } else if let Some(why) = tracer.sieve.why_empty() {
+        tracing::warn!("{why}");
+    }
     let dropped = tracer.printer.close();
     if outcome.is_none() {
         dropped.report();
@@ -162,7 +171,7 @@ impl Tracer {
             true => self.classifier.classify_runqueue(&wait),
             false => self.classifier.classify(&wait),
         };
-        if !self.filter.keeps(&wait.thread, &wait.cgroup, &wait.stack, &class) {
+        if !self.sieve.keeps(&wait.thread, &wait.cgroup, &wait.stack, &class) {
             return;
         }
         let end = wall_clock(self.header.start, self.header.start_wall, wait.time);

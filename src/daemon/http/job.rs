@@ -6,7 +6,8 @@ use crate::daemon::when::{self, When};
 use crate::daemon::{Daemon, process, query};
 use crate::model::Update;
 use axum::body::Bytes;
-use axum::http::StatusCode;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
 use std::cell::Cell;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -37,6 +38,21 @@ pub struct Work {
     /// Dead once the client has gone.
     client: Weak<()>,
     exceeded: Cell<Option<&'static str>>,
+    warning: Cell<Option<String>>,
+}
+
+/// What a job wrote.
+pub struct Written {
+    body: Bytes,
+    /// It goes in a header, since some formats have no place for it.
+    warning: Option<String>,
+}
+
+impl IntoResponse for Written {
+    fn into_response(self) -> Response {
+        let warning = self.warning.and_then(|text| HeaderValue::try_from(text).ok());
+        (warning.map(|value| [("offcpud-warning", value)]), self.body).into_response()
+    }
 }
 
 impl Job {
@@ -53,16 +69,19 @@ impl Job {
     pub async fn run(
         self,
         work: impl FnOnce(&Work, &mut dyn Write) -> anyhow::Result<()> + Send + 'static,
-    ) -> Result<Bytes, Refusal> {
+    ) -> Result<Written, Refusal> {
         let waiting = Arc::new(());
         let client = Arc::downgrade(&waiting);
         let done = tokio::task::spawn_blocking(move || {
-            let limits = Work { client, exceeded: Cell::new(None) };
+            let limits = Work { client, exceeded: Cell::new(None), warning: Cell::new(None) };
             let mut answer = Answer { bytes: Vec::new(), overflowed: false, _place: self.place };
             let outcome = work(&limits, &mut answer);
             process::trim_heaps();
             match limits.exceeded.get().or(answer.overflowed.then_some("an answer of 64 MiB")) {
-                None => outcome.map(|()| Bytes::from_owner(answer)).map_err(Refusal::from),
+                None => {
+                    outcome?;
+                    Ok(Written { body: Bytes::from_owner(answer), warning: limits.warning.take() })
+                }
                 Some(limit) => Err(Refusal::new(
                     StatusCode::UNPROCESSABLE_ENTITY,
                     format!("this exceeds {limit}; ask for less, or use `offcpud report --since`"),
@@ -74,6 +93,11 @@ impl Job {
 }
 
 impl Work {
+    /// Sends a warning with the answer.
+    pub fn warn(&self, warning: Option<String>) {
+        self.warning.set(warning);
+    }
+
     /// Whether the job may go on. If not, it is refused whatever it returns.
     pub fn may_go_on(&self) -> bool {
         if self.client.strong_count() == 0 {
@@ -163,11 +187,10 @@ pub fn parse_query<T: clap::Args>(pairs: Vec<(String, String)>) -> Result<T, Ref
 #[cfg(test)]
 mod tests {
     use super::*;
-    use axum::response::IntoResponse;
 
     #[tokio::test]
     async fn work_beyond_the_limits_on_output_and_memory_is_refused() {
-        let status = |answer: Result<Bytes, Refusal>| answer.into_response().status();
+        let status = |answer: Result<Written, Refusal>| answer.into_response().status();
         let write = |size: usize| async move {
             let job = Job::admit().ok().unwrap();
             status(job.run(move |_, out| Ok(out.write_all(&vec![0; size])?)).await)

@@ -41,6 +41,7 @@ pub async fn page(
             read => read?,
         };
         profile.filter(&filter);
+        work.warn(profile.why_empty.clone());
         let now = files::millis(SystemTime::now());
         let history = html::History {
             oldest: files::list(&past.directory)?.first().map_or(now, |segment| segment.start),

@@ -2,7 +2,7 @@
 
 use super::Refusal;
 use super::access::{Trusted, needs_token};
-use super::job::{ANSWER_LIMIT, Job, WindowQuery, parse_query};
+use super::job::{ANSWER_LIMIT, Job, WindowQuery, Written, parse_query};
 use crate::analysis::{Filter, ProfileBuilder};
 use crate::daemon::Daemon;
 use crate::daemon::period::{Period, Spread};
@@ -10,7 +10,6 @@ use crate::model::Timestamp;
 use crate::render::{self, Format, perf};
 use anyhow::Context;
 use axum::Extension;
-use axum::body::Bytes;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -64,6 +63,7 @@ pub async fn live(
             if ended {
                 let mut profile = builder.finish();
                 profile.filter(&filter);
+                work.warn(profile.why_empty.clone());
                 return Ok(render::render(&profile, Format::Pprof, &Default::default(), out)?);
             }
         }
@@ -99,17 +99,20 @@ pub async fn past(
     let answer = job.run(move |work, out| {
         let read = || past.profile(rules.clone(), |window| work.limited(window));
         if format == Format::Perf {
-            let selection = perf::Selection::new(&filter, rules.clone(), read)?;
+            let mut selection = perf::Selection::new(&filter, rules.clone(), read)?;
             let window = past.open()?;
             let header = window.header().clone();
             // A container may have no other place to write to than its history.
             let places = [std::env::temp_dir(), past.directory.clone()];
             let updates = work.limited(window).map(Ok);
-            let mut file = perf::export(&header, updates, selection, &places, ANSWER_LIMIT as u64)?;
+            let mut file =
+                perf::export(&header, updates, &mut selection, &places, ANSWER_LIMIT as u64)?;
+            work.warn(selection.why_empty());
             return Ok(std::io::copy(&mut file, out).map(drop)?);
         }
         let mut profile = read()?;
         profile.filter(&filter);
+        work.warn(profile.why_empty.clone());
         if work.may_go_on() {
             render::render(&profile, format, &options, out)?;
         }
@@ -119,7 +122,7 @@ pub async fn past(
 }
 
 /// An answer with its format's content type.
-pub fn respond(format: Format, answer: Bytes) -> Response {
+pub fn respond(format: Format, answer: Written) -> Response {
     let name = format.to_possible_value();
     let content_type = match name.as_ref().map_or("", |name| name.get_name()) {
         "text" | "folded" => "text/plain; charset=utf-8",

@@ -2,7 +2,7 @@
 
 use super::Refusal;
 use super::job::{Job, WindowQuery, parse_query};
-use crate::analysis::{Classifier, Filter, Verdict, wall_clock};
+use crate::analysis::{Classifier, Filter, Sieve, Verdict, wall_clock};
 use crate::daemon::Daemon;
 use crate::daemon::period::is_single;
 use crate::model::{Header, Timestamp, Update};
@@ -47,7 +47,9 @@ pub async fn series(
         let window = past.open()?;
         let header = window.header().clone();
         let mut series = Series::new(&past.range, steps.into());
-        series.add_all(&header, work.limited(window), Classifier::new(rules), &filter);
+        let mut sieve = Sieve::new(&filter);
+        series.add_all(&header, work.limited(window), Classifier::new(rules), &mut sieve);
+        work.warn(sieve.why_empty());
         Ok(serde_json::to_writer(out, &series)?)
     });
     Ok(([(CONTENT_TYPE, "application/json")], answer.await?).into_response())
@@ -65,7 +67,7 @@ impl Series {
         header: &Header,
         updates: impl Iterator<Item = Update>,
         mut classifier: Classifier,
-        filter: &Filter,
+        sieve: &mut Sieve,
     ) {
         let (start, step, steps) = (self.start, self.step, self.recorded.len());
         let position = |time: Timestamp| {
@@ -88,8 +90,8 @@ impl Series {
             }
             let Some(wait) = update.wait() else { continue };
             for part in classifier.parts(wait) {
-                if part.class.verdict == Verdict::Stall
-                    && filter.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class)
+                if sieve.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class)
+                    && part.class.verdict == Verdict::Stall
                 {
                     let reason = part.class.reason.name();
                     match is_single(wait) {

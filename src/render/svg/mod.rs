@@ -4,6 +4,7 @@ pub mod flame;
 
 use super::Options;
 use super::palette::Colour;
+use super::summary::{caveats, origin};
 use super::tree::{CallTree, label};
 use super::units::{counted, duration, percent};
 use crate::analysis::{By, Profile, Reason, shown_frames};
@@ -80,9 +81,10 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         all += waited;
     }
     let legend = all.reasons().into_iter().map(|(reason, _)| (Colour::of(reason), reason.name()));
+    let subtitle = [vec![origin(&profile.recording)], caveats(profile)].concat();
     let flame = Flame {
         title: format!("Off-CPU time: {}", duration(all.time())),
-        subtitle: super::summary::origin(&profile.recording),
+        subtitle: subtitle.join("; "),
         legend: legend.collect(),
         tree,
         leaves,

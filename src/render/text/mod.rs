@@ -64,10 +64,9 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     let mut page = Page { options, lines: Vec::new() };
     summary(&mut page, profile);
     match options.by {
-        _ if profile.entries.is_empty() => page.heading(match profile.is_filtered() {
-            true => "No wait passes the filters.",
-            false => "The recording holds no waits.",
-        }),
+        // The summary's note has said so.
+        _ if profile.why_empty.is_some() => {}
+        _ if profile.entries.is_empty() => page.heading("The recording holds no waits."),
         Some(by) => tables::rows(&mut page, profile, by),
         None => overview(&mut page, profile),
     }
@@ -88,7 +87,8 @@ fn summary(page: &mut Page, profile: &Profile) {
 
     let caveats = caveats(profile);
     if !caveats.is_empty() {
-        page.line(&format!("Note: {}", caveats.join("; ")));
+        let note = format!("Note: {}", caveats.join("; "));
+        page.lines.extend(wrap(&note, page.options.style.width));
     }
 }
 
