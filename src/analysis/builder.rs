@@ -98,7 +98,7 @@ impl ProfileBuilder {
         }
         for entry in &mut entries {
             if entry.is_first_part() {
-                entry.timeline.extend(entry.stats.longest);
+                entry.timeline.extend(entry.stats.longest.filter(|wait| !wait.estimated));
             }
             entry.timeline.sort_by_key(|moment| (moment.end, *moment));
             entry.timeline.dedup();
@@ -129,7 +129,7 @@ impl ProfileBuilder {
     }
 
     fn add_wait(&mut self, wait: &Wait) {
-        let is_later_piece = wait.count <= 1 && wait.longest > wait.duration;
+        let is_later_piece = !wait.prorated && wait.count <= 1 && wait.longest > wait.duration;
         if !wait.open && !is_later_piece {
             return self.charge(wait, false);
         }
@@ -171,6 +171,7 @@ impl ProfileBuilder {
             runqueue: if never_blocked { wait.longest } else { mean(after, wait.count) },
             cpu: wait.cpu,
             open: wait.open,
+            estimated: wait.prorated,
         };
         let at = self.entry(wait, never_blocked);
         let entry = &mut self.entries[at];
@@ -303,6 +304,9 @@ pub fn wall_clock(origin: Timestamp, wall: SystemTime, time: Timestamp) -> Syste
 fn add_time(stats: &mut Stats, wait: &Wait, time: Duration, lengths: Duration, longest: Moment) {
     stats.time = stats.time.saturating_add(time);
     stats.sampled |= wait.sampled;
+    if wait.prorated {
+        stats.estimated = stats.estimated.saturating_add(time);
+    }
     if wait.open {
         stats.unfinished = stats.unfinished.saturating_add(time);
     }

@@ -52,8 +52,8 @@ pub struct Entry {
     /// Only with run-queue time.
     pub rival: Option<Arc<Thread>>,
     pub stats: Stats,
-    /// The direct waits and the longest one, in time order. Empty for the run-queue time after a
-    /// block, which is part of the blocked entry's moments.
+    /// The direct waits and the longest one, in time order, without estimates. Empty for the
+    /// run-queue time after a block, which is part of the blocked entry's moments.
     pub timeline: Vec<Moment>,
     /// The thread's last wait is one of these, and had not ended.
     pub still_waiting: bool,
@@ -82,6 +82,8 @@ pub struct Totals {
     pub stall: Duration,
     pub unclear: Duration,
     pub idle: Duration,
+    /// The part of `time` that is a window's share of sums.
+    pub estimated: Duration,
 }
 
 impl Totals {
@@ -94,6 +96,7 @@ impl Totals {
         };
         *share = share.saturating_add(entry.stats.time);
         self.time = self.time.saturating_add(entry.stats.time);
+        self.estimated = self.estimated.saturating_add(entry.stats.estimated);
         self.count = self.count.saturating_add(entry.stats.count);
     }
 }

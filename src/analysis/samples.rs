@@ -31,6 +31,14 @@ pub fn stack(kernel: &str, user: &str) -> Arc<Stack> {
     Arc::new(Stack { kernel, user, ending: Ending::Complete })
 }
 
+/// A sleep under a function of a script. The machine's frames are the same for every function.
+pub fn script_stack(function: &str) -> Arc<Stack> {
+    let mut stack = Arc::unwrap_or_clone(stack("do_nanosleep", "time_sleep evaluate main"));
+    let symbol = Symbol { name: function.into(), file: None, line: None };
+    stack.user.insert(1, Arc::new(Frame::interpreted(symbol)));
+    Arc::new(stack)
+}
+
 /// One interruptible wait that ends with the recording.
 pub fn wait(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
     let cgroup = Arc::new(Cgroup { id: CgroupId(1), path: "/system.slice/app.service".into() });

@@ -18,6 +18,8 @@ pub struct Moment {
     pub cpu: u32,
     /// The thread still waited at `end`.
     pub open: bool,
+    /// It stands for a window's share of a sum: `length` is the mean, and `end` no wait's end.
+    pub estimated: bool,
 }
 
 impl Moment {
@@ -41,6 +43,8 @@ pub struct Stats {
     pub unfinished: Duration,
     /// Some of `time` is estimated from samples.
     pub sampled: bool,
+    /// The part of `time` that is a window's share of sums.
+    pub estimated: Duration,
     /// `None` where only totals are known.
     pub longest: Option<Moment>,
     /// Counts by length bucket, in order.
@@ -61,6 +65,7 @@ impl Stats {
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
         self.queued_after = self.queued_after.saturating_add(other.queued_after);
         self.sampled |= other.sampled;
+        self.estimated = self.estimated.saturating_add(other.estimated);
     }
 
     pub(super) fn merge_lengths(&mut self, other: &Self) {
@@ -144,7 +149,8 @@ mod tests {
             let mut all = Stats::default();
             for length in lengths.iter().copied().map(Duration::from_nanos) {
                 let (end, runqueue) = (SystemTime::UNIX_EPOCH, Duration::ZERO);
-                let longest = Some(Moment { length, end, runqueue, cpu: 0, open: false });
+                let (cpu, open, estimated) = Default::default();
+                let longest = Some(Moment { length, end, runqueue, cpu, open, estimated });
                 let mut one = Stats { longest, ..Stats::default() };
                 one.add_lengths(1, length, length);
                 all.merge(&one);

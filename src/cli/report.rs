@@ -7,7 +7,7 @@ use crate::analysis::Filter;
 use crate::daemon::history::Past;
 use crate::model::Header;
 use crate::perfdata::Reader;
-use crate::render::{self, Format, perf};
+use crate::render::{self, Format, perf, summary};
 use anyhow::ensure;
 use std::fs::File;
 use std::path::PathBuf;
@@ -93,6 +93,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let report_says_it = format == Format::Text && output.path().is_none();
     if let Some(why) = profile.why_empty.as_ref().filter(|_| !report_says_it) {
         tracing::warn!("{why}");
+    }
+    if let Some(estimate) = summary::estimate(&profile).filter(|_| format == Format::Folded) {
+        tracing::warn!("{estimate}");
     }
     let options = render::Options { addresses: true, style: output.style(), ..args.options };
     output.write(|out| render::render(&profile, format, &options, out))?;

@@ -2,6 +2,7 @@
 //!
 //! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
 
+mod clip;
 pub mod config;
 mod consumers;
 pub mod history;
@@ -11,6 +12,7 @@ mod period;
 mod process;
 pub mod query;
 pub mod when;
+mod whereabouts;
 
 use crate::live::{Live, Stopper};
 use crate::model::Header;

@@ -36,6 +36,9 @@ pub struct Wait {
     pub open: bool,
     /// `duration` and `count` are estimates, scaled so that the thread's totals are exact.
     pub sampled: bool,
+    /// This is a window's share of a sum: `duration` and `count` are estimates, `longest` is the
+    /// mean, and no wait is known to have ended at `time`.
+    pub prorated: bool,
     /// The kernel accounted the blocked time as I/O wait.
     pub iowait: bool,
     /// A cgroup's CPU quota, not competition, caused the run-queue time.
@@ -74,6 +77,7 @@ impl Wait {
             longest: duration,
             open: false,
             sampled: false,
+            prorated: false,
             iowait: false,
             throttled: false,
             primitive: None,

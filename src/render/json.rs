@@ -52,6 +52,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
             "stall_seconds": totals.stall.as_secs_f64(),
             "unclear_seconds": totals.unclear.as_secs_f64(),
             "idle_seconds": totals.idle.as_secs_f64(),
+            "estimated_seconds": totals.estimated.as_secs_f64(),
         }),
         findings: findings(profile, &graph).iter().map(|it| finding(&graph, it, options)).collect(),
         by,
@@ -115,17 +116,19 @@ fn row(row: &Row, by: By, options: &Options) -> Map<String, Value> {
 
 fn stats(stats: &Stats) -> Map<String, Value> {
     let seconds = |time: Option<Duration>| json!(time.map(|time| time.as_secs_f64()));
+    let placed = stats.longest.filter(|wait| !wait.estimated);
     let mut fields = Map::new();
     put(
         &mut fields,
         [
             ("seconds", json!(stats.time.as_secs_f64())),
+            ("estimated_seconds", json!(stats.estimated.as_secs_f64())),
             ("count", json!(stats.count)),
             ("wakeups", json!(stats.wakeups)),
             ("p50_seconds", seconds(stats.quantile(0.5))),
             ("p99_seconds", seconds(stats.quantile(0.99))),
             ("longest_seconds", seconds(stats.longest.map(|wait| wait.length))),
-            ("longest_end", json!(stats.longest.map(|wait| units::rfc3339(wait.end)))),
+            ("longest_end", json!(placed.map(|wait| units::rfc3339(wait.end)))),
         ],
     );
     fields

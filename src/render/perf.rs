@@ -3,7 +3,7 @@
 //! Unlike the other formats it keeps each sample's time, so it is made from the updates and not
 //! from a profile.
 
-use crate::analysis::{Classifier, Filter, Profile, Reason, Rules, Sieve, Verdict};
+use crate::analysis::{Classifier, Filter, Interner, Profile, Reason, Rules, Sieve, Verdict};
 use crate::model::{Header, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
@@ -23,7 +23,9 @@ pub struct Selection {
     classifier: Classifier,
     /// Where a profile found blocked time that is not idle, and whether it was for a lock. One wait
     /// alone cannot tell.
-    busy: FxHashMap<(Tid, Vec<u64>), bool>,
+    busy: FxHashMap<(Tid, u32), bool>,
+    /// Numbers the stacks in `busy`.
+    stacks: Interner<Stack>,
 }
 
 impl Selection {
@@ -35,15 +37,15 @@ impl Selection {
     ) -> Result<Self> {
         let is_revised = |reason: &Reason| matches!(reason, Reason::Lock | Reason::Other);
         let matter = filter.no_idle || filter.reasons.iter().any(is_revised);
-        let mut busy = FxHashMap::default();
+        let (mut busy, mut stacks) = (FxHashMap::default(), Interner::default());
         for entry in matter.then(read).transpose()?.into_iter().flat_map(|all| all.entries) {
             if entry.class.verdict != Verdict::Idle && !entry.class.reason.is_cpu() {
-                let place = (entry.thread.tid, addresses(&entry.stack));
+                let place = (entry.thread.tid, stacks.id(&entry.stack));
                 *busy.entry(place).or_default() |= entry.class.reason == Reason::Lock;
             }
         }
         let (sieve, classifier) = (Sieve::new(filter), Classifier::new(rules));
-        Ok(Self { sieve, no_idle: filter.no_idle, classifier, busy })
+        Ok(Self { sieve, no_idle: filter.no_idle, classifier, busy, stacks })
     }
 
     /// As [`Sieve::why_empty`], once the updates have been exported.
@@ -57,7 +59,7 @@ impl Selection {
         for mut part in self.classifier.parts(&wait) {
             let is_cpu = part.class.reason.is_cpu();
             if !is_cpu && (self.no_idle || !self.busy.is_empty()) {
-                let busy = self.busy.get(&(wait.thread.tid, addresses(&wait.stack)));
+                let busy = self.busy.get(&(wait.thread.tid, self.stacks.id(&wait.stack)));
                 part.class.verdict = if busy.is_some() { Verdict::Unclear } else { Verdict::Idle };
                 if part.class.reason == Reason::Other && busy == Some(&true) {
                     part.class.reason = Reason::Lock;
@@ -75,10 +77,6 @@ impl Selection {
         }
         Some(wait)
     }
-}
-
-fn addresses(stack: &Stack) -> Vec<u64> {
-    stack.kernel.iter().chain(&stack.user).map(|frame| frame.address).collect()
 }
 
 /// Writes the selected updates to a nameless temporary file, since a perf.data needs seeking, and
@@ -108,4 +106,23 @@ pub fn export(
     }
     writer.finish().with_context(cannot)?;
     Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::samples::{profile, script_stack, thread, wait};
+
+    #[test]
+    fn functions_of_a_script_are_judged_apart_though_their_addresses_agree() {
+        let waits = ["rest", "work"].map(|name| wait(&thread(1, "app"), &script_stack(name), 100));
+        let mut judged = profile(waits.clone());
+        for entry in &mut judged.entries {
+            let rests = entry.stack == waits[0].stack;
+            entry.class.verdict = if rests { Verdict::Idle } else { Verdict::Stall };
+        }
+        let filter = Filter { no_idle: true, ..Filter::default() };
+        let mut selection = Selection::new(&filter, Rules::default(), || Ok(judged)).unwrap();
+        assert_eq!(waits.map(|wait| selection.apply(wait).is_some()), [false, true]);
+    }
 }

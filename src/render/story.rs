@@ -4,7 +4,7 @@ use super::Options;
 use super::style::clip;
 use super::units::{count, counted, duration, percent, time_of_day};
 use crate::analysis::{
-    Deadlock, Entry, Finding, Graph, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
+    Deadlock, Entry, Finding, Graph, Moment, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
     interrupt_label, object_label, pool, symbol_label, tally, thread_label,
 };
 use crate::model::{Ending, Interrupt, Object, Stack, Thread};
@@ -84,18 +84,33 @@ pub fn site_label(site: &Site, stack: &Stack, lines: bool) -> String {
     names.iter().map(|name| clip(name, NAME_WIDTH)).collect::<Vec<_>>().join(" ← ")
 }
 
+/// `~` to stand before figures of these waits, if a hundredth or more of their time is estimated.
+pub fn about(stats: &Stats) -> &'static str {
+    if stats.estimated > stats.time / 100 { "~" } else { "" }
+}
+
+/// The length of the longest of some waits, after a `~` if it is an estimate.
+pub fn longest_length(longest: Moment) -> String {
+    format!("{}{}", if longest.estimated { "~" } else { "" }, duration(longest.length))
+}
+
 /// The count, p99 and longest of some waits.
 pub fn lengths(stats: &Stats) -> String {
-    let mut parts = vec![count(stats.occurrences())];
+    let about = about(stats);
+    let mut parts = vec![format!("{about}{}", count(stats.occurrences()))];
     let Some(longest) = stats.longest else { return parts.remove(0) };
     if stats.unfinished >= stats.time {
         return format!("not ended, after {} or more", duration(longest.length));
     }
     if let Some(p99) = stats.quantile(0.99).filter(|_| stats.occurrences() > 1) {
-        parts.push(format!("p99 {}", duration(p99)));
+        parts.push(format!("p99 {about}{}", duration(p99)));
     }
-    let when = if longest.open { "not ended at" } else { "until" };
-    parts.push(format!("longest {} {when} {}", duration(longest.length), time_of_day(longest.end)));
+    let when = match longest {
+        Moment { estimated: true, .. } => String::new(),
+        Moment { open: true, end, .. } => format!(" not ended at {}", time_of_day(end)),
+        Moment { end, .. } => format!(" until {}", time_of_day(end)),
+    };
+    parts.push(format!("longest {}{when}", longest_length(longest)));
     parts.join(", ")
 }
 
@@ -103,7 +118,8 @@ fn headline(threads: &[Share<&Thread>], time: Duration, node: &Node) -> String {
     // Threads that only passed through would make a lone victim look like a crowd.
     let least = threads.iter().map(|share| share.time / 50).max().unwrap_or_default();
     let threads: Vec<_> = threads.iter().filter(|it| it.time >= least).map(|it| it.of).collect();
-    let (who, time, class) = (who(&threads), duration(time), node.class());
+    let (who, class) = (who(&threads), node.class());
+    let time = format!("{}{}", about(&node.stats), duration(time));
     let mut reasons = vec![class.reason.name()];
     let other = node.entries.iter().find(|entry| entry.class.reason != class.reason);
     reasons.extend(other.map(|entry| entry.class.reason.name()));

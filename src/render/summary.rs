@@ -14,11 +14,18 @@ pub fn origin(recording: &Recording) -> String {
     format!("{}{host} from {}", duration(recording.length), date_and_time(recording.start))
 }
 
-/// What was filtered away, sampled, lost or cut short, a clause each.
+/// A clause on the time that is a window's share of sums, if there is any.
+pub fn estimate(profile: &Profile) -> Option<String> {
+    let time = Some(profile.totals().estimated).filter(|time| !time.is_zero())?;
+    Some(format!("{} is estimated, where the window cuts through summed waits", duration(time)))
+}
+
+/// What was filtered away, estimated, sampled, lost or cut short, a clause each.
 pub fn caveats(profile: &Profile) -> Vec<String> {
     let (recording, totals) = (&profile.recording, profile.totals());
     let (endings, health) = (profile.endings(), &recording.health);
     let mut caveats = Vec::from_iter(profile.why_empty.clone());
+    caveats.extend(estimate(profile));
     if recording.unfinished {
         caveats.push("a file is cut short, so its last waits are missing".to_owned());
     }

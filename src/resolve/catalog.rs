@@ -70,6 +70,7 @@ impl Catalog {
             longest: raw.sum.longest,
             open: raw.cut,
             sampled: raw.sampled,
+            prorated: false,
             iowait: raw.iowait,
             throttled: raw.throttled,
             primitive: self.stacks.kernel(raw.stacks).and_then(|stack| stack.primitive.clone()),

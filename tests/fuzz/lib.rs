@@ -43,6 +43,7 @@ mod capture {
 
 #[path = "../../src/daemon"]
 mod daemon {
+    mod clip;
     mod config {
         mod values;
         pub use values::parse_duration;
@@ -50,6 +51,7 @@ mod daemon {
     pub mod history {
         pub mod compact;
         mod files;
+        mod series;
         mod window;
         pub use window::Past;
     }
@@ -59,6 +61,7 @@ mod daemon {
     mod period;
     pub mod query;
     pub mod when;
+    mod whereabouts;
 }
 
 #[path = "../../src/resolve"]

@@ -80,5 +80,5 @@ fn every_route_names_the_filter_in_a_header() {
         let said = warning(&format!("{route}&comm=nobody"));
         assert!(said.as_ref().is_some_and(|said| said.ends_with(BLAME)), "{route}: {said:?}");
     }
-    assert_eq!(warning("/profile?comm=crowd"), None);
+    assert!(warning("/profile?comm=crowd").is_none_or(|said| !said.contains("filters")));
 }

@@ -1,19 +1,19 @@
 //! Compaction: what a thread does steadily is stored once, not at every drain.
 //!
-//! A series is a thread's waits at one call site. It is steady while it takes about the same share
-//! of each period. Its waits in those periods are then summed into a run, which is stored as a
-//! period of its own that overlaps them and follows the last. A window takes its share of a run,
-//! so totals hold and only the times of single waits are lost. Stalls keep theirs, except for the
-//! pieces of one long wait, where nothing is lost.
+//! A series is a thread's waits in one stack and state, on one object. It is steady while it takes
+//! about the same share of each period. Its waits in those periods are then summed into a run, which
+//! is stored as a period of its own that overlaps them and follows the last. A window takes its share
+//! of a run, so totals hold and only the times of single waits are lost. Stalls keep theirs, except
+//! for the pieces of one long wait, where nothing is lost.
 
+use super::series::{Key, Keys};
 use crate::analysis::{Classifier, Rules, Verdict};
 use crate::daemon::period::{Gatherer, Period, overlap};
-use crate::model::{CgroupId, Delivery, Drain, Tid, Timestamp, Update, Wait, Waker};
+use crate::model::{Delivery, Drain, Timestamp, Update, Wait, Waker};
 use crate::perfdata::{Layout, Reader, Writer};
 use anyhow::Result;
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
-use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -43,9 +43,6 @@ pub fn compact(reader: Reader, rules: &Rules, out: &mut Vec<u8>) -> Result<Optio
     Ok(end)
 }
 
-/// A thread, its cgroup, and a hash of its user frames.
-type Key = (Tid, CgroupId, u64);
-
 #[derive(Default)]
 struct Series {
     share: f64,
@@ -65,6 +62,7 @@ struct Run {
 /// Holds back one period, since only the next one shows which of its series begin a run.
 struct Compactor {
     classifier: Classifier,
+    keys: Keys,
     held: Option<Period>,
     /// The steady-looking series of the held period that are in no run.
     candidates: FxHashMap<Key, f64>,
@@ -73,8 +71,8 @@ struct Compactor {
 
 impl Compactor {
     fn new(rules: Rules) -> Self {
-        let (candidates, runs) = Default::default();
-        Self { classifier: Classifier::new(rules), held: None, candidates, runs }
+        let (keys, candidates, runs) = Default::default();
+        Self { classifier: Classifier::new(rules), keys, held: None, candidates, runs }
     }
 
     /// Returns the periods that are complete now.
@@ -94,10 +92,10 @@ impl Compactor {
                     (key, Run { start: held.drain.start, share, sums: Vec::new(), open: None })
                 })
                 .collect();
-            absorb(&mut begun, held);
+            absorb(&mut begun, held, &mut self.keys);
             self.runs.extend(begun);
         }
-        absorb(&mut self.runs, &mut period);
+        absorb(&mut self.runs, &mut period, &mut self.keys);
         shares.retain(|key, _| !self.runs.contains_key(key));
         self.candidates = shares;
         with_runs(self.held.replace(period), ended)
@@ -112,7 +110,7 @@ impl Compactor {
         let length = period.length().max(Duration::from_nanos(1));
         let mut all: FxHashMap<Key, Series> = FxHashMap::default();
         for wait in period.waits() {
-            let series = all.entry(key(wait)).or_default();
+            let series = all.entry(self.keys.of(wait)).or_default();
             series.share += wait.duration.div_duration_f64(length);
             series.runqueue += wait.runqueue.div_duration_f64(length);
             series.eventful |= (!wait.open || wait.count > 0 || wait.longest < length)
@@ -123,20 +121,15 @@ impl Compactor {
     }
 }
 
-fn key(wait: &Wait) -> Key {
-    let mut site = FxHasher::default();
-    wait.stack.user.iter().for_each(|frame| site.write_u64(frame.address));
-    (wait.thread.tid, wait.cgroup.id, site.finish())
-}
-
 /// Moves the waits that belong to `runs` out of the period.
-fn absorb(runs: &mut FxHashMap<Key, Run>, period: &mut Period) {
-    let belongs = |update: &mut Update| update.wait().is_some_and(|w| runs.contains_key(&key(w)));
+fn absorb(runs: &mut FxHashMap<Key, Run>, period: &mut Period, keys: &mut Keys) {
+    let belongs =
+        |update: &mut Update| update.wait().is_some_and(|w| runs.contains_key(&keys.of(w)));
     let mut waits: Vec<_> = period.updates.extract_if(.., belongs).collect();
     waits.sort_by_key(|update| update.wait().map(|wait| (wait.open, wait.time)));
     for update in waits {
         if let Update::Wait(wait) = update
-            && let Some(run) = runs.get_mut(&key(&wait))
+            && let Some(run) = runs.get_mut(&keys.of(&wait))
         {
             run.add(wait);
         }

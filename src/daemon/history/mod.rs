@@ -7,9 +7,10 @@
 
 pub mod compact;
 pub(super) mod files;
+mod series;
 mod store;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 mod window;
 
 pub use store::Store;

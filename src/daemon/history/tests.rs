@@ -12,9 +12,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-const PERIOD: u64 = 3000;
+pub const PERIOD: u64 = 3000;
 
-fn header() -> Header {
+pub fn header() -> Header {
     let (hostname, kernel_release, arch, boot_id, command_line, kernel) = Default::default();
     let (start, start_wall, threshold, cpus) = (at(0), wall(0), Duration::from_millis(500), 1);
     Header {
@@ -83,13 +83,13 @@ fn write(directory: &Path, periods: &[Period], limits: &History) -> Store {
     store
 }
 
-fn closed(periods: &[Period]) -> tempfile::TempDir {
+pub fn closed(periods: &[Period]) -> tempfile::TempDir {
     let (directory, limits) = (tempfile::tempdir().unwrap(), History::default());
     write(directory.path(), periods, &limits).maintain(&limits, &Rules::default(), wall(0), true);
     directory
 }
 
-fn profile(directory: &Path, from: u64, to: u64) -> Profile {
+pub fn profile(directory: &Path, from: u64, to: u64) -> Profile {
     let past = Past { directory: directory.to_owned(), range: wall(from)..wall(to) };
     past.profile(Rules::default(), |window| window).unwrap()
 }

@@ -2,7 +2,9 @@
 
 use super::files::{self, Segment, Stage, from_millis, millis};
 use crate::analysis::{Profile, ProfileBuilder, Rules};
-use crate::daemon::period::{Gatherer, Period, REACH, Spread};
+use crate::daemon::clip::Origin;
+use crate::daemon::period::{Period, REACH, periods};
+use crate::daemon::whereabouts::Whereabouts;
 use crate::model::{Drain, Header, Timestamp, Update};
 use crate::perfdata::Reader;
 use crate::render::units::date_and_time;
@@ -118,24 +120,34 @@ struct Periods {
     directory: PathBuf,
     segments: VecDeque<Segment>,
     window: Range<SystemTime>,
-    /// A segment, and the end of its last period.
-    current: Option<(Reader, Timestamp)>,
+    current: Option<Reading>,
     /// The header of the first segment that reaches into the window.
     first: Option<Header>,
+}
+
+/// A segment that is being read.
+struct Reading {
+    segment: Segment,
+    reader: Reader,
+    /// The end of its last period.
+    end: Timestamp,
+    /// Read once an edge of the window cuts one of its periods.
+    whereabouts: Option<Whereabouts>,
 }
 
 impl Periods {
     /// The next period, clipped, and whether it only adds waits to earlier ones, as a run does.
     fn next(&mut self) -> Option<(Period, bool)> {
         loop {
-            let Some((reader, end)) = &mut self.current else {
+            let Some(Reading { segment, reader, end, whereabouts }) = &mut self.current else {
                 let segment = self.segments.pop_front()?;
-                self.current = self.open(segment).map(|reader| (reader, Timestamp(0)));
+                let reader = open(&self.directory, segment).inspect_err(skip).ok();
+                let (end, whereabouts) = (Timestamp(0), None);
+                self.current = reader.map(|reader| Reading { segment, reader, end, whereabouts });
                 continue;
             };
-            let mut gatherer = Gatherer::default();
             let updates = reader.by_ref().map_while(|update| update.inspect_err(skip).ok());
-            let Some(period) = { updates }.find_map(|update| gatherer.add(update)) else {
+            let Some(period) = periods(updates).next() else {
                 self.current = None;
                 continue;
             };
@@ -143,8 +155,14 @@ impl Periods {
             let offset = clock_offset(period.drain.end, period.drain.end_wall);
             let [from, to] = [self.window.start, self.window.end]
                 .map(|wall| Timestamp(nanos(wall).saturating_sub(offset).max(0) as u64));
-            let spread = if is_run { Spread::Evenly } else { Spread::AsStamped };
-            if let Some(mut period) = period.clip(&(from..to), spread) {
+            let window = from..to;
+            if whereabouts.is_none() && period.is_cut_by(&window) {
+                *whereabouts = Some(whereabouts_in(&self.directory, *segment, &period));
+            }
+            let origin = if is_run { Origin::Run } else { Origin::Drain };
+            let not_needed = Whereabouts::default();
+            let threads = whereabouts.as_ref().unwrap_or(&not_needed);
+            if let Some(mut period) = period.clip(&window, origin, threads) {
                 let first = self.first.get_or_insert_with(|| reader.header().clone());
                 let step = offset.saturating_sub(clock_offset(first.start, first.start_wall));
                 if step.unsigned_abs() > STEP_NANOS.unsigned_abs() {
@@ -155,14 +173,22 @@ impl Periods {
             }
         }
     }
+}
 
-    fn open(&self, segment: Segment) -> Option<Reader> {
-        let opened = Reader::open_part(&segment.path(&self.directory)).or_else(|error| {
-            // The daemon may have closed it since it was listed.
-            let now = files::list(&self.directory)?.into_iter().find(|s| s.start == segment.start);
-            Reader::open_part(&now.ok_or(error)?.path(&self.directory))
-        });
-        opened.inspect_err(skip).ok()
+fn open(directory: &Path, segment: Segment) -> Result<Reader> {
+    Reader::open_part(&segment.path(directory)).or_else(|error| {
+        // The daemon may have closed it since it was listed.
+        let now = files::list(directory)?.into_iter().find(|s| s.start == segment.start);
+        Reader::open_part(&now.ok_or(error)?.path(directory))
+    })
+}
+
+/// This takes a pass of its own, since runs come after the periods that they overlap. If the
+/// segment has been deleted meanwhile, the period that is being cut is all that is known.
+fn whereabouts_in(directory: &Path, segment: Segment, being_cut: &Period) -> Whereabouts {
+    match open(directory, segment) {
+        Ok(reader) => Whereabouts::of(periods(reader.map_while(Result::ok))),
+        Err(_) => Whereabouts::of([being_cut]),
     }
 }
 

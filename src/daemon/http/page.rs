@@ -3,7 +3,7 @@
 use super::Refusal;
 use super::access::Trusted;
 use super::job::{Job, WindowQuery, parse_query};
-use super::profile::respond;
+use super::profile::{respond, warning_for};
 use crate::analysis::{Filter, ProfileBuilder};
 use crate::daemon::Daemon;
 use crate::daemon::history::{NoHistory, files};
@@ -41,7 +41,7 @@ pub async fn page(
             read => read?,
         };
         profile.filter(&filter);
-        work.warn(profile.why_empty.clone());
+        work.warn(warning_for(&profile));
         let now = files::millis(SystemTime::now());
         let history = html::History {
             oldest: files::list(&past.directory)?.first().map_or(now, |segment| segment.start),

@@ -3,11 +3,13 @@
 use super::Refusal;
 use super::access::{Trusted, needs_token};
 use super::job::{ANSWER_LIMIT, Job, WindowQuery, Written, parse_query};
-use crate::analysis::{Filter, ProfileBuilder};
+use crate::analysis::{Filter, Profile, ProfileBuilder};
 use crate::daemon::Daemon;
-use crate::daemon::period::{Period, Spread};
+use crate::daemon::clip::Origin;
+use crate::daemon::period::Period;
+use crate::daemon::whereabouts::Whereabouts;
 use crate::model::Timestamp;
-use crate::render::{self, Format, perf};
+use crate::render::{self, Format, perf, summary};
 use anyhow::Context;
 use axum::Extension;
 use axum::extract::{Query, State};
@@ -58,12 +60,13 @@ pub async fn live(
         while work.may_go_on() {
             let period = periods.blocking_recv().context("the capture stopped or ran ahead")?;
             let ended = period.drain.end >= window.end || period.drain.last;
-            let inside = Arc::unwrap_or_clone(period).clip(&window, Spread::AsStamped);
+            let threads = Whereabouts::of(period.is_cut_by(&window).then_some(&*period));
+            let inside = Arc::unwrap_or_clone(period).clip(&window, Origin::Drain, &threads);
             inside.into_iter().flat_map(Period::into_stream).for_each(|u| builder.add(&u));
             if ended {
                 let mut profile = builder.finish();
                 profile.filter(&filter);
-                work.warn(profile.why_empty.clone());
+                work.warn(warning_for(&profile));
                 return Ok(render::render(&profile, Format::Pprof, &Default::default(), out)?);
             }
         }
@@ -112,13 +115,18 @@ pub async fn past(
         }
         let mut profile = read()?;
         profile.filter(&filter);
-        work.warn(profile.why_empty.clone());
+        work.warn(warning_for(&profile));
         if work.may_go_on() {
             render::render(&profile, format, &options, out)?;
         }
         Ok(())
     });
     Ok(respond(format, answer.await?))
+}
+
+/// What a reader must know of a profile, even in a format without notes.
+pub fn warning_for(profile: &Profile) -> Option<String> {
+    profile.why_empty.clone().or_else(|| summary::estimate(profile))
 }
 
 /// An answer with its format's content type.

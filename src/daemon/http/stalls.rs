@@ -4,12 +4,14 @@ use super::Refusal;
 use super::job::{Job, WindowQuery, parse_query};
 use crate::analysis::{Classifier, Filter, Sieve, Verdict, wall_clock};
 use crate::daemon::Daemon;
-use crate::daemon::period::is_single;
+use crate::daemon::period::{is_single, periods};
+use crate::daemon::whereabouts::{Span, Whereabouts, length_of, placed_part};
 use crate::model::{Header, Timestamp, Update};
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -33,6 +35,8 @@ struct Series {
     step: f64,
     /// How much of each step history covers.
     recorded: Vec<f64>,
+    /// How much of each step's stall time is a share of a sum.
+    estimated: Vec<f64>,
     reasons: BTreeMap<&'static str, Vec<f64>>,
 }
 
@@ -59,7 +63,8 @@ impl Series {
     fn new(window: &Range<SystemTime>, steps: usize) -> Self {
         let (start, end) = (epoch_seconds(window.start), epoch_seconds(window.end));
         let step = (end - start) / steps as f64;
-        Self { start, step, recorded: vec![0.0; steps], reasons: BTreeMap::new() }
+        let zeros = vec![0.0; steps];
+        Self { start, step, recorded: zeros.clone(), estimated: zeros, reasons: BTreeMap::new() }
     }
 
     fn add_all(
@@ -73,30 +78,32 @@ impl Series {
         let position = |time: Timestamp| {
             (epoch_seconds(wall_clock(header.start, header.start_wall, time)) - start) / step
         };
-        let ending_at =
-            |time, length: Duration| position(time) - length.as_secs_f64() / step..position(time);
-        // A sum is spread over its period, which is known only at the drain.
-        let mut sums: BTreeMap<&str, Duration> = BTreeMap::new();
-        let mut add = |reason, span, time| {
-            spread(self.reasons.entry(reason).or_insert_with(|| vec![0.0; steps]), span, time);
-        };
-        for update in updates {
-            if let Update::Drain(drain) = &update {
-                let span = position(drain.start)..position(drain.end);
-                spread(&mut self.recorded, span.clone(), drain.end.since(drain.start));
-                for (reason, time) in std::mem::take(&mut sums) {
-                    add(reason, span.clone(), time);
-                }
-            }
-            let Some(wait) = update.wait() else { continue };
-            for part in classifier.parts(wait) {
-                if sieve.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class)
-                    && part.class.verdict == Verdict::Stall
-                {
-                    let reason = part.class.reason.name();
-                    match is_single(wait) {
-                        true => add(reason, ending_at(wait.time, wait.duration), part.duration),
-                        false => *sums.entry(reason).or_default() += part.duration,
+        let in_steps = |span: &Span| position(span.start)..position(span.end);
+        for period in periods(updates) {
+            let whole = period.drain.start..period.drain.end;
+            spread(&mut self.recorded, in_steps(&whole), period.length());
+            let threads = LazyCell::new(|| Whereabouts::of([&period]));
+            for wait in period.waits() {
+                for part in classifier.parts(wait) {
+                    let passes = sieve.keeps(&wait.thread, &wait.cgroup, &wait.stack, &part.class);
+                    if !passes || part.class.verdict != Verdict::Stall {
+                        continue;
+                    }
+                    let mut spans = Vec::from_iter(placed_part(wait));
+                    if !is_single(wait) {
+                        spans.extend(threads.room_for(wait, &whole));
+                    }
+                    spans.retain(|span| !span.is_empty());
+                    let reason = self.reasons.entry(part.class.reason.name());
+                    let (reason, all) =
+                        (reason.or_insert_with(|| vec![0.0; steps]), length_of(&spans));
+                    for span in &spans {
+                        let share = span.end.since(span.start).div_duration_f64(all);
+                        let time = part.duration.mul_f64(share);
+                        spread(reason, in_steps(span), time);
+                        if !is_single(wait) {
+                            spread(&mut self.estimated, in_steps(span), time);
+                        }
                     }
                 }
             }
@@ -121,6 +128,25 @@ fn epoch_seconds(time: SystemTime) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::analysis::samples::{at, stack, thread, waits};
+    use crate::daemon::history::tests::header;
+    use crate::daemon::period::tests::{born, exited, period, wall};
+    use crate::model::{State, Wait};
+
+    #[test]
+    fn a_sum_is_charted_only_while_its_thread_lived_and_as_an_estimate() {
+        let syncs = waits(&thread(1, "app"), &stack("vfs_fsync", "commit"), 500);
+        let syncs = Wait { time: at(2500), state: State::Uninterruptible, ..syncs };
+        let mut period = period(0, 4000, vec![syncs]);
+        period.updates.extend([born(1, 2100), exited(1, 2900)]);
+        let mut series = Series::new(&(wall(0)..wall(4000)), 4);
+        let mut sieve = Sieve::new(&Filter::default());
+        series.add_all(&header(), period.into_stream(), Classifier::default(), &mut sieve);
+        for steps in [&series.reasons["disk"], &series.estimated] {
+            let millis: Vec<_> = steps.iter().map(|seconds| (seconds * 1e3).round()).collect();
+            assert_eq!(millis, [0.0, 0.0, 500.0, 0.0]);
+        }
+    }
 
     #[test]
     fn time_is_spread_over_the_steps_that_it_lies_in() {

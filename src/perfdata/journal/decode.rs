@@ -249,6 +249,7 @@ impl Tables {
             longest: Duration::from_nanos(longest),
             open: has(flag::OPEN),
             sampled: has(flag::SAMPLED),
+            prorated: has(flag::PRORATED),
             iowait: has(flag::IOWAIT),
             throttled: has(flag::THROTTLED),
             primitive: self.names.optional(wait.primitive)?,

@@ -229,6 +229,7 @@ impl Encoder {
             (wait.iowait, flag::IOWAIT),
             (wait.throttled, flag::THROTTLED),
             (whole, flag::WHOLE),
+            (wait.prorated, flag::PRORATED),
         ];
         let stored = stored::Wait {
             thread: self.thread(&wait.thread),

@@ -70,6 +70,7 @@ pub mod flag {
     pub const THROTTLED: u8 = 16;
     /// `longest` equals `duration`, and is stored as zero.
     pub const WHOLE: u8 = 32;
+    pub const PRORATED: u8 = 64;
 }
 
 stored! {

@@ -115,7 +115,7 @@ prop_compose! {
         (thread, cgroup, stack) in (thread(), 1..3u64, select(stacks.clone())),
         (state, time, cpu, count) in (select(&State::ALL), time(), 0..4u32, 0..1000u64),
         [duration, runqueue, longest] in [duration(), duration(), duration()],
-        [direct, open, sampled, iowait, throttled] in any::<[bool; 5]>(),
+        [direct, open, sampled, prorated, iowait, throttled] in any::<[bool; 6]>(),
         (primitive, object) in (of(name()), of(object())),
         (waker, rival) in (of(waker(stacks)), of(thread())),
     ) -> Wait {
@@ -124,7 +124,7 @@ prop_compose! {
         let delivery = if direct { Delivery::Direct } else { Delivery::Dumped };
         Wait {
             thread, cgroup, stack, state, delivery, time, cpu, duration, runqueue, count, longest,
-            open, sampled, iowait, throttled, primitive, object, waker, rival,
+            open, sampled, prorated, iowait, throttled, primitive, object, waker, rival,
         }
     }
 }

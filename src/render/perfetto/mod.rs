@@ -10,6 +10,7 @@ use crate::analysis::{
 };
 use crate::model::{Stack, Waker};
 use proto::{DebugAnnotation, TrackEvent};
+use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -90,14 +91,23 @@ impl Timeline<'_> {
     fn sums(&mut self, lane: &Lane, mut time: u64) -> io::Result<()> {
         let group = self.tracks.named(None, SUMS.to_owned())?;
         let track = self.tracks.named(Some(group), lane.row.key.clone())?;
-        let sums = tally(lane.row.entries.iter().map(|&entry| {
+        let options = self.options;
+        let key = |entry: &Entry| {
             let (stack, class) = (Arc::as_ptr(&entry.stack), &entry.class);
-            let key = (stack, Arc::as_ptr(&entry.cgroup), class.reason, class.verdict);
-            ((key, self.options.heading(entry)), entry, entry.stats.time)
-        }));
-        for sum in sums {
+            let heading = options.heading(entry);
+            (stack, Arc::as_ptr(&entry.cgroup), class.reason, class.verdict, heading)
+        };
+        let entries = lane.row.entries.iter();
+        let mut estimates = FxHashMap::<_, u64>::default();
+        for entry in entries.clone().filter(|entry| !entry.stats.estimated.is_zero()) {
+            let sum = estimates.entry(key(entry)).or_default();
+            *sum = sum.saturating_add(nanos(entry.stats.estimated));
+        }
+        for sum in tally(entries.map(|&entry| (key(entry), entry, entry.stats.time))) {
             let mut slice = self.slice("sum", sum.of);
-            slice.name = self.options.heading(sum.of).or(slice.name);
+            slice.name = options.heading(sum.of).or(slice.name);
+            let estimated = estimates.get(&key(sum.of));
+            slice.debug_annotations.extend(estimated.map(|&time| number("estimated_ns", time)));
             self.tracks.begin(track, time, slice)?;
             time = time.saturating_add(nanos(sum.time));
             self.tracks.end(track, time)?;

@@ -2,7 +2,7 @@
 
 use super::Page;
 use crate::analysis::{self, By, Graph, Profile, Row, Stats, Verdict, object_label, waker_label};
-use crate::render::story::{lengths, pool_of, site_label};
+use crate::render::story::{about, lengths, longest_length, pool_of, site_label};
 use crate::render::units::{count, duration, percent};
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -69,7 +69,8 @@ pub fn rows(page: &mut Page, profile: &Profile, by: By) {
             continue;
         }
         let cell = |time: Option<Duration>| {
-            time.filter(|time| !time.is_zero()).map_or("-".to_owned(), duration)
+            let shown = |time| format!("{}{}", about(&row.stats), duration(time));
+            time.filter(|time| !time.is_zero()).map_or("-".to_owned(), shown)
         };
         let text = format!(
             "{} {:>9} {:>9} {:>9} {:>9}  {}",
@@ -77,7 +78,7 @@ pub fn rows(page: &mut Page, profile: &Profile, by: By) {
             cell(Some(row.totals.stall)),
             cell(Some(row.totals.idle)),
             cell(row.stats.quantile(0.99)),
-            cell(row.stats.longest.map(|wait| wait.length)),
+            row.stats.longest.map_or("-".to_owned(), longest_length),
             row.key,
         );
         // Keys are what the reader goes on with, so only what follows them is cut.
@@ -116,8 +117,9 @@ fn header(page: &mut Page, extra: &str, title: &str) {
 }
 
 fn numbers(stats: &Stats, total: Duration) -> String {
-    let waits = stats.occurrences();
-    format!("{:>9} {:>5} {:>9}", duration(stats.time), percent(stats.time, total), count(waits))
+    let [time, waits] = [duration(stats.time), count(stats.occurrences())]
+        .map(|figure| format!("{}{figure}", about(stats)));
+    format!("{time:>9} {:>5} {waits:>9}", percent(stats.time, total))
 }
 
 fn of_all(shown: usize, all: usize) -> String {

@@ -5,6 +5,7 @@ mod history;
 mod metrics;
 mod profiles;
 mod systemd;
+mod windows;
 
 use crate::support::process::Process;
 use crate::support::workload::{Measured, workload};
