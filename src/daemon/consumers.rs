@@ -5,7 +5,9 @@ use super::metrics::Tally;
 use super::period::Period;
 use super::{Daemon, process};
 use crate::analysis::Classifier;
+use anyhow::{Result, anyhow};
 use std::sync::Arc;
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{broadcast, mpsc};
 
@@ -13,6 +15,9 @@ use tokio::sync::{broadcast, mpsc};
 const TRIM_EVERY: Duration = Duration::from_secs(10);
 /// History counts as stalled when it has taken no period for so many intervals.
 const STALLED_AFTER: u32 = 5;
+/// How long a stop waits for history to be written and closed.
+const CLOSING_LIMIT: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(5);
 
 /// Adds periods to the metrics.
 pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
@@ -55,8 +60,41 @@ fn watch_history(daemon: &Daemon, silent_for: Duration) {
     }
 }
 
+/// The thread that writes history.
+pub struct Keeper {
+    daemon: Arc<Daemon>,
+    thread: JoinHandle<()>,
+}
+
+impl Keeper {
+    /// It runs until `periods` closes.
+    pub fn start(
+        daemon: Arc<Daemon>,
+        store: Store,
+        periods: broadcast::Receiver<Arc<Period>>,
+    ) -> Result<Self> {
+        let shared = daemon.clone();
+        let work = move || keep(&shared, store, periods);
+        Ok(Self { daemon, thread: thread::Builder::new().name("history".into()).spawn(work)? })
+    }
+
+    /// Waits for it to close the last segment, unless its disk does not answer.
+    pub fn finish(self) -> Result<()> {
+        let (start, was_stalled) = (Instant::now(), self.daemon.metrics().history.stalled);
+        while !self.thread.is_finished() {
+            if was_stalled || start.elapsed() > CLOSING_LIMIT {
+                let directory = self.daemon.initial.config.state_dir.display();
+                tracing::warn!("{directory} does not answer; history may lack its last seconds");
+                return Ok(());
+            }
+            thread::sleep(POLL);
+        }
+        self.thread.join().map_err(|_| anyhow!("the history thread has failed, as told above"))
+    }
+}
+
 /// Writes periods to history. Those that it cannot write, or falls too far behind for, are counted.
-pub fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<Period>>) {
+fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<Period>>) {
     let directory = daemon.initial.config.state_dir.display();
     let maintain = |store: &mut Store, stopping| {
         let settings = daemon.settings();

@@ -1,6 +1,7 @@
 //! The always-on daemon. One capture feeds metrics, history and live profiles, a period at a time.
 //!
 //! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
+//! A stop waits for history only so long.
 
 mod clip;
 pub mod config;
@@ -11,6 +12,7 @@ pub mod metrics;
 mod period;
 mod process;
 pub mod query;
+mod stop;
 pub mod when;
 mod whereabouts;
 
@@ -18,6 +20,7 @@ use crate::live::{Live, Stopper};
 use crate::model::Header;
 use anyhow::{Context, Result};
 use config::{Flags, Settings};
+use consumers::Keeper;
 use history::Store;
 use metrics::Metrics;
 use period::{Gatherer, Period};
@@ -26,7 +29,8 @@ use std::net::SocketAddr;
 use std::process::Child;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
-use tokio::signal::unix::{SignalKind, signal};
+use stop::StopSignals;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{broadcast, mpsc, watch};
 
 /// How many periods history or a live profile may fall behind before it misses some.
@@ -93,9 +97,10 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let inside = runtime.enter();
-    let signals = Signals::new()?;
+    let (reloads, stops) = (signal(SignalKind::hangup())?, StopSignals::catch()?);
 
     let mut live = Live::start(&settings.capture)?;
+    stops.obey(live.stopper.clone())?;
     let periods = broadcast::Sender::new(BACKLOG);
     let daemon = Arc::new(Daemon {
         header: live.header.clone(),
@@ -109,23 +114,24 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
         initial: settings,
     });
     let (to_metrics, for_metrics) = mpsc::channel(1);
-    let for_history = store.map(|store| (store, periods.subscribe()));
+    let keeper = store.map(|store| Keeper::start(daemon.clone(), store, periods.subscribe()));
+    let keeper = keeper.transpose()?;
     runtime.spawn(http::serve(tokio::net::TcpListener::from_std(listener)?, daemon.clone()));
 
     std::thread::scope(|threads| -> Result<()> {
-        let named = |name: &str| std::thread::Builder::new().name(name.into());
-        let (daemon, outlets) = (&*daemon, (to_metrics, periods));
-        named("metrics").spawn_scoped(threads, || consumers::count(daemon, for_metrics))?;
-        if let Some((store, periods)) = for_history {
-            named("history").spawn_scoped(threads, || consumers::keep(daemon, store, periods))?;
-        }
-        announce(daemon);
-        runtime.block_on(pump(daemon, &mut live, flags, signals, outlets))
+        let metrics = std::thread::Builder::new().name("metrics".into());
+        metrics.spawn_scoped(threads, || consumers::count(&daemon, for_metrics))?;
+        announce(&daemon);
+        runtime.block_on(pump(&daemon, &mut live, flags, reloads, (to_metrics, periods)))
     })?;
+    // A thread that hangs in the kernel keeps the process from ending, and with it every descriptor
+    // that is still open. So the port and the hooks are given up first.
     drop(inside);
     runtime.shutdown_background();
     let child = live.child.take();
-    live.finish().map(|()| child)
+    let captured = live.finish();
+    keeper.map_or(Ok(()), Keeper::finish)?;
+    captured.map(|()| child)
 }
 
 fn announce(daemon: &Daemon) {
@@ -137,36 +143,16 @@ fn announce(daemon: &Daemon) {
     process::notify(&[NotifyState::Ready, NotifyState::Status(&serving)]);
 }
 
-struct Signals {
-    terminate: tokio::signal::unix::Signal,
-    interrupt: tokio::signal::unix::Signal,
-    hangup: tokio::signal::unix::Signal,
-}
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
-    }
-}
-
 /// Hands each period to the consumers, which end when `outlets` is dropped.
 async fn pump(
     daemon: &Daemon,
     live: &mut Live,
     flags: &Flags,
-    mut signals: Signals,
+    mut reloads: Signal,
     outlets: (mpsc::Sender<Arc<Period>>, broadcast::Sender<Arc<Period>>),
 ) -> Result<()> {
     let (to_metrics, to_others) = outlets;
     let (mut gatherer, mut updates) = (Gatherer::default(), Vec::new());
-    let stop = |live: &Live| {
-        process::notify(&[NotifyState::Stopping]);
-        live.stop();
-    };
     loop {
         tokio::select! {
             count = live.updates.recv_many(&mut updates, 1024) => {
@@ -182,9 +168,7 @@ async fn pump(
                     process::notify(&[NotifyState::Watchdog]);
                 }
             }
-            _ = signals.terminate.recv() => stop(live),
-            _ = signals.interrupt.recv() => stop(live),
-            _ = signals.hangup.recv() => daemon.reload(flags),
+            _ = reloads.recv() => daemon.reload(flags),
         }
     }
 }

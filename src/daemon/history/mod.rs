@@ -6,6 +6,7 @@
 //! readers prefer the closed one.
 
 pub mod compact;
+mod disk;
 pub(super) mod files;
 mod series;
 mod store;

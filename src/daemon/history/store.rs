@@ -1,6 +1,7 @@
 //! Writes periods to the open segment, closes segments, and deletes old ones.
 
 use super::compact::compact;
+use super::disk::Disk;
 use super::files::{self, Segment, Stage, millis};
 use crate::analysis::Rules;
 use crate::daemon::config::History;
@@ -21,6 +22,8 @@ const SEGMENT_SIZE: u64 = 16 << 20;
 const SEGMENT_DEFINITIONS: usize = 100_000;
 /// A segment takes at most this fraction of the allowed age and size.
 const SEGMENTS_AT_LEAST: u32 = 4;
+/// And at most this fraction of what the disk can give to history.
+const SEGMENTS_ON_DISK: u64 = 8;
 
 /// The state directory, locked against a second daemon.
 pub struct Store {
@@ -29,6 +32,8 @@ pub struct Store {
     /// All files but the open segment, oldest first.
     segments: Vec<Segment>,
     open: Option<Open>,
+    /// Whether it has said that the disk bounds history.
+    warned_of_disk: bool,
 }
 
 struct Open {
@@ -57,7 +62,8 @@ impl Store {
             }
             locked => locked.with_context(|| format!("cannot lock {shown}"))?,
         }
-        Ok(Self { directory: directory.to_owned(), _lock: lock, segments, open: None })
+        let directory = directory.to_owned();
+        Ok(Self { directory, _lock: lock, segments, open: None, warned_of_disk: false })
     }
 
     /// The size of all segments.
@@ -109,7 +115,10 @@ impl Store {
 
     /// Closes the open segment if it is due or `stopping`, and enforces the limits.
     pub fn maintain(&mut self, limits: &History, rules: &Rules, now: SystemTime, stopping: bool) {
-        let most_size = SEGMENT_SIZE.min(limits.max_size / u64::from(SEGMENTS_AT_LEAST));
+        let room = Disk::of(&self.directory).ok().and_then(|disk| disk.room(self.size()));
+        let most_size = SEGMENT_SIZE
+            .min(limits.max_size / u64::from(SEGMENTS_AT_LEAST))
+            .min(room.unwrap_or(u64::MAX) / SEGMENTS_ON_DISK);
         let most_length = limits.segment_length.min(limits.max_age / SEGMENTS_AT_LEAST);
         let due = |open: &mut Open| {
             stopping
@@ -136,6 +145,24 @@ impl Store {
             } else {
                 self.segments.push(segment);
             }
+        }
+        // For the open segment to grow, and for its closed copy.
+        self.make_room(2 * most_size);
+    }
+
+    /// Deletes the oldest segments until the disk has so many bytes free.
+    fn make_room(&mut self, wanted: u64) {
+        let Ok(disk) = Disk::of(&self.directory) else { return };
+        let surplus = disk.surplus(&self.segments, wanted);
+        if surplus > 0 && !std::mem::replace(&mut self.warned_of_disk, true) {
+            tracing::warn!(
+                "the disk of {} is nearly full, so the oldest history goes early; free some room, \
+                 or lower history.max_size",
+                self.directory.display()
+            );
+        }
+        for segment in self.segments.drain(..surplus).collect::<Vec<_>>() {
+            self.delete(segment);
         }
     }
 

@@ -1,6 +1,7 @@
 //! `offcpud serve`.
 
 mod access;
+mod disks;
 mod history;
 mod metrics;
 mod profiles;
