@@ -11,12 +11,15 @@ scrape_configs:
     scrape_timeout: 45s
     static_configs:
       - targets: ["127.0.0.1:9747"]
+    # Parca keeps no labels of samples, so idle time can only be left out here.
+    # params:
+    #   no-idle: ["true"]
     # Off loopback, the daemon asks for its token.
     # authorization:
     #   credentials_file: /etc/parca/offcpud-token
     profiling_config:
       pprof_config:
-        offcpu: {enabled: true, path: /debug/pprof/offcpu, delta: true}
+        offcpu: {enabled: true, path: /debug/pprof/store, delta: true}
         # Go's own profiles, which Parca scrapes unless told not to.
         block: {enabled: false}
         goroutine: {enabled: false}

@@ -8,7 +8,7 @@ mod markup;
 pub mod palette;
 pub mod perf;
 mod perfetto;
-mod pprof;
+pub mod pprof;
 pub mod story;
 pub mod style;
 pub mod summary;
@@ -38,7 +38,7 @@ pub enum Format {
     Svg,
     /// A timeline for ui.perfetto.dev
     Perfetto,
-    /// For go tool pprof, Parca and Pyroscope
+    /// For go tool pprof
     Pprof,
     /// A perf.data without the raw payload, for older perf script and hotspot
     Perf,

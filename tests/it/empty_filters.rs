@@ -74,7 +74,12 @@ fn every_route_names_the_filter_in_a_header() {
         let mut head = answer.lines().take_while(|line| !line.is_empty());
         head.find_map(|line| line.strip_prefix("offcpud-warning: ")).map(str::to_owned)
     };
-    let others = ["/?since=1h", "/stalls?since=1h", "/debug/pprof/offcpu?seconds=1"];
+    let others = [
+        "/?since=1h",
+        "/stalls?since=1h",
+        "/debug/pprof/offcpu?seconds=1",
+        "/debug/pprof/store?seconds=1",
+    ];
     let profiles = FORMATS.map(|format| format!("/profile?format={format}"));
     for route in profiles.iter().map(String::as_str).chain(others) {
         let said = warning(&format!("{route}&comm=nobody"));

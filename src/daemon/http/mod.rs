@@ -22,13 +22,15 @@ use std::sync::Arc;
 use std::time::Instant;
 use tokio::net::TcpListener;
 
-const ROUTES: &str = "/, /metrics, /profile, /debug/pprof/offcpu, /stalls, /healthz and /readyz";
+const ROUTES: &str = "/, /metrics, /profile, /debug/pprof/offcpu, /debug/pprof/store, /stalls, \
+                      /healthz and /readyz";
 
 /// Serves until the runtime ends.
 pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
     let router = Router::new()
         .route("/", get(page::page))
         .route("/debug/pprof/offcpu", get(profile::live))
+        .route("/debug/pprof/store", get(profile::for_store))
         .route("/profile", get(profile::past))
         .route("/stalls", get(stalls::series))
         // The routes above show stacks or what is derived from them.

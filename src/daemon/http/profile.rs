@@ -9,7 +9,7 @@ use crate::daemon::clip::Origin;
 use crate::daemon::period::Period;
 use crate::daemon::whereabouts::Whereabouts;
 use crate::model::Timestamp;
-use crate::render::{self, Format, perf, summary};
+use crate::render::{self, Format, perf, pprof, summary};
 use anyhow::Context;
 use axum::Extension;
 use axum::extract::{Query, State};
@@ -17,6 +17,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use clap::ValueEnum;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ const SECONDS_LIMIT: u64 = 300;
 #[derive(clap::Args)]
 struct LiveQuery {
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=SECONDS_LIMIT))]
+    // Parca and Alloy add it once for each target of a job that has `params`.
+    #[arg(overrides_with = "seconds")]
     seconds: u64,
     #[command(flatten)]
     filter: Filter,
@@ -47,7 +50,25 @@ pub async fn live(
     State(daemon): State<Arc<Daemon>>,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<Response, Refusal> {
-    let LiveQuery { seconds, filter } = parse_query(query)?;
+    let write: WritePprof = |profile, out| pprof::write(profile, &Default::default(), out);
+    next_seconds(&daemon, parse_query(query)?, write).await
+}
+
+/// `/debug/pprof/store`.
+pub async fn for_store(
+    State(daemon): State<Arc<Daemon>>,
+    Query(query): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    next_seconds(&daemon, parse_query(query)?, pprof::store::write).await
+}
+
+type WritePprof = fn(&Profile, &mut dyn Write) -> io::Result<()>;
+
+async fn next_seconds(
+    daemon: &Daemon,
+    LiveQuery { seconds, filter }: LiveQuery,
+    write: WritePprof,
+) -> Result<Response, Refusal> {
     let job = Job::admit()?;
     let stopping = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the daemon is stopping");
     let mut periods = daemon.periods.upgrade().ok_or_else(stopping)?.subscribe();
@@ -67,7 +88,7 @@ pub async fn live(
                 let mut profile = builder.finish();
                 profile.filter(&filter);
                 work.warn(warning_for(&profile));
-                return Ok(render::render(&profile, Format::Pprof, &Default::default(), out)?);
+                return Ok(write(&profile, out)?);
             }
         }
         Ok(())

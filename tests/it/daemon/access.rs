@@ -66,7 +66,8 @@ fn off_loopback_only_metrics_and_health_are_open() {
     for route in ["/metrics", "/healthz", "/readyz"] {
         assert_eq!(daemon.http.get_with(route, &["Host: node-7"]).status, 200);
     }
-    for route in ["/", "/profile", "/stalls", "/debug/pprof/offcpu?seconds=1"] {
+    for route in ["/", "/profile", "/stalls", "/debug/pprof/offcpu?seconds=1", "/debug/pprof/store"]
+    {
         daemon.http.get(route).refused(401, "needs the token");
         assert_eq!(daemon.http.get_with(route, TOKEN).status, 200);
     }

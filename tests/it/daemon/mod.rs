@@ -5,6 +5,7 @@ mod disks;
 mod history;
 mod metrics;
 mod profiles;
+mod stores;
 mod systemd;
 mod windows;
 

@@ -9,6 +9,7 @@ pub mod offcpud;
 pub mod peers;
 pub mod process;
 pub mod servers;
+pub mod stores;
 pub mod systemd;
 pub mod terminal;
 pub mod workload;
