@@ -70,6 +70,7 @@ spec:
                 - DAC_READ_SEARCH # Reads their binaries.
                 - CHECKPOINT_RESTORE # Opens binaries that were deleted or replaced.
                 - SYS_RESOURCE # Raises the limit on locked memory, which holds BPF maps on Linux 5.10.
+                - SYS_NICE # Lets the threads that read the kernel's buffers run at nice -10.
                 - SYSLOG # Reads the kernel's symbols.
           volumeMounts:
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}

@@ -48,6 +48,35 @@ fn cache_directory() -> Result<PathBuf> {
     Ok(cache)
 }
 
+/// The servers in `DEBUGINFOD_URLS`.
+#[derive(Debug, Default, PartialEq)]
+struct Servers<'a> {
+    usable: Vec<&'a str>,
+    /// Their files need a valid IMA signature. Unchecked, they must not reach the cache, which
+    /// other clients trust.
+    enforcing: Vec<&'a str>,
+}
+
+impl<'a> Servers<'a> {
+    /// A policy holds for the servers up to the next. One that is not known is taken to be strict.
+    fn parse(urls: &'a str) -> Self {
+        let (mut servers, mut is_enforcing) = (Self::default(), false);
+        for word in urls.split_whitespace() {
+            if let Some(policy) = word.strip_prefix("ima:") {
+                is_enforcing = policy != "ignore";
+            } else if word.contains("://") {
+                let list = if is_enforcing { &mut servers.enforcing } else { &mut servers.usable };
+                list.push(word.trim_end_matches('/'));
+            }
+        }
+        servers
+    }
+}
+
+fn without_password(url: &str) -> &str {
+    url.rsplit('@').next().unwrap_or_default()
+}
+
 /// Asks for debug files, and finds those that have arrived.
 pub struct Client {
     cache: PathBuf,
@@ -67,8 +96,16 @@ impl Client {
         let progress = Progress { ended: LruCache::sparse(REMEMBERED), patience: PATIENCE };
         let shared = Arc::new((Mutex::new(progress), Condvar::new()));
         let client = Self { cache: cache.clone(), requests, shared: shared.clone() };
-        let servers = urls.split_whitespace().filter(|word| word.contains("://"));
-        let servers = servers.map(|url| (url.trim_end_matches('/').to_owned(), None)).collect();
+        let Servers { usable, enforcing } = Servers::parse(urls);
+        for server in enforcing {
+            tracing::warn!(
+                "not asking the debuginfod server {}: offcpud cannot check signatures, as \
+                 ima:enforcing demands; fill the cache with debuginfod-find, or put ima:ignore \
+                 before it in DEBUGINFOD_URLS",
+                without_password(server)
+            );
+        }
+        let servers = usable.into_iter().map(|url| (url.to_owned(), None)).collect();
         std::thread::Builder::new().name("debuginfod".into()).spawn(move || {
             let mut downloader = Downloader { agent: agent(), servers, cache };
             for id in queue {
@@ -144,8 +181,7 @@ impl Downloader {
             .filter(|(_, failed)| failed.is_none_or(|at| at.elapsed() > RETRY_AFTER));
         cached(cache, id).or_else(|| {
             alive.find_map(|(server, failed)| {
-                // A URL may hold a password.
-                let shown = server.rsplit('@').next().unwrap_or_default();
+                let shown = without_password(server);
                 match agent.get(format!("{server}/buildid/{id}/debuginfo")).call() {
                     Ok(mut response) => {
                         let body = response.body_mut().with_config().limit(MAX_FILE).reader();
@@ -209,4 +245,32 @@ fn store(cache: &Path, id: &BuildId, mut body: impl io::Read) -> Result<()> {
         Ok(fs::rename(&partial, &path)?)
     };
     fill().inspect_err(|_| drop(fs::remove_file(&partial)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_policy_holds_until_the_next(
+            groups in prop::collection::vec(
+                ("ima:(ignore|enforcing|later)", prop::collection::vec("https://[a-z]{1,3}", 0..3)),
+                0..5,
+            ),
+        ) {
+            let mut urls = "https://first/".to_owned();
+            let mut expected = Servers { usable: vec!["https://first"], enforcing: Vec::new() };
+            for (policy, servers) in &groups {
+                urls += &format!(" {policy} {}", servers.join("  "));
+                let ignores = policy == "ima:ignore";
+                let list = if ignores { &mut expected.usable } else { &mut expected.enforcing };
+                list.extend(servers.iter().map(String::as_str));
+            }
+            prop_assert_eq!(Servers::parse(&urls), expected);
+        }
+    }
 }

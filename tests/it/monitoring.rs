@@ -21,6 +21,27 @@ fn each_alert_fires_for_its_trouble_and_not_otherwise() {
 }
 
 #[test]
+fn the_dashboards_rates_span_four_scrapes() {
+    let seconds = |text: &str| text.strip_suffix('s').unwrap().parse::<u32>().unwrap();
+    let dashboard: serde_json::Value =
+        serde_json::from_str(&shipped("grafana/offcpud.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let targets = panels.iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let rates: Vec<_> =
+        targets.filter(|it| it["expr"].as_str().unwrap().contains("rate(")).collect();
+    assert!(rates.len() >= 8);
+    for job in ["prometheus/prometheus.yml", "prometheus/kubernetes.yml"].map(shipped) {
+        let scrape = job.lines().find_map(|line| line.trim().strip_prefix("scrape_interval: "));
+        for rate in &rates {
+            // Grafana's $__rate_interval is at least four times the query's "Min step", or else
+            // the data source's scrape interval, which is 15 s unless someone sets it.
+            let window = 4 * seconds(rate["interval"].as_str().unwrap_or("15s"));
+            assert!(window >= 4 * seconds(scrape.unwrap()), "{rate}");
+        }
+    }
+}
+
+#[test]
 fn every_dashboard_query_and_every_rule_finds_data_of_a_real_daemon() {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let shop = Process::spawn(workload("shop").arg(directory.path()).arg("180"));

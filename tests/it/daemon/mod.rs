@@ -4,6 +4,7 @@ mod access;
 mod disks;
 mod history;
 mod metrics;
+mod priority;
 mod profiles;
 mod stores;
 mod systemd;

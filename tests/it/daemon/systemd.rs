@@ -1,3 +1,4 @@
+use super::priority::favoured_threads;
 use super::{hang, pause};
 use crate::support::daemon::Port;
 use crate::support::guest::is_inside;
@@ -41,6 +42,7 @@ fn the_unit_starts_serves_reloads_restarts_and_stops_cleanly() {
     assert_ne!(objects(), before);
     HTTP.await_ready();
     it_is_confined();
+    assert!(favoured_threads(&property("MainPID")) >= 2);
     it_names_another_users_stall();
     it_reloads();
 
@@ -91,6 +93,8 @@ fn it_names_another_users_stall() {
 }
 
 fn it_reloads() {
+    // It is in procps, which a minimal Debian lacks.
+    fs::remove_file("/bin/kill").unwrap();
     let token = || HTTP.get_with("/profile?format=perf", &["Authorization: Bearer sesame"]).status;
     assert_eq!(token(), 403);
     stdout_of(Command::new("sh").args(["-c", "umask 077; echo sesame > /etc/offcpud/token"]));

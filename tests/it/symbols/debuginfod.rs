@@ -92,3 +92,23 @@ fn a_silent_server_or_a_wrong_file_costs_only_the_names() {
         assert_eq!(stdout_of(&mut shell(&directory, "find cache -name debuginfo")), "");
     }
 }
+
+#[test]
+fn a_server_whose_signatures_must_be_checked_is_not_asked() {
+    let directory = published();
+    let (signing, signing_url) = serve(&directory, &[]);
+    let recording = record(&[], &once(&format!("ima:enforcing {signing_url}"), &directory));
+    assert!(!signing.stderr().contains("GET"), "{}", signing.stderr());
+    assert!(
+        recording.stderr.contains("ima:enforcing") && recording.stderr.contains("debuginfod-find")
+    );
+
+    let (_plain, plain_url) = serve(&directory, &[]);
+    let urls = format!("ima:enforcing {signing_url} ima:ignore {plain_url}");
+    assert_sleeps_under(&record_until_cached(&urls, &directory, || {}), INLINED);
+    assert!(!signing.stderr().contains("GET"), "{}", signing.stderr());
+
+    // What another client has checked and cached is still used.
+    let cached = record(&[], &once(&format!("ima:enforcing {signing_url}"), &directory));
+    assert_sleeps_under(&cached.folded(), INLINED);
+}
