@@ -3,6 +3,7 @@
 use super::{input, output};
 use crate::analysis::{Diff, Filter};
 use crate::render::diff::{self, Format};
+use crate::render::summary;
 use anyhow::ensure;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -49,8 +50,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         let is_empty = profile.recording.length.is_zero();
         ensure!(!is_empty, "{} spans no time, so it has no rates; record again", file.display());
         profile.filter(&args.filter);
-        if let Some(why) = &profile.why_empty {
-            tracing::warn!("in {}, {why}", file.display());
+        if let Some(warning) = summary::warning(&profile) {
+            tracing::warn!("in {}, {warning}", file.display());
         }
         Ok(profile)
     };

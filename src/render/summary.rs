@@ -20,6 +20,11 @@ pub fn estimate(profile: &Profile) -> Option<String> {
     Some(format!("{} is estimated, where the window cuts through summed waits", duration(time)))
 }
 
+/// What a reader must know of a profile, even in a format without notes.
+pub fn warning(profile: &Profile) -> Option<String> {
+    profile.why_empty.clone().or_else(|| estimate(profile))
+}
+
 /// What was filtered away, estimated, sampled, lost or cut short, a clause each.
 pub fn caveats(profile: &Profile) -> Vec<String> {
     let (recording, totals) = (&profile.recording, profile.totals());

@@ -126,17 +126,15 @@ async fn trace(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
     tracer.release();
-    if !tracer.sieve.has_seen() {
-        tracing::warn!(
-            "no wait ended that reached --min-block-time {}",
-            duration(args.min_block_time)
-        );
-    } else if let Some(why) = tracer.sieve.why_empty() {
-        tracing::warn!("{why}");
-    }
     let dropped = tracer.printer.close();
     if outcome.is_none() {
         dropped.report();
+        if !tracer.sieve.has_seen() {
+            let least = duration(args.min_block_time);
+            tracing::warn!("no wait that ended was as long as --min-block-time {least}");
+        } else if let Some(why) = tracer.sieve.why_empty() {
+            tracing::warn!("{why}");
+        }
         tokio::select! {
             ended = printed => outcome = Some(ended?),
             () = sleep(GRACE), if is_hurried => tracing::warn!("the last lines were not read"),

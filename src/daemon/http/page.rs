@@ -3,11 +3,11 @@
 use super::Refusal;
 use super::access::Trusted;
 use super::job::{Job, WindowQuery, parse_query};
-use super::profile::{respond, warning_for};
+use super::profile::respond;
 use crate::analysis::{Filter, ProfileBuilder};
 use crate::daemon::Daemon;
 use crate::daemon::history::{NoHistory, files};
-use crate::render::{self, Format, html};
+use crate::render::{self, Format, html, summary};
 use axum::Extension;
 use axum::extract::{Query, State};
 use axum::response::Response;
@@ -41,7 +41,7 @@ pub async fn page(
             read => read?,
         };
         profile.filter(&filter);
-        work.warn(warning_for(&profile));
+        work.warn(summary::warning(&profile));
         let now = files::millis(SystemTime::now());
         let history = html::History {
             oldest: files::list(&past.directory)?.first().map_or(now, |segment| segment.start),

@@ -87,7 +87,7 @@ async fn next_seconds(
             if ended {
                 let mut profile = builder.finish();
                 profile.filter(&filter);
-                work.warn(warning_for(&profile));
+                work.warn(summary::warning(&profile));
                 return Ok(write(&profile, out)?);
             }
         }
@@ -136,18 +136,13 @@ pub async fn past(
         }
         let mut profile = read()?;
         profile.filter(&filter);
-        work.warn(warning_for(&profile));
+        work.warn(summary::warning(&profile));
         if work.may_go_on() {
             render::render(&profile, format, &options, out)?;
         }
         Ok(())
     });
     Ok(respond(format, answer.await?))
-}
-
-/// What a reader must know of a profile, even in a format without notes.
-pub fn warning_for(profile: &Profile) -> Option<String> {
-    profile.why_empty.clone().or_else(|| summary::estimate(profile))
 }
 
 /// An answer with its format's content type.

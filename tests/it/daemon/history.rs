@@ -64,7 +64,7 @@ fn a_full_disk_pauses_history_but_not_metrics() {
     let (home, mut target) = (Home::new(&config), start_hang_workload());
     let state = home.path("state");
     fs::create_dir(&state).unwrap();
-    let mount = r#"mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@""#;
+    let mount = r#"mount -t tmpfs -o size=8m tmpfs "$0" && exec "$@""#;
     let small_disk = ["unshare", "--mount", "sh", "-c", mount, state.to_str().unwrap()];
     let serve = home.command(&["-p", &target.pid().to_string()]);
     let daemon = Daemon::start(&mut wrapped(&small_disk, &serve));
@@ -76,7 +76,7 @@ fn a_full_disk_pauses_history_but_not_metrics() {
     let filler = format!("/proc/{}/root{}/filler", daemon.process.pid(), state.display());
     wait_until("history is paused", || {
         let mut file = fs::File::options().create(true).append(true).open(&filler).unwrap();
-        assert!(std::io::Write::write_all(&mut file, &vec![1; 1 << 20]).is_err());
+        assert!(std::io::Write::write_all(&mut file, &vec![1; 8 << 20]).is_err());
         http.metric("offcpud_history_paused", &[]) == 1.0
     });
     daemon.process.await_stderr("history is paused");

@@ -117,6 +117,7 @@ fn a_share_of_a_sum_is_marked_in_every_format_and_has_no_exact_time() {
     assert!(pprof(&["-comments", path("a.pprof").to_str().unwrap()]).contains(note));
     cut("a.data", &[]);
     assert!(stdout_of(offcpud(&["report"]).arg(path("a.data"))).contains(note));
+    assert!(run(offcpud(&["diff"]).args([path("a.data"), path("a.data")])).stderr.contains(note));
 }
 
 #[test]
