@@ -41,6 +41,14 @@ pub struct Classifier {
     classes: FxHashMap<(usize, Option<Name>), (Arc<Stack>, Class)>,
 }
 
+/// A kernel function on a stack, and a rule that names it.
+struct KernelMatch<'a> {
+    rule: RuleId,
+    function: &'a Name,
+    /// How many frames lie further in.
+    depth: usize,
+}
+
 /// A user function on a stack.
 struct Function {
     symbol: Symbol,
@@ -63,6 +71,8 @@ impl Classifier {
         }
         let mut class = self.by_frames(wait);
         match wait.state {
+            // A rule can tell a frozen cgroup from a debugger.
+            State::Stopped if class.reason == Reason::Stopped => {}
             State::Stopped => class.overrule(Reason::Stopped, Verdict::Stall, "the task state"),
             State::Idle if class.verdict == Verdict::Unclear => {
                 class.overrule(class.reason, Verdict::Idle, "the task state");
@@ -125,12 +135,7 @@ impl Classifier {
         if let Some((_, class)) = self.classes.get(&key) {
             return class.clone();
         }
-        let symbols = wait.stack.kernel.iter().flat_map(|frame| frame.symbols.iter());
-        let mut kernel = Vec::new();
-        for name in wait.primitive.iter().chain(symbols.map(|symbol| &symbol.name)) {
-            kernel.extend(self.kernel_rules(name).iter().map(|&id| (id, name)));
-        }
-        kernel.sort_by_key(|&(id, _)| id);
+        let kernel = self.kernel_matches(wait);
         let functions = self.functions(&wait.stack);
         let mut class = Class {
             reason: Reason::Other,
@@ -149,7 +154,7 @@ impl Classifier {
     fn apply_table(
         &self,
         table: usize,
-        kernel: &[(RuleId, &Name)],
+        kernel: &[KernelMatch],
         functions: &[Function],
         class: &mut Class,
     ) {
@@ -168,7 +173,7 @@ impl Classifier {
             }
             fits
         };
-        kernel.iter().find(|(id, name)| apply(*id, name, 0));
+        kernel.iter().find(|found| apply(found.rule, found.function, found.depth));
         // Native and interpreted frames each count their own kind.
         let mut depths = [0, 0];
         for function in functions {
@@ -176,6 +181,22 @@ impl Classifier {
             function.rules.iter().find(|&&id| apply(id, &function.symbol.name, *depth));
             *depth += usize::from(function.interpreted || !function.plumbing);
         }
+    }
+
+    /// In the order of the rules.
+    fn kernel_matches<'a>(&mut self, wait: &'a Wait) -> Vec<KernelMatch<'a>> {
+        // The primitive adds nothing to a depth, since an open wait lacks it.
+        let mut functions = Vec::from_iter(wait.primitive.iter().map(|name| (name, 0)));
+        for (depth, frame) in wait.stack.kernel.iter().enumerate() {
+            functions.extend(frame.symbols.iter().map(|symbol| (&symbol.name, depth)));
+        }
+        let mut matches = Vec::new();
+        for (function, depth) in functions {
+            let rules = self.kernel_rules(function);
+            matches.extend(rules.iter().map(|&rule| KernelMatch { rule, function, depth }));
+        }
+        matches.sort_by_key(|found| found.rule);
+        matches
     }
 
     fn kernel_rules(&mut self, name: &Name) -> Arc<[RuleId]> {

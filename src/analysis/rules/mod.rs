@@ -1,6 +1,8 @@
 //! The table of rules that turn frames into reasons and verdicts. `builtin.toml` describes it.
 
 mod pattern;
+#[cfg(test)]
+mod tests;
 
 use super::{Reason, Verdict};
 use crate::model::Name;
@@ -158,8 +160,6 @@ impl Rule {
             Some("names runqueue, preempted or throttled, which only the scheduler can tell")
         } else if self.what.as_ref().is_some_and(|what| what.trim().is_empty()) {
             Some("has an empty `what`; fill it in or leave it out")
-        } else if self.depth.is_some() && self.user.is_empty() {
-            Some("has a `depth`, which only a `user` rule can have")
         } else {
             None
         }

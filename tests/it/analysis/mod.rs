@@ -1,6 +1,7 @@
 //! Reasons, findings, reports and traces, on workloads and on real services.
 
 mod bottlenecks;
+mod kernel_rules;
 mod reasons;
 mod report;
 mod services;
