@@ -5,6 +5,8 @@
 
 #define INTERRUPTED (1ULL << FRAME_INTERRUPTED_BIT)
 #define PAGE_BYTES 4096
+/* Stands for a return address whose slot is the first word beyond a stack's memory. */
+#define NO_SLOT 1
 
 enum step { STEP_ON, STEP_OUTERMOST, STEP_DEAD_END, STEP_UNKNOWN };
 
@@ -21,6 +23,12 @@ static __always_inline u64 find_rule(u64 generation, u64 address)
 			return rule;
 	}
 	return RULE_NONE;
+}
+
+/* A return address lies one past its call. */
+static __always_inline u64 lookup_address(u64 frame)
+{
+	return frame & INTERRUPTED ? frame & ~INTERRUPTED : frame - 1;
 }
 
 static __always_inline u64 rule_field(u64 rule, int shift)
@@ -65,20 +73,33 @@ static __always_inline int leave_signal_frame(struct scratch *s)
 	return STEP_ON;
 }
 
+/* Whether user space has found the walk's return address at the root of a coroutine: as a label
+ * that is planted wherever it is, or as a stray word in the frame that the walk has just left. */
+static __always_inline bool is_planted(struct scratch *s)
+{
+	u64 scattered = s->ip * 0x9e3779b97f4a7c15ULL, generation = s->stack.generation;
+	u64 root = s->stack.frames[(s->stack.depth - 1) & MAX_FRAMES];
+
+	return !(s->ip & INTERRUPTED) &&
+	       (find_rule(generation, scattered) == RULE_OUTERMOST ||
+		find_rule(generation, scattered ^ lookup_address(root)) == RULE_OUTERMOST);
+}
+
 /* Adds the frame that the walk has reached to the stack, and moves on to its caller. A frame
  * without a rule is not added: nothing says that its address is code. */
 __noinline int walk_one_frame(u32 slot)
 {
 	struct scratch *s = scratch_of(slot);
 	u64 rule, kind, cfa, saved, ip;
+	bool is_presumed;
 
 	if (!s)
 		return STEP_DEAD_END;
 	ip = s->ip;
-	rule = find_rule(s->stack.generation, ip & INTERRUPTED ? ip & ~INTERRUPTED : ip - 1);
+	rule = find_rule(s->stack.generation, lookup_address(ip));
 	kind = rule & ((1 << RULE_KIND_BITS) - 1);
 	if (kind == RULE_NONE)
-		return STEP_UNKNOWN;
+		return is_planted(s) ? STEP_OUTERMOST : STEP_UNKNOWN;
 	s->script.stack_pointers[s->stack.depth & MAX_FRAMES] = s->sp;
 	s->stack.frames[s->stack.depth++ & MAX_FRAMES] = ip;
 	s->stack.id = mix(s->stack.id, ip);
@@ -89,6 +110,7 @@ __noinline int walk_one_frame(u32 slot)
 	if (kind == RULE_SIGNAL)
 		return leave_signal_frame(s);
 
+	is_presumed = kind != RULE_FROM_SP && kind != RULE_FROM_FP;
 	cfa = (kind == RULE_FROM_SP ? s->sp : s->fp) + rule_field(rule, RULE_OFFSET_SHIFT);
 	if (cfa < s->sp && kind != RULE_FROM_FP_ELSEWHERE)
 		return STEP_DEAD_END;
@@ -96,21 +118,24 @@ __noinline int walk_one_frame(u32 slot)
 	if (saved && !read_word(s, cfa - saved, &s->fp))
 		return STEP_DEAD_END;
 	saved = rule_field(rule, RULE_RETURN_SHIFT);
-	if (!saved)
+	if (!saved) {
 		s->ip = s->lr;
-	else if (!read_word(s, cfa - saved, &s->ip))
-		return STEP_DEAD_END;
+	} else if (!read_word(s, cfa - saved, &s->ip)) {
+		if ((cfa - saved) % PAGE_BYTES || is_presumed)
+			return STEP_DEAD_END;
+		s->ip = NO_SLOT;
+	}
 	s->ip &= CODE_ADDRESS_MASK;
 	s->sp = cfa;
 	s->lr = 0;
 	if (s->ip)
 		return STEP_ON;
 	/* A zero return address marks the end, but a stray frame pointer finds zeros too. */
-	return kind == RULE_FROM_SP ? STEP_OUTERMOST : STEP_DEAD_END;
+	return is_presumed ? STEP_DEAD_END : STEP_OUTERMOST;
 }
 
-/* Walks the current thread's stack from the registers in the scratch. */
-__noinline int walk_user_stack(u32 slot)
+/* Walks at most so many frames of the current thread's stack, from the registers in the scratch. */
+__noinline int walk_frames(u32 slot, u32 most)
 {
 	struct scratch *s = scratch_of(slot);
 
@@ -121,13 +146,36 @@ __noinline int walk_user_stack(u32 slot)
 	s->fp = s->regs[REG_FP];
 	s->lr = link_register(s->regs);
 	s->window_size = 0;
-	for (int i = 0; i < MAX_FRAMES; i++) {
+	s->stack.id = s->stack.generation;
+	s->stack.depth = 0;
+	for (int i = 0; i < MAX_FRAMES && i < most; i++) {
 		int step = walk_one_frame(slot);
 
 		if (step != STEP_ON)
 			return step;
 	}
-	return STEP_DEAD_END;
+	return STEP_ON;
+}
+
+/* User space tells a root from damage by the frame before the address without a rule. The copy of
+ * a deep stack starts where the walk stands, so it is to start in that frame, if it can cross it. */
+static __always_inline bool needs_last_frame(struct scratch *s)
+{
+	const u64 near = BLIND_COPY_BYTES / 2;
+	u32 last = (s->stack.depth - 1) & MAX_FRAMES;
+
+	return !((s->ip | s->stack.frames[last]) & INTERRUPTED) &&
+	       s->sp - s->regs[REG_SP] >= near && s->sp - s->script.stack_pointers[last] < near;
+}
+
+__noinline int walk_user_stack(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+	int step = walk_frames(slot, MAX_FRAMES);
+
+	if (step == STEP_UNKNOWN && s && needs_last_frame(s))
+		walk_frames(slot, s->stack.depth - 1);
+	return step == STEP_ON ? STEP_DEAD_END : step;
 }
 
 /* The bytes below the stack pointer that a leaf function may use on x86-64. */

@@ -71,6 +71,7 @@ fn encode(rule: Rule) -> u64 {
             match base {
                 Base::StackPointer => c::rule_kind::RULE_FROM_SP,
                 Base::FramePointer => c::rule_kind::RULE_FROM_FP,
+                Base::PresumedFramePointer => c::rule_kind::RULE_FROM_PRESUMED_FP,
                 Base::FramePointerElsewhere => c::rule_kind::RULE_FROM_FP_ELSEWHERE,
             },
             field(offset, c::rule_layout::RULE_OFFSET_SHIFT)

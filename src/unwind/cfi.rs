@@ -40,7 +40,12 @@ impl Tables {
     }
 
     pub fn starts_function(&mut self, image: &Image, address: u64) -> bool {
-        self.describe(image, address).is_some_and(|found| found.function_start == address)
+        self.function_start(image, address) == Some(address)
+    }
+
+    /// The start of the function that an address lies in.
+    pub fn function_start(&mut self, image: &Image, address: u64) -> Option<u64> {
+        Some(self.describe(image, address)?.function_start)
     }
 
     fn describe(&mut self, image: &Image, address: u64) -> Option<Described> {

@@ -43,7 +43,7 @@ pub fn entry_code(image: &Image) -> Range<u64> {
     start..end
 }
 
-fn decode(image: &Image, address: u64) -> Option<Instruction> {
+pub fn decode(image: &Image, address: u64) -> Option<Instruction> {
     address.checked_add(64)?;
     (image.arch.decode)(&image.bytes(address, 15), address)
 }
@@ -99,7 +99,7 @@ fn possible_starts<'a>(image: &'a Image, last: u64) -> impl Iterator<Item = u64>
 }
 
 /// Whether the code at `start` builds a frame, as a block inside a function would not.
-fn has_prologue(image: &Image, start: u64) -> bool {
+pub fn has_prologue(image: &Image, start: u64) -> bool {
     let arch = image.arch;
     let mut path = Path::at_function(arch, start);
     for _ in 0..MAX_PROLOGUE {
@@ -164,10 +164,10 @@ fn search(
                 }
             }
             // V8's builtins unlink their frame record and jump on, never to return themselves.
-            Flow::Unknown if path.registers[arch.fp] == Symbol::Word(arch.fp, 0) => {
+            Flow::Unknown | Flow::Trap if path.registers[arch.fp] == Symbol::Word(arch.fp, 0) => {
                 has_record = true
             }
-            Flow::Unknown => {}
+            Flow::Unknown | Flow::Trap => {}
         }
     }
     has_record.then(|| Row::frame_pointer(arch))

@@ -1,6 +1,6 @@
 //! An ELF file's bytes, read through a few cached blocks.
 
-use super::arch::Arch;
+use super::arch::{Arch, Flow};
 use crate::model::Segment;
 use crate::symbols::Elf;
 use std::cell::RefCell;
@@ -75,11 +75,11 @@ impl<'a> Image<'a> {
         self.bytes(address, bytes.len()) == bytes
     }
 
-    /// Whether a call instruction ends at an address.
-    pub fn follows_call(&self, address: u64) -> bool {
-        let Some(segment) = self.segment_at(address.wrapping_sub(1)) else { return false };
+    /// The call instruction that ends at an address.
+    pub fn call_before(&self, address: u64) -> Option<Flow> {
+        let segment = self.segment_at(address.wrapping_sub(1))?;
         let length = address.wrapping_sub(segment.address).min(8);
-        (self.arch.ends_in_call)(&self.bytes(address.wrapping_sub(length), length as usize))
+        (self.arch.last_call)(&self.bytes(address.wrapping_sub(length), length as usize), address)
     }
 
     fn at_most(&self, offset: u64, length: usize) -> Vec<u8> {

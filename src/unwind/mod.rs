@@ -5,6 +5,7 @@ mod cfi;
 mod flow;
 mod go;
 mod image;
+mod root;
 mod row;
 mod sites;
 #[cfg(test)]
@@ -31,7 +32,7 @@ pub enum Rule {
     },
     /// The signal return trampoline: the kernel's signal frame lies at the stack pointer.
     Signal,
-    /// The thread's entry point.
+    /// The entry point of a thread or a coroutine.
     Outermost,
     /// No stack can be finished from here, so copying it out is no use.
     DeadEnd,
@@ -42,6 +43,8 @@ pub enum Rule {
 pub enum Base {
     StackPointer,
     FramePointer,
+    /// The frame pointer, of code that may not keep one.
+    PresumedFramePointer,
     /// The frame pointer, which points into another stack.
     FramePointerElsewhere,
 }
@@ -99,7 +102,8 @@ pub struct Unwound {
     /// One for each frame.
     pub stack_pointers: Vec<u64>,
     pub complete: bool,
-    /// The rule used at each lookup address, where the kernel can follow it.
+    /// The rule used at each lookup address, where the kernel can follow it. That for a planted
+    /// return address has a key of its own.
     pub rules: Vec<(u64, Rule)>,
 }
 

@@ -35,6 +35,8 @@ pub enum Exit {
     StackSwitch,
     Signal,
     Outermost,
+    /// It is no frame: a coroutine library planted this return address.
+    Planted,
     DeadEnd,
 }
 
@@ -106,6 +108,16 @@ impl Row {
         }
         caller[arch.ip] = Some(frame.find(&self.return_address)? & arch.address_mask);
         Some(caller)
+    }
+
+    /// Where on the stack the return address lies.
+    pub fn return_slot(&self, values: &Values) -> Option<u64> {
+        let (&Value::Register(base, size), &Value::Saved(offset)) =
+            (&self.cfa, &self.return_address)
+        else {
+            return None;
+        };
+        Some(values[base]?.wrapping_add_signed(size.wrapping_add(offset)))
     }
 
     /// The same step at `ip` as a rule for the kernel, if a rule can express it.

@@ -3,6 +3,7 @@
 use super::arch::Arch;
 use super::cfi::Tables;
 use super::image::Image;
+use super::root::Reader;
 use super::row::Exit;
 use super::{Code, flow, go};
 use crate::symbols::{Binary, KnownBinary};
@@ -60,6 +61,45 @@ impl Sites {
         }))
     }
 
+    /// Whether the frame with this code at its lookup address cannot return.
+    pub fn never_returns(&mut self, code: Code, interrupted: bool) -> bool {
+        let past = u64::from(!interrupted);
+        self.ask(code, |reader, lookup| {
+            reader.never_returns(lookup.wrapping_add(past), !interrupted)
+        })
+    }
+
+    /// Whether that frame has made a call through a pointer.
+    pub fn calls_through_pointer(&mut self, code: Code) -> bool {
+        self.ask(code, |reader, lookup| reader.follows_call_through_pointer(lookup.wrapping_add(1)))
+    }
+
+    /// Whether what reads as the caller of `callee` may be a planted function, behind another one
+    /// that happens to end in a call.
+    pub fn may_be_planted(&mut self, caller: Code, callee: Code) -> bool {
+        let callee = match (&caller, callee) {
+            (Code::File { binary: callers, .. }, Code::File { binary, file_offset })
+                if binary.id() == callers.id() =>
+            {
+                binary.elf().and_then(|elf| elf.address_of(file_offset))
+            }
+            _ => None,
+        };
+        self.ask(caller, |reader, lookup| reader.may_be_planted(lookup.wrapping_add(1), callee))
+    }
+
+    /// These answers are not kept: only a stack that lacks an end needs them.
+    fn ask(&mut self, code: Code, question: impl FnOnce(&mut Reader, u64) -> bool) -> bool {
+        let Code::File { binary, file_offset } = code else { return false };
+        if let Some(image) = binary.elf().and_then(|elf| Image::new(self.arch, elf))
+            && let Some(lookup) = image.elf.address_of(file_offset)
+            && let Some((_, tables)) = self.tables.get_mut(&binary.id())
+        {
+            return question(&mut Reader::new(&image, tables), lookup);
+        }
+        false
+    }
+
     /// Forgets the binaries that are gone.
     pub fn sweep(&mut self) {
         self.tables.retain(|_, (binary, _)| binary.strong_count() > 0);
@@ -78,7 +118,7 @@ fn find(
     let image = &Image::new(arch, binary.elf()?)?;
     let lookup = image.elf.address_of(offset)?;
     let address = lookup.checked_add(u64::from(!interrupted))?;
-    let follows_call = !interrupted && image.follows_call(address);
+    let follows_call = !interrupted && image.call_before(address).is_some();
     let go_function = binary.go().and_then(|table| table.function(lookup));
     let exit = if is_signal_return(image, address, interrupted) {
         Exit::Signal
@@ -89,16 +129,23 @@ fn find(
     } else if follows_call && image.has(address, arch.thread_exit) {
         Exit::Outermost
     } else if !interrupted && !follows_call && tables.starts_function(image, address) {
-        // makecontext and other coroutines plant a function's start as the last return address.
-        Exit::Outermost
-    } else if let Some(exit) = tables.exit(image, lookup) {
-        exit
-    } else if flow::entry_code(image).contains(&lookup) {
-        Exit::Outermost
+        Exit::Planted
     } else {
-        flow::infer(image, address, interrupted).map_or(Exit::DeadEnd, Exit::Inferred)
+        let exit = match tables.exit(image, lookup) {
+            Some(exit) => exit,
+            None if flow::entry_code(image).contains(&lookup) => Exit::Outermost,
+            None => flow::infer(image, address, interrupted).map_or(Exit::DeadEnd, Exit::Inferred),
+        };
+        let mut reader = Reader::new(image, tables);
+        match exit {
+            _ if interrupted => exit,
+            _ if follows_call && reader.is_trampoline(address, &exit) => Exit::Outermost,
+            _ if !follows_call && reader.is_last_label(address, &exit) => Exit::Planted,
+            _ => exit,
+        }
     };
-    let is_return_target = follows_call || matches!(exit, Exit::Signal | Exit::Outermost);
+    let is_return_target =
+        follows_call || matches!(exit, Exit::Signal | Exit::Outermost | Exit::Planted);
     Some(Site { exit, is_return_target })
 }
 

@@ -5,12 +5,36 @@ use super::row::{Exit, Row, Values};
 use super::sites::Sites;
 use super::{Base, Code, Registers, Rule, StackCopy, Unwound, UserFrame};
 
+/// The smallest page.
+const PAGE_BYTES: u64 = 4096;
+/// Stands for a return address whose slot is the first word beyond a stack's memory.
+/// src/bpf/walk.h has the same number.
+const NO_SLOT: u64 = 1;
+
 /// Unwinds stack copies, keeping each binary's tables while the binary lives.
 pub struct Unwinder {
     arch: &'static Arch,
     signal: Row,
     frame_pointer: Row,
     sites: Sites,
+}
+
+/// Why the last frame has no caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Orphaned {
+    /// Its return address is this word, to which nothing can return.
+    Stray(u64),
+    /// The stack's memory ends inside its frame.
+    EndOfMemory,
+}
+
+/// How the last frame was left.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Recorded,
+    Inferred,
+    /// By a frame pointer or a signal frame, which say nothing of a root.
+    Other,
 }
 
 impl Default for Unwinder {
@@ -38,13 +62,18 @@ impl Unwinder {
         let mut unwound = Unwound::default();
         // Where the last step was our own inference: how many rules there were before it.
         let mut unproven = None;
+        let (mut step, mut orphaned) = (Step::Other, None);
         while let Some(address) = values[arch.ip] {
             let frame = UserFrame { address, interrupted };
             let site = self.sites.get(code(frame.lookup()), interrupted);
             let Some(site) = site.filter(|site| unproven.is_none() || site.is_return_target) else {
-                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
+                orphaned = Some(Orphaned::Stray(address));
                 break;
             };
+            if site.exit == Exit::Planted {
+                unwound.end_at_planted(None, address);
+                break;
+            }
             if unwound.frames.len() == max_frames {
                 break;
             }
@@ -55,14 +84,19 @@ impl Unwinder {
                 _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),
                 Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.rule(arch, address)),
                 Exit::FramePointer => {
-                    (Some(&self.frame_pointer), Some(record_at(Base::FramePointer)))
+                    (Some(&self.frame_pointer), Some(record_at(Base::PresumedFramePointer)))
                 }
                 Exit::StackSwitch => {
                     (Some(&self.frame_pointer), Some(record_at(Base::FramePointerElsewhere)))
                 }
                 Exit::Signal => (Some(&self.signal), Some(Rule::Signal)),
-                Exit::Outermost => (None, Some(Rule::Outermost)),
+                Exit::Outermost | Exit::Planted => (None, Some(Rule::Outermost)),
                 Exit::DeadEnd => (None, Some(Rule::DeadEnd)),
+            };
+            step = match site.exit {
+                Exit::Recorded(_) => Step::Recorded,
+                Exit::Inferred(_) => Step::Inferred,
+                _ => Step::Other,
             };
             let is_inferred = matches!(site.exit, Exit::Inferred(_) | Exit::FramePointer);
             unproven = is_inferred.then_some(unwound.rules.len());
@@ -74,11 +108,12 @@ impl Unwinder {
                 unwound.complete = rule == Some(Rule::Outermost);
                 break;
             };
-            let Some(caller) = row.step(arch, &values, stack) else { break };
+            let Some(caller) = row.step(arch, &values, stack) else {
+                orphaned = row.return_slot(&values).and_then(|slot| beyond_memory(stack, slot));
+                break;
+            };
             if caller[arch.ip] == Some(0) {
-                // The ABI's other way to mark the end, which an inferred step may hit by accident.
-                unwound.complete = matches!(site.exit, Exit::Recorded(_));
-                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
+                orphaned = Some(Orphaned::Stray(0));
                 break;
             }
             let stands_still =
@@ -88,13 +123,81 @@ impl Unwinder {
             }
             (values, interrupted) = (caller, site.exit == Exit::Signal);
         }
+        if let Some(orphaned) = orphaned {
+            self.end_at_root(&mut unwound, step, orphaned, code);
+            if !unwound.complete {
+                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
+            }
+        }
         unwound
+    }
+
+    /// Completes a stack whose last frame has no caller, unless that may be for damage or a cut.
+    fn end_at_root<'a>(
+        &mut self,
+        unwound: &mut Unwound,
+        step: Step,
+        orphaned: Orphaned,
+        code: &dyn Fn(u64) -> Code<'a>,
+    ) {
+        let Some((&last, inner)) = unwound.frames.split_last() else { return };
+        if let Some(&callee) = inner.last()
+            && step == Step::Recorded
+            && !last.interrupted
+            && self.sites.may_be_planted(code(last.lookup()), code(callee.lookup()))
+        {
+            // It was no frame, then.
+            unwound.frames.pop();
+            unwound.stack_pointers.pop();
+            unwound.rules.retain(|&(lookup, _)| lookup != last.lookup());
+            return unwound.end_at_planted(Some(callee), last.address);
+        }
+        let Orphaned::Stray(word) = orphaned else { return };
+        let is_root = match step {
+            // The ABI's own way to mark the end.
+            Step::Recorded if word == 0 => true,
+            Step::Recorded => self.sites.never_returns(code(last.lookup()), last.interrupted),
+            // A wrong inference finds stray words too, so it takes a second sign.
+            Step::Inferred => {
+                (word == 0 || self.sites.calls_through_pointer(code(last.lookup())))
+                    && self.sites.never_returns(code(last.lookup()), last.interrupted)
+            }
+            Step::Other => false,
+        };
+        match word {
+            _ if !is_root => {}
+            // The kernel needs no rule for that.
+            0 => unwound.complete = true,
+            _ => unwound.end_at_planted(Some(last), word),
+        }
     }
 
     /// Evicts. Called at every drain.
     pub fn sweep(&mut self) {
         self.sites.sweep();
     }
+}
+
+impl Unwound {
+    /// Ends the stack at a return address that no call left. With `root`, the kernel is to take the
+    /// word for one only in that frame.
+    fn end_at_planted(&mut self, root: Option<UserFrame>, word: u64) {
+        // As `is_planted` in src/bpf/walk.h, whose top bit of an address is a flag.
+        let scattered = (word & u64::MAX >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.rules.push((scattered ^ root.map_or(0, UserFrame::lookup), Rule::Outermost));
+        self.complete = true;
+    }
+}
+
+/// Whether a return address that the copy lacks lies just beyond the stack's memory. A copy is cut
+/// at any word, and memory ends with a page.
+fn beyond_memory(stack: &StackCopy, slot: u64) -> Option<Orphaned> {
+    let page = slot - slot % PAGE_BYTES;
+    if stack.byte(page).is_some() || stack.byte(page.checked_sub(1)?).is_none() {
+        return None;
+    }
+    // No call leaves its return address at the start of a page, so that one was not swapped out.
+    Some(if slot == page { Orphaned::Stray(NO_SLOT) } else { Orphaned::EndOfMemory })
 }
 
 /// The rule for a frame record.

@@ -38,7 +38,7 @@ pub static ARCH: Arch = Arch {
     thread_exit: &((SVC as u64) << 32 | 0xd280_0ba8).to_le_bytes(),
     clone_side,
     decode,
-    ends_in_call,
+    last_call,
 };
 
 fn clone_side(pt_regs: &[u64; 34]) -> Option<CloneSide> {
@@ -91,13 +91,10 @@ impl Word {
             }
             // blr and its authenticating forms
             _ if self.is(0xfeff_0000, 0xd63f_0000) => Flow::Call(None),
-            // br, brk and udf
-            _ if self.is(0xfe00_0000, 0xd600_0000)
-                || self.is(0xffe0_0000, 0xd420_0000)
-                || self.is(0xffff_0000, 0) =>
-            {
-                Flow::Unknown
-            }
+            // br
+            _ if self.is(0xfe00_0000, 0xd600_0000) => Flow::Unknown,
+            // brk and udf
+            _ if self.is(0xffe0_0000, 0xd420_0000) || self.is(0xffff_0000, 0) => Flow::Trap,
             _ => Flow::Next,
         }
     }
@@ -177,7 +174,7 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
     Some(Instruction { length: 4, effects: word.effects(), flow: word.flow(address) })
 }
 
-fn ends_in_call(code: &[u8]) -> bool {
-    let word = code.last_chunk().map(|&bytes| Word(u32::from_le_bytes(bytes)));
-    word.is_some_and(|word| matches!(word.flow(0), Flow::Call(_)))
+fn last_call(code: &[u8], end: u64) -> Option<Flow> {
+    let flow = Word(u32::from_le_bytes(*code.last_chunk()?)).flow(end.wrapping_sub(4));
+    matches!(flow, Flow::Call(_)).then_some(flow)
 }

@@ -45,8 +45,8 @@ pub struct Arch {
     pub clone_side: fn(&[u64; 34]) -> Option<CloneSide>,
     /// Decodes the first instruction of some code that lies at an address.
     pub decode: fn(&[u8], u64) -> Option<Instruction>,
-    /// Whether some code ends in a call.
-    pub ends_in_call: fn(&[u8]) -> bool,
+    /// The call in which some code ends, given the address of that end.
+    pub last_call: fn(&[u8], u64) -> Option<Flow>,
 }
 
 impl Arch {
@@ -117,6 +117,7 @@ pub enum Flow {
     /// To the value that the effects left in the return column. A tail call through a pointer
     /// comes to the same.
     Return,
-    /// A jump table or a trap.
+    /// A jump table, or another jump through a register.
     Unknown,
+    Trap,
 }

@@ -43,7 +43,7 @@ pub static ARCH: Arch = Arch {
     thread_exit: &[0x89, 0xc7, 0x31, 0xc0, 0xb0, 60, 0x0f, 0x05],
     clone_side,
     decode,
-    ends_in_call,
+    last_call,
 };
 
 fn clone_side(pt_regs: &[u64; 34]) -> Option<CloneSide> {
@@ -58,12 +58,12 @@ fn decode(code: &[u8], address: u64) -> Option<Instruction> {
     if decoded.is_invalid() {
         return None;
     }
-    let target = (decoded.op0_kind() == OpKind::NearBranch64).then(|| decoded.near_branch64());
-    let flow = match (decoded.flow_control(), target) {
+    let flow = match (decoded.flow_control(), direct_target(&decoded)) {
         _ if decoded.code() == Code::Syscall => Flow::Next,
-        _ if decoded.code() == Code::Hlt => Flow::Unknown,
+        _ if matches!(decoded.code(), Code::Hlt | Code::Int3) => Flow::Trap,
+        (FlowControl::Exception, _) => Flow::Trap,
         (FlowControl::Next, _) => Flow::Next,
-        (FlowControl::Call | FlowControl::IndirectCall, _) => Flow::Call(target),
+        (FlowControl::Call | FlowControl::IndirectCall, target) => Flow::Call(target),
         (FlowControl::UnconditionalBranch, Some(target)) => Flow::Jump(target),
         (FlowControl::ConditionalBranch, Some(target)) => Flow::Branch(target),
         (FlowControl::Return, _) if decoded.mnemonic() == Mnemonic::Ret => Flow::Return,
@@ -138,10 +138,18 @@ fn whole(register: iced_x86::Register) -> Option<Register> {
     Some(FIRST_EIGHT.get(number).copied().unwrap_or(number))
 }
 
-fn ends_in_call(code: &[u8]) -> bool {
-    // Without prefixes, a call is two to seven bytes long.
-    (2..=code.len().min(7)).map(|length| &code[code.len() - length..]).any(|tail| {
-        let decoded = Decoder::new(64, tail, DecoderOptions::NONE).decode();
-        decoded.len() == tail.len() && decoded.mnemonic() == Mnemonic::Call
+fn last_call(code: &[u8], end: u64) -> Option<Flow> {
+    // Without prefixes, a call is two to seven bytes long. The displacement of a direct one can
+    // read as a shorter call, so that goes first.
+    let mut lengths = [5, 2, 3, 4, 6, 7].into_iter().filter(|&length| length <= code.len());
+    lengths.find_map(|length| {
+        let (tail, start) = (&code[code.len() - length..], end.wrapping_sub(length as u64));
+        let decoded = Decoder::with_ip(64, tail, start, DecoderOptions::NONE).decode();
+        let is_call = decoded.len() == length && decoded.mnemonic() == Mnemonic::Call;
+        is_call.then(|| Flow::Call(direct_target(&decoded)))
     })
+}
+
+fn direct_target(decoded: &iced_x86::Instruction) -> Option<u64> {
+    (decoded.op0_kind() == OpKind::NearBranch64).then(|| decoded.near_branch64())
 }

@@ -11,8 +11,12 @@ use proptest::sample::Index;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-const FRAME_POINTER: Rule =
-    Rule::Step { base: Base::FramePointer, offset: 16, saved_fp: Some(16), saved_return: Some(8) };
+const FRAME_POINTER: Rule = Rule::Step {
+    base: Base::PresumedFramePointer,
+    offset: 16,
+    saved_fp: Some(16),
+    saved_return: Some(8),
+};
 
 /// Stops a program at its first stack of six frames.
 fn six_deep(directory: &Path, compiler: &str) -> Stepper {

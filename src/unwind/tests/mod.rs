@@ -1,5 +1,6 @@
 //! The unwinder against real compilers' output. Nothing here needs root.
 
+mod coroutines;
 mod edges;
 mod every_instruction;
 mod stepper;

@@ -1,6 +1,7 @@
 //! Runs a program under qemu-user one instruction at a time, and keeps its true call stack.
 
-use crate::model::Pid;
+use crate::capture::read_until_hole;
+use crate::model::{Pid, Tid};
 use crate::symbols::{Binaries, Binary, Identity, MappedFile};
 use crate::unwind::{Code, Registers, StackCopy, UserFrame};
 use std::fs::{self, File};
@@ -53,6 +54,10 @@ pub struct Stepper {
 
 impl Stepper {
     pub fn start(machine: Machine, program: &Path) -> Self {
+        Self::start_with(machine, program, &[])
+    }
+
+    pub fn start_with(machine: Machine, program: &Path, arguments: &[&str]) -> Self {
         let socket = program.with_extension("socket");
         let mut command = Command::new(match machine {
             Machine::X86_64 => "qemu-x86_64",
@@ -61,13 +66,20 @@ impl Stepper {
         if machine == Machine::Aarch64 {
             command.args(["-L", "/usr/aarch64-linux-gnu"]);
         }
-        command.env_clear().arg("-g").arg(&socket).arg(program).stdout(Stdio::null());
+        command
+            .env_clear()
+            .arg("-g")
+            .arg(&socket)
+            .arg(program)
+            .args(arguments)
+            .stdout(Stdio::null());
         let emulator = Emulator(command.spawn().expect("qemu-user is not installed"));
         let connect = |_| {
             std::thread::sleep(Duration::from_millis(10));
             UnixStream::connect(&socket).ok()
         };
         let debugger = (0..6000).find_map(connect).expect("qemu does not listen");
+        fs::remove_file(socket).unwrap();
         let mut stepper = Self {
             machine,
             debugger: BufReader::new(debugger),
@@ -157,6 +169,13 @@ impl Stepper {
         true
     }
 
+    /// Runs at full speed up to a trap, after which the true stack is not known.
+    pub fn run_to_trap(&mut self) {
+        assert!(self.ask("c").starts_with('T'), "it has exited");
+        self.read_registers();
+        self.follow_mappings();
+    }
+
     fn is_back_in(&self, caller: UserFrame, sp: u64) -> bool {
         // On aarch64 a leaf shares its caller's sp.
         let is_leaf =
@@ -222,6 +241,12 @@ impl Stepper {
         let mut bytes = vec![0; (self.stack_top + 64 - start) as usize];
         self.memory.read_exact_at(&mut bytes, start).unwrap();
         StackCopy { pieces: vec![(start, bytes)] }
+    }
+
+    /// What the recorder would copy of a stack that it does not know.
+    pub fn blind_copy(&self) -> StackCopy {
+        let tid = Tid(self.emulator.0.id());
+        StackCopy { pieces: vec![(self.sp(), read_until_hole(tid, self.sp(), 32 << 10))] }
     }
 
     /// Makes sure that [`Self::code`] knows of the file that is running.

@@ -1,6 +1,6 @@
 //! Places that are hard to unwind from. Unless a test says otherwise, it checks a first wait.
 
-use super::{TRUNCATED, assert_chain, shipped, sleeps};
+use super::{TRUNCATED, assert_chain, fibers, shipped, sleeps};
 use crate::support::folded::{Folded, Line};
 use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recording, record};
@@ -96,7 +96,7 @@ fn a_parent_is_unwound_from_inside_vfork_and_posix_spawn() {
 
 #[test]
 fn a_coroutine_ends_where_its_stack_does() {
-    assert_every_sleep("gcc", "in_coroutine", "*;coroutine;inner;*");
+    assert_every_sleep("gcc", "in_coroutine", "coroutine;inner;*");
 }
 
 #[test]
@@ -160,10 +160,11 @@ fn processes_that_live_5_ms_have_whole_stacks() {
 
 #[test]
 fn a_guest_kernel_walks_and_copies_stacks_too() {
-    in_guest(&["awkward"], || {
+    in_guest(&["awkward", "fibers/switchers"], || {
         let recording = record(&["--exact"], workload("awkward").args(["on_signal_stack", "8"]));
         let folded = sleeps(&recording.folded());
         assert!(folded.total().as_millis() >= 8 * 29, "{folded}");
         folded.lines.iter().for_each(|line| assert_chain(line, ON_SIGNAL_STACK));
+        fibers::assert_every_style(workload("fibers/switchers"));
     });
 }

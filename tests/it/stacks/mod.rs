@@ -1,6 +1,7 @@
 //! Whole user stacks from programs as they are shipped.
 
 mod awkward;
+mod fibers;
 mod matrix;
 mod replaced;
 mod servers;
