@@ -452,7 +452,14 @@ SCENE(restarted_sleep) {
     nanosleep(&day, NULL);
 }
 
-SCENE(in_pause) { WAIT(pause()); }
+SCENE(in_pause) {
+#ifdef SYS_pause
+    WAIT(pause());
+#else
+    // libc's `pause` polls here.
+    WAIT(sigsuspend(no_signal()));
+#endif
+}
 
 SCENE(in_sigsuspend) { WAIT(sigsuspend(no_signal())); }
 

@@ -35,3 +35,10 @@ fn a_stopped_thread_keeps_the_words_of_a_rule_that_agrees() {
     assert_eq!(stopped_in("__refrigerator get_signal").phrase(), "a frozen cgroup to be thawed");
     assert_eq!(stopped_in("hrtimer_nanosleep").phrase(), Reason::Stopped.phrase());
 }
+
+#[test]
+fn a_pause_waits_for_a_signal_also_where_it_polls() {
+    let wait = wait(&thread(1, "a"), &stack("do_sys_poll __arm64_sys_ppoll", "pause main"), 1);
+    let class = classify(&wait);
+    assert_eq!((class.reason, class.phrase()), (Reason::Sleep, "a signal"));
+}
