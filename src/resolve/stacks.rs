@@ -62,8 +62,9 @@ impl Stacks {
     }
 
     pub fn define_kernel(&mut self, id: StackId, addresses: &[u64]) {
-        let frames = addresses.iter().take(MAX_FRAMES).map(|&address| {
-            let lookup = address.wrapping_sub(1);
+        let frames = addresses.iter().take(MAX_FRAMES).enumerate().map(|(depth, &address)| {
+            // On aarch64, a kprobe's stack begins with the very start of its function.
+            let lookup = address.wrapping_sub(u64::from(depth > 0));
             let mut name = || Frame { address, mapping: None, symbols: self.namer.kernel(lookup) };
             self.frames.get_or((std::ptr::null(), address, lookup), || Arc::new(name())).clone()
         });
