@@ -2,20 +2,22 @@
 
 pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 
+use crate::batch::{self, Batcher};
 use crate::capture::{Capture, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Assembler, Located, Locator};
 use crate::symbols::{Kernel, Namer};
+use crate::target::{KnownInterpreters, Sleepers};
 use anyhow::{Result, anyhow};
+use std::cell::RefCell;
 use std::process::Child;
 use std::sync::mpsc::sync_channel;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use tokio::sync::mpsc;
 
-/// How far naming may fall behind locating, which it does while it reads debug information.
-const NAMING_BACKLOG: usize = 16384;
-const BATCH: usize = 1024;
+/// By how many batches naming may fall behind, which it does while it reads debug information.
+const NAMING_BACKLOG: usize = 1024;
 const UPDATE_BACKLOG: usize = 4096;
 
 /// A running recording. It ends at the duration, when the targets are gone, or when told to.
@@ -25,7 +27,8 @@ pub struct Live {
     pub updates: mpsc::Receiver<Update>,
     /// The command, if the scope has one.
     pub child: Option<Child>,
-    pub hook: Hook,
+    /// Where stacks are taken: at the first, or in a storm of switches at the second.
+    pub hooks: Vec<Hook>,
     /// The frames whose names came after their waits. Set once `finish` has returned.
     pub late_frames: Arc<OnceLock<Vec<Arc<Frame>>>>,
     pub stopper: Stopper,
@@ -37,22 +40,6 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<
         work();
         Ok(())
     })?)
-}
-
-/// Passes items on at once, or if `batched`, many together and at the latest with a drain.
-fn in_batches<T>(
-    batched: bool,
-    is_drain: fn(&T) -> bool,
-    mut pass_on: impl FnMut(T),
-) -> impl FnMut(T) {
-    let mut batch = Vec::new();
-    move |item| {
-        let due = !batched || is_drain(&item) || batch.len() >= BATCH;
-        batch.push(item);
-        if due {
-            batch.drain(..).for_each(&mut pass_on);
-        }
-    }
 }
 
 fn header(capture: &Capture, options: &Options, kernel: &Kernel) -> Header {
@@ -78,41 +65,57 @@ impl Live {
     pub fn start(options: &Options) -> Result<Self> {
         let kernel = OnceLock::new();
         let load = || &**kernel.get_or_init(|| Arc::new(Kernel::load()));
+        let interpreters = KnownInterpreters::default();
         let capture = thread::scope(|scope| {
             scope.spawn(load);
-            Capture::start(options, &load)
+            Capture::start(options, &load, Box::new(Sleepers::new(interpreters.clone())))
         })?;
         let kernel = kernel.into_inner().ok_or_else(|| anyhow!("cannot read kernel symbols"))?;
         let header = header(&capture, options, &kernel);
 
-        let Capture { events, rules, hierarchy, hook, child, stopper, thread, .. } = capture;
+        let Capture { events, feedback, hierarchy, hooks, child, stopper, thread, .. } = capture;
         let (to_naming, located) = sync_channel(NAMING_BACKLOG);
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
         let (stop, batched) = (stopper.clone(), options.batched);
         let locate = spawn("locate", move || {
             favour_this_thread();
-            let pass_on = |item| to_naming.send(item).unwrap_or_else(|_| stop.stop());
-            let pass_on = in_batches(batched, Located::is_due, pass_on);
-            let mut locator = Locator::new(rules, pass_on);
-            events.into_iter().flatten().for_each(|event| locator.take(event));
+            let batcher = RefCell::new(Batcher::new(|items| {
+                to_naming.send(items).unwrap_or_else(|_| stop.stop());
+            }));
+            let mut locator = Locator::new(feedback, interpreters, |item: Located| {
+                let weight = if item.is_due() { batch::FULL } else { 1 };
+                batcher.borrow_mut().put(item, weight);
+            });
+            for events in events {
+                events.into_iter().for_each(|event| locator.take(event));
+                if !batched {
+                    batcher.borrow_mut().flush();
+                }
+            }
         })?;
-        let (stop, threshold) = (stopper.clone(), options.threshold);
+        let (stop, own_options) = (stopper.clone(), options.clone());
         let namer = Namer::new(kernel, options.dwarf_bytes);
         let late_frames = Arc::new(OnceLock::new());
         let late = late_frames.clone();
         let assemble = spawn("assemble", move || {
-            let emit = |update| to_reader.blocking_send(update).unwrap_or_else(|_| stop.stop());
-            let emit = in_batches(batched, |update| matches!(update, Update::Drain(_)), emit);
-            let mut assembler = Assembler::new(namer, hierarchy, threshold, emit);
-            located.into_iter().for_each(|item| assembler.take(item));
+            let mut batcher = Batcher::new(|updates: Vec<Update>| {
+                if updates.into_iter().any(|update| to_reader.blocking_send(update).is_err()) {
+                    stop.stop();
+                }
+            });
+            let mut assembler = Assembler::new(namer, hierarchy, &own_options, |update| {
+                let is_due = !batched || matches!(update, Update::Drain(_));
+                batcher.put(update, if is_due { batch::FULL } else { 1 });
+            });
+            located.into_iter().flatten().for_each(|item| assembler.take(item));
             late.get_or_init(|| assembler.into_late_frames());
         })?;
         Ok(Self {
             header,
             updates,
             child,
-            hook,
+            hooks,
             late_frames,
             stopper,
             threads: [assemble, locate, thread],

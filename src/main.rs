@@ -3,6 +3,7 @@
 //! `docs/architecture.md` maps the modules.
 
 mod analysis;
+mod batch;
 mod capture;
 mod cli;
 mod daemon;
@@ -10,6 +11,7 @@ mod deadline;
 #[cfg(test)]
 #[path = "../tests/fuzz/targets/mod.rs"]
 mod fuzz;
+mod history;
 mod live;
 mod model;
 mod perfdata;
@@ -18,6 +20,7 @@ mod resolve;
 mod runtime;
 mod saved_text;
 mod symbols;
+mod target;
 #[cfg(test)]
 mod testing;
 mod unwind;

@@ -2,12 +2,12 @@
 
 use super::classify::split;
 use super::coverage::Coverage;
-use super::intern::Interner;
+use super::intern::Interners;
 use super::stats::mean;
 use super::{Classifier, Entry, Moment, Profile, Recording, Rules, Stats, judge};
 use crate::model::{
-    Cgroup, Delivery, Drain, Header, Health, Interrupt, Meanwhile, Name, Object, Stack, State,
-    Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+    Blocking, Delivery, Drain, Header, Health, Meanwhile, Queueing, Standing, State, ThreadWaker,
+    Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -16,8 +16,6 @@ use std::time::{Duration, SystemTime};
 
 /// How many direct waits the timelines hold. The longest stay.
 const MAX_TIMELINE: usize = 50_000;
-/// How far the starts of two pieces may differ for them to be of one wait.
-const SAME_START: Duration = Duration::from_millis(1);
 
 /// Builds a [`Profile`] in memory that grows with the distinct waits, not with their number.
 ///
@@ -25,10 +23,7 @@ const SAME_START: Duration = Duration::from_millis(1);
 #[derive(Default)]
 pub struct ProfileBuilder {
     classifier: Classifier,
-    threads: Interner<Thread>,
-    cgroups: Interner<Cgroup>,
-    stacks: Interner<Stack>,
-    objects: Interner<Object>,
+    known: Interners,
     index: FxHashMap<Key, usize>,
     entries: Vec<Entry>,
     /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
@@ -42,26 +37,11 @@ pub struct ProfileBuilder {
     health: Health,
 }
 
+/// A wait's blocked time and its run-queue time go to different entries.
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
-    thread: u32,
-    cgroup: u32,
-    stack: u32,
-    state: State,
-    detail: Detail,
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum Detail {
-    Blocked { primitive: Option<Name>, iowait: bool, open: bool, object: Option<u32>, by: By },
-    Ready { throttled: bool, rival: Option<u32> },
-}
-
-#[derive(PartialEq, Eq, Hash)]
-enum By {
-    Unknown,
-    Interrupt(Interrupt),
-    Thread { thread: u32, stack: u32, meanwhile: Option<(u32, State, Option<u32>)> },
+enum Key {
+    Blocked(Standing, Blocking),
+    Ready(Standing, Queueing),
 }
 
 impl ProfileBuilder {
@@ -85,7 +65,7 @@ impl ProfileBuilder {
         match update {
             Update::Wait(wait) => self.add_wait(wait),
             Update::Drain(drain) => self.add_drain(drain),
-            Update::Life(_) => {}
+            Update::Running(_) | Update::Life(_) => {}
         }
     }
 
@@ -129,14 +109,13 @@ impl ProfileBuilder {
     }
 
     fn add_wait(&mut self, wait: &Wait) {
-        let is_later_piece = !wait.prorated && wait.count <= 1 && wait.longest > wait.duration;
-        if !wait.open && !is_later_piece {
+        if !wait.open && !matches!(wait.kind, WaitKind::Piece(_)) {
             return self.charge(wait, false);
         }
         let mut wait = wait.clone();
         if let Some(earlier) = self.open.remove(&wait.thread.tid) {
-            if continues(&earlier, &wait) {
-                join(&earlier, &mut wait);
+            if can_join(&earlier, &wait) {
+                wait.take_in(&earlier);
             } else if earlier.time > wait.time && !wait.open {
                 self.open.insert(wait.thread.tid, earlier);
             } else {
@@ -171,7 +150,7 @@ impl ProfileBuilder {
             runqueue: if never_blocked { wait.longest } else { mean(after, wait.count) },
             cpu: wait.cpu,
             open: wait.open,
-            estimated: wait.prorated,
+            estimated: wait.kind == WaitKind::Share,
         };
         let at = self.entry(wait, never_blocked);
         let entry = &mut self.entries[at];
@@ -179,10 +158,10 @@ impl ProfileBuilder {
         entry.stats.count = entry.stats.count.saturating_add(wait.count);
         entry.stats.queued_after = entry.stats.queued_after.saturating_add(after);
         add_time(&mut entry.stats, wait, first, wait.duration, moment);
-        if let (Some(sum), Some(Waker::Thread(ThreadWaker { meanwhile: Some(part), .. }))) =
-            (overlap(&mut entry.waker), &wait.waker)
+        if let (Some(Waker::Thread(sum)), Some(Waker::Thread(part))) =
+            (&mut entry.waker, &wait.waker)
         {
-            *sum = sum.saturating_add(part.overlap);
+            sum.time.add(&part.time);
         }
         if wait.delivery == Delivery::Direct && !wait.longest.is_zero() {
             self.keep_direct(moment, at);
@@ -209,30 +188,35 @@ impl ProfileBuilder {
 
     /// The entry for a wait's run-queue time if `ready`, else for its blocked time.
     fn entry(&mut self, wait: &Wait, ready: bool) -> usize {
-        let key = self.key(wait, ready);
+        let (standing, known) = (wait.standing(&mut self.known), &mut self.known);
+        let key = match ready {
+            true => Key::Ready(standing, wait.queueing(known)),
+            false => Key::Blocked(standing, wait.blocking(known)),
+        };
         if let Some(&at) = self.index.get(&key) {
             return at;
         }
         let mut wait = wait.clone();
-        wait.stack = self.stacks.shared(&wait.stack);
+        wait.stack = self.known.stacks.shared(&wait.stack);
         let class = match ready {
             true => self.classifier.classify_runqueue(&wait),
             false => self.classifier.classify(&wait),
         };
+        let rival = wait.rival().filter(|_| ready).map(|rival| self.known.threads.shared(rival));
         let waker = wait.waker.filter(|_| !ready).map(|waker| self.shared_waker(waker));
         self.entries.push(Entry {
-            thread: self.threads.shared(&wait.thread),
-            cgroup: self.cgroups.shared(&wait.cgroup),
+            thread: self.known.threads.shared(&wait.thread),
+            cgroup: self.known.cgroups.shared(&wait.cgroup),
             stack: wait.stack,
             state: wait.state,
             class,
-            object: wait.object.filter(|_| !ready).map(|object| self.objects.shared(&object)),
+            object: wait.object.filter(|_| !ready).map(|object| self.known.objects.shared(&object)),
             waker_site: match &waker {
                 Some(Waker::Thread(waker)) => Some(self.classifier.site(&waker.stack)),
                 _ => None,
             },
             waker,
-            rival: wait.rival.filter(|_| ready).map(|rival| self.threads.shared(&rival)),
+            rival,
             stats: Stats::default(),
             timeline: Vec::new(),
             still_waiting: false,
@@ -241,47 +225,17 @@ impl ProfileBuilder {
         self.entries.len() - 1
     }
 
-    fn key(&mut self, wait: &Wait, ready: bool) -> Key {
-        let detail = if ready {
-            let rival = wait.rival.as_ref().map(|rival| self.threads.id(rival));
-            Detail::Ready { throttled: wait.throttled, rival }
-        } else {
-            let by = match &wait.waker {
-                None => By::Unknown,
-                Some(Waker::Interrupt(interrupt)) => By::Interrupt(*interrupt),
-                Some(Waker::Thread(waker)) => By::Thread {
-                    thread: self.threads.id(&waker.thread),
-                    stack: self.stacks.id(&waker.stack),
-                    meanwhile: waker.meanwhile.as_ref().map(|own| {
-                        let object = own.object.as_ref().map(|object| self.objects.id(object));
-                        (self.stacks.id(&own.stack), own.state, object)
-                    }),
-                },
-            };
-            let object = wait.object.as_ref().map(|object| self.objects.id(object));
-            let (primitive, iowait, open) = (wait.primitive.clone(), wait.iowait, wait.open);
-            Detail::Blocked { primitive, iowait, open, object, by }
-        };
-        Key {
-            thread: self.threads.id(&wait.thread),
-            cgroup: self.cgroups.id(&wait.cgroup),
-            stack: self.stacks.id(&wait.stack),
-            state: wait.state,
-            detail,
-        }
-    }
-
     fn shared_waker(&mut self, waker: Waker) -> Waker {
         let Waker::Thread(waker) = waker else { return waker };
         Waker::Thread(ThreadWaker {
-            thread: self.threads.shared(&waker.thread),
-            stack: self.stacks.shared(&waker.stack),
+            thread: self.known.threads.shared(&waker.thread),
+            stack: self.known.stacks.shared(&waker.stack),
             meanwhile: waker.meanwhile.map(|own| Meanwhile {
-                stack: self.stacks.shared(&own.stack),
+                stack: self.known.stacks.shared(&own.stack),
                 state: own.state,
-                object: own.object.map(|object| self.objects.shared(&object)),
-                overlap: Duration::ZERO,
+                object: own.object.map(|object| self.known.objects.shared(&object)),
             }),
+            time: WakerTime::default(),
         })
     }
 
@@ -304,7 +258,7 @@ pub fn wall_clock(origin: Timestamp, wall: SystemTime, time: Timestamp) -> Syste
 fn add_time(stats: &mut Stats, wait: &Wait, time: Duration, lengths: Duration, longest: Moment) {
     stats.time = stats.time.saturating_add(time);
     stats.sampled |= wait.sampled;
-    if wait.prorated {
+    if wait.kind == WaitKind::Share {
         stats.estimated = stats.estimated.saturating_add(time);
     }
     if wait.open {
@@ -316,31 +270,10 @@ fn add_time(stats: &mut Stats, wait: &Wait, time: Duration, lengths: Duration, l
     }
 }
 
-fn overlap(waker: &mut Option<Waker>) -> Option<&mut Duration> {
-    match waker {
-        Some(Waker::Thread(waker)) => Some(&mut waker.meanwhile.as_mut()?.overlap),
-        _ => None,
-    }
-}
-
-fn continues(earlier: &Wait, later: &Wait) -> bool {
-    let grown = later.longest.saturating_sub(earlier.longest);
-    earlier.count == 0
-        && later.time.since(earlier.time).abs_diff(grown) < SAME_START
-        && earlier.thread == later.thread
-        && earlier.cgroup == later.cgroup
-        && earlier.state == later.state
-        && earlier.stack == later.stack
-}
-
-fn join(earlier: &Wait, later: &mut Wait) {
-    let last_piece = later.duration;
-    later.duration = later.duration.saturating_add(earlier.duration);
-    later.runqueue = later.runqueue.saturating_add(earlier.runqueue);
-    // A waker that waited through the whole last piece is taken to have waited before it too.
-    if let Some(overlap) = overlap(&mut later.waker)
-        && *overlap >= last_piece - last_piece / 10
-    {
-        *overlap = overlap.saturating_add(earlier.duration);
-    }
+/// A thread can be renamed or moved in the midst of a wait, and each piece keeps what it had.
+fn can_join(earlier: &Wait, later: &Wait) -> bool {
+    later.continues(earlier)
+        && earlier.count == 0
+        && (&earlier.thread, &earlier.cgroup) == (&later.thread, &later.cgroup)
+        && (earlier.state, &earlier.stack) == (later.state, &later.stack)
 }

@@ -4,7 +4,7 @@ use super::frames::symbol_label;
 use super::intern::address;
 use super::rules::{Rule, RuleId, canonical};
 use super::{Class, Reason, Rules, Site, Verdict};
-use crate::model::{Ending, Frame, Name, Object, Peer, Stack, State, Symbol, Wait};
+use crate::model::{Ending, Frame, Language, Name, Object, Peer, Stack, State, Symbol, Wait};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::hash::Hash;
@@ -218,7 +218,7 @@ impl Classifier {
             });
             let interpreted = frame.is_interpreted();
             for mut symbol in frame.symbols.iter().cloned().chain(placeholder) {
-                let name = &if interpreted { script_name(&symbol) } else { symbol.name.clone() };
+                let name = &name_in_rules(&symbol, frame.language.as_ref());
                 let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
                     let plumbing = named && self.rules.is_plumbing(name);
                     let known = (self.rules.naming_user(name).into(), plumbing);
@@ -289,11 +289,12 @@ pub(super) fn side(object: Option<&Object>) -> Side {
     }
 }
 
-/// What rules call an interpreted frame: `py:`, its file's directory and name, and its function.
-fn script_name(symbol: &Symbol) -> Name {
+/// An interpreted frame goes by its language, its file's directory and name, and its function.
+fn name_in_rules(symbol: &Symbol, language: Option<&Language>) -> Name {
+    let Some(Language(language)) = language else { return symbol.name.clone() };
     let path = symbol.file.as_deref().unwrap_or_default();
     let tail = path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..]);
-    format!("py:{tail}:{}", symbol.name).as_str().into()
+    format!("{language}:{tail}:{}", symbol.name).as_str().into()
 }
 
 fn site_of(functions: &[Function], ending: Ending) -> Site {

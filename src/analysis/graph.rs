@@ -230,7 +230,11 @@ fn link(nodes: &mut [Node<'_>]) {
                 && let key = (waker.thread.tid, address(&own.stack), own.state == State::Runnable)
                 && let Some(&to) = by_wait.get(&key)
             {
-                links.entry(to).or_default().push((&*waker.thread, time, own.overlap.min(time)));
+                links.entry(to).or_default().push((
+                    &*waker.thread,
+                    time,
+                    waker.time.overlap.min(time),
+                ));
             } else if let Some(&(to, own)) =
                 deadlock::owner(entry).and_then(|owner| still_waiting.get(&owner))
             {

@@ -1,6 +1,6 @@
 //! One `Arc` and one number for equal values.
 
-use crate::model::{Cgroup, Object, Stack, Thread};
+use crate::model::{Cgroup, Numbering, Object, Stack, Thread};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use smallvec::SmallVec;
 use std::hash::{BuildHasher, Hash, Hasher};
@@ -79,6 +79,33 @@ impl<T: Digest> Interner<T> {
     pub fn shared(&mut self, value: &Arc<T>) -> Arc<T> {
         let id = self.id(value);
         self.values[id as usize].clone()
+    }
+}
+
+/// One for each kind of value that a wait refers to.
+#[derive(Default)]
+pub struct Interners {
+    pub threads: Interner<Thread>,
+    pub cgroups: Interner<Cgroup>,
+    pub stacks: Interner<Stack>,
+    pub objects: Interner<Object>,
+}
+
+impl Numbering for Interners {
+    fn thread(&mut self, thread: &Arc<Thread>) -> usize {
+        self.threads.id(thread) as usize
+    }
+
+    fn cgroup(&mut self, cgroup: &Arc<Cgroup>) -> usize {
+        self.cgroups.id(cgroup) as usize
+    }
+
+    fn stack(&mut self, stack: &Arc<Stack>) -> usize {
+        self.stacks.id(stack) as usize
+    }
+
+    fn object(&mut self, object: &Arc<Object>) -> usize {
+        self.objects.id(object) as usize
     }
 }
 

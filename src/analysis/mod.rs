@@ -38,7 +38,7 @@ pub use findings::{Finding, findings};
 pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
 pub use graph::{Edge, Graph, Step};
 pub use id_list::IdList;
-pub use intern::Interner;
+pub use intern::{Interner, Interners};
 pub use labels::{interrupt_label, object_label, pool, thread_label, waker_label};
 pub use node::{Node, Share, WakerGroup, tally};
 pub use profile::{Entry, Profile, Recording, Totals};

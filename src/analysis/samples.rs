@@ -2,8 +2,8 @@
 
 use super::{Profile, ProfileBuilder};
 use crate::model::{
-    Cgroup, CgroupId, Drain, Ending, Frame, Meanwhile, Object, Pid, Stack, Symbol, Thread,
-    ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+    Cgroup, CgroupId, Drain, Ending, Frame, Language, Meanwhile, Object, Pid, Stack, Symbol,
+    Thread, ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -21,11 +21,7 @@ pub fn thread(tid: u32, comm: &str) -> Arc<Thread> {
 pub fn stack(kernel: &str, user: &str) -> Arc<Stack> {
     let frame = |name: &str| {
         let symbols = [Symbol { name: name.into(), file: None, line: None }].into();
-        Arc::new(Frame {
-            address: rustc_hash::FxBuildHasher.hash_one(name),
-            mapping: None,
-            symbols,
-        })
+        Arc::new(Frame::native(rustc_hash::FxBuildHasher.hash_one(name), None, symbols))
     };
     let [kernel, user] = [kernel, user].map(|names| names.split_whitespace().map(frame).collect());
     Arc::new(Stack { kernel, user, ending: Ending::Complete })
@@ -35,7 +31,7 @@ pub fn stack(kernel: &str, user: &str) -> Arc<Stack> {
 pub fn script_stack(function: &str) -> Arc<Stack> {
     let mut stack = Arc::unwrap_or_clone(stack("do_nanosleep", "time_sleep evaluate main"));
     let symbol = Symbol { name: function.into(), file: None, line: None };
-    stack.user.insert(1, Arc::new(Frame::interpreted(symbol)));
+    stack.user.insert(1, Arc::new(Frame::interpreted(Language("py".into()), [symbol].into())));
     Arc::new(stack)
 }
 
@@ -47,7 +43,8 @@ pub fn wait(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
 
 /// The same as a sum of 100 waits.
 pub fn waits(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
-    Wait { count: 100, longest: Duration::from_millis(millis) / 100, ..wait(thread, stack, millis) }
+    let longest = Duration::from_millis(millis) / 100;
+    Wait { kind: WaitKind::Sum, count: 100, longest, ..wait(thread, stack, millis) }
 }
 
 /// The thread of `own` as a waker, whose wait there overlapped by so many milliseconds.
@@ -56,7 +53,8 @@ pub fn after(own: &Wait, overlap: u64) -> Option<Waker> {
     Some(Waker::Thread(ThreadWaker {
         thread: own.thread.clone(),
         stack: stack("futex_wake", "wake_next main"),
-        meanwhile: Some(Meanwhile { stack: own.stack.clone(), state, object, overlap }),
+        meanwhile: Some(Meanwhile { stack: own.stack.clone(), state, object }),
+        time: WakerTime { overlap, ..WakerTime::default() },
     }))
 }
 

@@ -7,29 +7,33 @@
  * come at the budget's rate, and falls by itself when they stop. */
 #pragma once
 
-#include "state.h"
+#include "maps.h"
 
-#define MIN_QUANTUM (1ULL << 14)
+/* Quanta go by their logarithms. Zero stands for none. */
+#define LEAST_QUANTUM 14
 /* A thread's samples stand only for its own time, so one that lives for a few waits would mostly
  * get none. Its first waits have a smaller quantum, and take less of the budget. */
 #define YOUNG_SWITCHES 32
-#define YOUNG_QUANTUM (MIN_QUANTUM >> 8)
+#define YOUNG_QUANTUM 6
 #define YOUNG_COST_SHIFT 3
+/* Below this quantum, 16 ms, a thread that mostly waits gets plenty of samples. Captures then count
+ * four times, so that a storm of switches costs a quarter of the budget. */
+#define FINE_QUANTUM 24
+#define FINE_COST_SHIFT 2
 
-static __always_inline bool is_young(struct thread *thread)
+static __always_inline bool is_young(struct hot *hot)
 {
-	return thread->switches < YOUNG_SWITCHES;
+	return hot->switches < YOUNG_SWITCHES;
 }
 
-static __always_inline u64 quantum_at(struct thread *thread, u64 budget_clock, u64 now)
+static __always_inline u64 quantum_at(struct hot *hot, u64 budget_clock, u64 now)
 {
 	s64 lead = budget_clock - now - settings.burst;
-	u64 least;
 
 	if (settings.exact || lead <= 0)
 		return 0;
-	least = is_young(thread) ? YOUNG_QUANTUM : MIN_QUANTUM;
-	return least << min(lead >> settings.step_shift, QUANTUM_STEPS);
+	return (is_young(hot) ? YOUNG_QUANTUM : LEAST_QUANTUM) +
+	       min(lead >> settings.step_shift, QUANTUM_STEPS);
 }
 
 /* Whether a capture that may turn out useless takes nothing from those that are sure. */
@@ -38,16 +42,23 @@ static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 	return settings.exact || cpu->budget_clock < now + settings.burst / 2;
 }
 
-static __always_inline void spend(struct thread *thread, struct cpu_state *cpu, u64 now)
+static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 now)
 {
-	u64 cost = settings.capture_cost >> (is_young(thread) ? YOUNG_COST_SHIFT : 0);
 	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
+	u64 cost = settings.capture_cost;
 
+	if (is_young(hot))
+		cost >>= YOUNG_COST_SHIFT;
+	else if (quantum && quantum < FINE_QUANTUM)
+		cost <<= FINE_COST_SHIFT;
 	cpu->budget_clock = min(max(cpu->budget_clock, now) + cost, limit);
 }
 
-/* A wait has one lot, so one that wins for its blocked time also wins for its whole length. */
-static __always_inline bool wins(u64 lot, u64 length, u64 quantum)
+/* A wait's lot comes from the nanosecond at which it began, and says nothing of its length. It has
+ * only one, so a wait that wins for its blocked time also wins for its whole length. */
+static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 {
-	return !quantum || length > (lot >> 24 & (quantum - 1));
+	u64 lot = mix(hot->since, hot->runtime) * 0x9e3779b97f4a7c15ULL;
+
+	return !quantum || length > lot >> (64 - quantum);
 }

@@ -7,6 +7,7 @@
 enum {
 	BPF_MAP_TYPE_HASH = 1,
 	BPF_MAP_TYPE_ARRAY = 2,
+	BPF_MAP_TYPE_PROG_ARRAY = 3,
 	BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
 	BPF_MAP_TYPE_PERCPU_ARRAY = 6,
 	BPF_MAP_TYPE_STACK_TRACE = 7,
@@ -23,6 +24,11 @@ enum {
 
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_core_read.h>
+
+#ifndef likely
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+#endif
 
 #define ENOSPC 28
 
@@ -88,7 +94,17 @@ struct css_set {
 	struct cgroup *dfl_cgrp;
 };
 
+struct rq {
+	u64 clock;
+};
+
+struct sched_info {
+	u64 run_delay;
+	u64 last_queued;
+};
+
 struct cfs_rq {
+	struct rq *rq;
 	u64 throttled_clock_pelt_time;
 };
 
@@ -219,6 +235,7 @@ struct task_struct {
 	int on_cpu;
 	struct sched_entity se;
 	bool throttled;
+	struct sched_info sched_info;
 	struct mm_struct *mm;
 	int exit_state;
 	unsigned int sched_contributes_to_load : 1;
@@ -285,7 +302,7 @@ static __always_inline u8 state_of(struct task_struct *task, u32 raw)
 	return BPF_CORE_READ_BITFIELD(task, frozen) ? STATE_STOPPED : STATE_INTERRUPTIBLE;
 }
 
-static __always_inline u64 switches_of(struct task_struct *task)
+static __always_inline u32 switches_of(struct task_struct *task)
 {
 	return task->nvcsw + task->nivcsw;
 }
@@ -319,7 +336,34 @@ static __always_inline u64 throttled_clock(struct task_struct *task)
 	return 0;
 }
 
-static __always_inline u64 queue_of(struct task_struct *task)
+static __always_inline u32 queue_of(struct task_struct *task)
 {
-	return bpf_core_field_exists(task->se.cfs_rq) ? (u64)task->se.cfs_rq : 0;
+	u64 queue;
+
+	if (!bpf_core_field_exists(task->se.cfs_rq))
+		return 0;
+	/* The difference of two pointers is a number to the verifier, and tells queues apart too. */
+	queue = (u64)task->se.cfs_rq - (u64)task;
+	barrier_var(queue);
+	return queue;
+}
+
+/* The scheduler's clock on a task's CPU, as of its last look. It takes no call, but is no
+ * CLOCK_MONOTONIC. Without group scheduling nothing leads to it, and ticks of 1 ms or more do. */
+static __always_inline u64 scheduler_clock(struct task_struct *task)
+{
+	if (!bpf_core_field_exists(task->se.cfs_rq))
+		return bpf_jiffies64() << 20;
+	return task->se.cfs_rq->rq->clock;
+}
+
+/* The scheduler's own sum of a task's time in run queues. */
+static __always_inline u64 run_delay_of(struct task_struct *task)
+{
+	u64 queued_at;
+
+	if (!bpf_core_field_exists(task->sched_info.run_delay))
+		return 0;
+	queued_at = task->sched_info.last_queued;
+	return task->sched_info.run_delay + (queued_at ? scheduler_clock(task) - queued_at : 0);
 }

@@ -1,7 +1,7 @@
 /* What a blocked system call waits on: a futex, a file, a pipe or a socket. */
 #pragma once
 
-#include "state.h"
+#include "records.h"
 
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000

@@ -1,13 +1,10 @@
 /* Which threads are recorded, and under which ids. */
 #pragma once
 
-#include "state.h"
+#include "maps.h"
 
 #define MAX_CGROUP_DEPTH 32
 #define MAX_ANCESTORS 64
-
-/* How deep our PID namespace lies. The iterator runs in it and finds that out first. */
-volatile u32 namespace_level;
 
 static __always_inline struct upid *upid_at(struct pid *pid, u64 level)
 {
@@ -29,7 +26,7 @@ static __always_inline u64 untyped(void *pointer)
 __noinline int tid_of(u64 task)
 {
 	struct pid *pid = BPF_CORE_READ((struct task_struct *)task, thread_pid);
-	u32 level = namespace_level;
+	u32 level = control.namespace_level;
 	struct upid *upid;
 
 	if (!pid || BPF_CORE_READ(pid, level) < level)
@@ -63,6 +60,22 @@ static __always_inline struct cgroup *cgroup_of(u64 css_set)
 			      (void *)set + bpf_core_field_offset(set->subsys) +
 				      settings.controller * sizeof(css));
 	return BPF_CORE_READ(css, cgroup);
+}
+
+/* Changes when a task's cgroup does. Its css_set alone would not do: the one that a first move
+ * frees can serve a second. */
+static __always_inline u64 cgroup_token(struct task_struct *task)
+{
+	u64 token = (u64)task->cgroups - (u64)task;
+
+	/* The difference of two pointers is a number to the verifier. */
+	barrier_var(token);
+	return token + control.moves;
+}
+
+static __always_inline bool may_have_moved(struct hot *hot, struct task_struct *task)
+{
+	return hot->cgroup_token != cgroup_token(task);
 }
 
 static __always_inline u64 id_of(struct cgroup *cgroup)
@@ -149,71 +162,22 @@ static __always_inline u64 generation_of(struct thread *thread)
 	return moved ? *moved : thread->generation;
 }
 
-/* Prepares a thread's state. `named` says that a target names it by id or descent. False if it
- * can never come into scope. */
-static __always_inline bool prepare(struct thread *fresh, struct task_struct *task, bool named)
+/* Names any task, without needing a typed pointer. */
+static __always_inline void identify(struct who *who, u64 address)
 {
-	bool eligible = !(task->flags & PF_KTHREAD) || settings.kernel_threads;
-	bool chosen = named || settings.all;
-	struct cgroup *cgroup;
+	struct task_struct *task = (void *)address;
 
-	if (!named && !(eligible && (settings.all || settings.by_cgroup)))
-		return false;
-	__builtin_memset(fresh, 0, sizeof(*fresh));
-	cache_ids(fresh, task);
-	if (!fresh->tid || fresh->pid == settings.own_pid)
-		return false;
-	cache_address_space(fresh, task);
-	fresh->born = task->start_time;
-	fresh->serial = bpf_ktime_get_ns() << 22 | task->pid;
-	fresh->lot = mix(fresh->serial, bpf_get_prandom_u32());
-	fresh->css_set = (u64)task->cgroups;
-	cgroup = cgroup_of(fresh->css_set);
-	fresh->cgroup = id_of(cgroup);
-	fresh->chosen = chosen;
-	fresh->own_move.inside = is_under_target_cgroup((u64)cgroup);
-	fresh->in_scope = chosen || fresh->own_move.inside;
-	return true;
-}
-
-/* Gives a task its prepared state, all at once. Never called under the run-queue lock. */
-static __always_inline struct thread *enrol(struct thread *fresh, struct task_struct *task)
-{
-	struct cpu_state *cpu;
-	struct thread *thread;
-	u64 key = (u64)task;
-
-	if (settings.task_storage) {
-		thread = bpf_task_storage_get(&thread_storage, task, fresh,
-					      BPF_LOCAL_STORAGE_GET_F_CREATE);
-	} else {
-		bpf_map_update_elem(&thread_table, &key, fresh, BPF_ANY);
-		thread = thread_of(task);
-	}
-	if (!thread && fresh->in_scope && (cpu = this_cpu()))
-		cpu->counters.untracked_threads++;
-	return thread;
-}
-
-/* Names any task. `thread` is its state, if it has any. */
-static __always_inline void identify(struct who *who, struct task_struct *task,
-				     struct thread *thread)
-{
-	if (thread) {
-		who->pid = thread->pid;
-		who->tid = thread->tid;
-	} else if (settings.root_namespace) {
-		who->pid = task->tgid;
-		who->tid = task->pid;
+	if (settings.root_namespace) {
+		who->pid = BPF_CORE_READ(task, tgid);
+		who->tid = BPF_CORE_READ(task, pid);
 	} else {
 		who->pid = pid_of(task);
-		who->tid = tid_of(untyped(task));
+		who->tid = tid_of(address);
 	}
-	for (int i = 0; i < 4; i++)
-		((u32 *)who->comm)[i] = ((u32 *)task->comm)[i];
+	bpf_core_read(who->comm, sizeof(who->comm), &task->comm);
 }
 
-/* The same for the current task, whose pointer is untyped on 5.10. */
+/* Names the current task. `thread` is its state, if it has any. */
 static __always_inline void identify_current(struct who *who, struct thread *thread)
 {
 	u64 task = bpf_get_current_task();
@@ -221,4 +185,14 @@ static __always_inline void identify_current(struct who *who, struct thread *thr
 	who->pid = thread ? thread->pid : pid_of((void *)task);
 	who->tid = thread ? thread->tid : tid_of(task);
 	bpf_get_current_comm(who->comm, sizeof(who->comm));
+}
+
+/* Names a task that has a state. Its ids are gone by its last switch. */
+static __always_inline void identify_thread(struct who *who, struct task_struct *task,
+					    struct thread *thread)
+{
+	who->pid = thread->pid;
+	who->tid = thread->tid;
+	for (int i = 0; i < 4; i++)
+		((u32 *)who->comm)[i] = ((u32 *)task->comm)[i];
 }

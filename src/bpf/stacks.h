@@ -1,7 +1,7 @@
 /* Takes stacks, and gives them the ids that waits are summed by. */
 #pragma once
 
-#include "python.h"
+#include "interpreted.h"
 #include "scope.h"
 #include "walk.h"
 
@@ -10,6 +10,16 @@
 /* Keeps hashes clear of the stack-trace map's ids. */
 #define HASHED (1ULL << 63)
 #define LONG_WAIT_NS 50000000
+
+/* What is known of the moment at which a user stack is taken. */
+struct moment {
+	/* Of the wait that the stack is for. */
+	u64 length;
+	/* The thread has yet to run its first instruction. */
+	bool newborn;
+	/* It was stopped at any instruction, not at one of the few where it waits. */
+	bool anywhere;
+};
 
 static __always_inline u64 stack_record_size(struct stack_record *stack)
 {
@@ -28,7 +38,7 @@ static __always_inline u64 define_stack(void *ctx, struct scratch *s, u32 slot, 
 	if (stack->kind != STACK_COPIED)
 		stack->id = mix(stack->id, stack->kind) | HASHED;
 	if (is_defined(stack->id) ||
-	    ((!user || send_script(ctx, s, slot)) &&
+	    ((!user || send_interpreted(ctx, s, slot)) &&
 	     define(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack))))
 		return stack->id;
 	return STACK_LOST;
@@ -112,34 +122,34 @@ static __always_inline void copy_registers(u64 *to, struct scratch *s)
 
 /* Reads the part of [start, end) that lies in the index-th page. Returns its size, zero if the
  * page is absent, or -1 past the end. */
-__noinline int read_piece(u32 slot, u64 start, u64 end, u32 index)
+__noinline int read_chunk(u32 slot, u64 start, u64 end, u32 index)
 {
 	u64 page = (start & -PAGE_BYTES) + (u64)index * PAGE_BYTES, from = max(start, page);
 	u64 size = min(end, page + PAGE_BYTES) - from;
 	struct scratch *s = scratch_of(slot);
 
 	barrier_var(size);
-	if (!s || from >= end || size > PIECE_BYTES)
+	if (!s || from >= end || size > CHUNK_BYTES)
 		return -1;
-	s->piece.address = from;
-	return bpf_probe_read_user(s->piece.bytes, size, (void *)from) ? 0 : size;
+	s->chunk.address = from;
+	return bpf_probe_read_user(s->chunk.bytes, size, (void *)from) ? 0 : size;
 }
 
-static __always_inline bool send_pieces(void *ctx, struct scratch *s, u32 slot,
+static __always_inline bool send_chunks(void *ctx, struct scratch *s, u32 slot,
 					struct cpu_state *cpu, u64 start, u64 end)
 {
 	for (u32 i = 0; i < COPY_BYTES / PAGE_BYTES + 2; i++) {
-		int bytes = read_piece(slot, start, end, i);
-		u64 size = __builtin_offsetof(struct piece_record, bytes) + bytes;
+		int bytes = read_chunk(slot, start, end, i);
+		u64 size = __builtin_offsetof(struct chunk_record, bytes) + bytes;
 
 		if (!bytes)
 			continue;
 		/* 5.10's verifier must see the bound on the very value that is passed. */
 		barrier_var(size);
-		if (bytes < 0 || size > sizeof(s->piece))
+		if (bytes < 0 || size > sizeof(s->chunk))
 			break;
 		cpu->copied += size;
-		if (!emit(ctx, &s->piece.head, RECORD_PIECE, size))
+		if (!emit(ctx, &s->chunk.head, RECORD_CHUNK, size))
 			return false;
 	}
 	return true;
@@ -149,7 +159,7 @@ static __always_inline bool send_pieces(void *ctx, struct scratch *s, u32 slot,
  * a part of the buffer, so that they never crowd out waits and mappings, and those of short
  * waits to half of that, so that a flood of preemptions leaves room for the waits that matter. */
 static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct cpu_state *cpu,
-				  u64 length)
+				  struct moment *moment)
 {
 	/* Only the innermost frame has all its registers, so start there if that is near. */
 	u64 innermost = s->sp - s->regs[REG_SP] < BLIND_COPY_BYTES / 2;
@@ -162,17 +172,19 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 		cpu->polls = control.polls;
 		cpu->copied = 0;
 	}
-	if (cpu->copied >= control.copy_allowance >> (length < LONG_WAIT_NS))
+	if (cpu->copied >= control.copy_allowance >> (moment->length < LONG_WAIT_NS))
 		return false;
 
-	s->piece.id = id;
+	s->chunk.id = id;
 	plan_copy(&plan, (void *)bpf_get_current_task(), sp);
-	if (!send_pieces(ctx, s, slot, cpu, plan.start, plan.end) ||
-	    !send_pieces(ctx, s, slot, cpu, plan.interrupted_start, plan.interrupted_end))
+	if (!send_chunks(ctx, s, slot, cpu, plan.start, plan.end) ||
+	    !send_chunks(ctx, s, slot, cpu, plan.interrupted_start, plan.interrupted_end))
 		return false;
 
 	s->registers.id = id;
 	s->registers.innermost = innermost;
+	/* A page fault is outside any system call. */
+	s->registers.anywhere = moment->anywhere || (int)s->regs[REG_SYSCALL] < 0;
 	copy_registers(s->registers.words, s);
 	if (!innermost) {
 		s->registers.words[0] = s->ip;
@@ -189,23 +201,25 @@ static __noinline bool copy_stack(void *ctx, struct scratch *s, u32 slot, struct
 	return true;
 }
 
-/* The current thread's user stack, from the registers that were loaded, for a wait of `length`. */
+/* The current thread's user stack, from the registers that were loaded. */
 static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slot,
-					   struct thread *thread, struct cpu_state *cpu, u64 length)
+					   struct thread *thread, struct moment *moment)
 {
 	struct stack_record *stack = &s->stack;
+	struct cpu_state *cpu = this_cpu();
 	int step = STEP_DEAD_END;
 
 	stack->id = stack->generation = generation_of(thread);
 	stack->pid = thread->pid;
 	stack->depth = stack->wants_hints = 0;
-	if (thread->newborn)
+	begin_interpreted(s);
+	if (moment->newborn)
 		step = STEP_OUTERMOST;
 	else if (!is_32_bit(s->regs))
 		step = walk_user_stack(slot);
-	walk_script(s, slot, thread);
+	walk_interpreted(s, slot, thread);
 
-	if (step != STEP_UNKNOWN || !copy_stack(ctx, s, slot, cpu, length)) {
+	if (step != STEP_UNKNOWN || !cpu || !copy_stack(ctx, s, slot, cpu, moment)) {
 		if (!stack->depth) {
 			stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
 			stack->id = mix(stack->id, stack->frames[0]);

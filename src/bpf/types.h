@@ -15,7 +15,7 @@ typedef long long __s64, s64;
 enum limit {
 	MAX_FRAMES = 127,
 	REGISTER_WORDS = 34,
-	PIECE_BYTES = 4096,
+	CHUNK_BYTES = 4096,
 	/* How much stack is copied when its top is known, and when it is not. */
 	COPY_BYTES = 128 * 1024,
 	BLIND_COPY_BYTES = 32 * 1024,
@@ -26,6 +26,14 @@ enum limit {
 	KERNEL_STACK_SLOTS = 4096,
 	RULE_SETS = 32768,
 	RULE_WAYS = 4,
+	RANGE_SETS = 8192,
+	RANGE_WAYS = 8,
+	/* A rule for a range covers a part of one block of this many bytes of code. */
+	RANGE_BLOCK_BYTES = 256,
+	/* How often a long wait for a CPU is looked at, to see who had the CPU. */
+	RIVAL_DRAWS = 16,
+	/* The native walker is the first. */
+	MAX_WALKERS = 16,
 	/* The budget doubles the quantum in this many steps. */
 	QUANTUM_STEPS = 21,
 };
@@ -37,6 +45,8 @@ enum wait_state {
 	STATE_STOPPED,
 	STATE_IDLE,
 	STATE_COUNT,
+	/* No wait: a sample of a thread on a CPU. */
+	STATE_RUNNING = STATE_COUNT,
 };
 
 /* Fixed before loading. */
@@ -49,6 +59,8 @@ struct settings {
 	u64 capture_cost;
 	u64 burst;
 	u64 step_shift;
+	/* One less than the number of hot slots, which is a power of two. */
+	u32 slot_mask;
 	u32 page_bytes;
 	u32 pid_namespace;
 	u32 own_pid;
@@ -68,7 +80,9 @@ struct settings {
 	u8 task_storage;
 	u8 task_pt_regs;
 	u8 switch_has_state;
-	u8 unused[7];
+	/* Without it, run-queue time comes from the scheduler's own accounts. */
+	u8 waking_hook;
+	u8 unused[2];
 };
 
 /* Written by user space while the programs run. */
@@ -83,13 +97,21 @@ struct control {
 	u64 describe_from;
 	/* Counts drains. A stack or object is defined once in each era. */
 	u64 era;
-	/* Bytes of stack that a CPU may copy out between two reads of its buffer. */
-	u64 copy_allowance;
+	/* No hook follows every switch, so a CPU interrupts itself for the waits that it captures. */
+	u64 by_interrupt;
+	/* Counts moves between cgroups. The programs write this one. */
+	u64 moves;
 	/* Addresses in the kernel, or zero where it hides them. */
 	u64 irq_text_start;
+
+	/* No switch reads the cache line that begins here. */
 	u64 irq_text_end;
-	/* Counts reads of the buffers. It changes often, so it has a cache line to itself. */
+	/* Counts reads of the buffers. */
 	u64 polls;
+	/* Bytes of stack that a CPU may copy out between two of them. */
+	u64 copy_allowance;
+	/* How deep our PID namespace lies. The first iterator runs in it and finds that out. */
+	u64 namespace_level;
 };
 
 enum target_kind { TARGET_PID, TARGET_TID, TARGET_CGROUP };
@@ -120,7 +142,7 @@ enum waker_kind { WAKER_NONE, WAKER_THREAD, WAKER_INTERRUPT };
 struct waker {
 	struct who who;
 	struct stacks stacks;
-	/* The waker's own last wait, if it overlapped the one that it ended. */
+	/* The waker's own wait that overlapped most of the one that it ended. */
 	struct stacks meanwhile;
 	u64 meanwhile_object;
 	u8 kind;
@@ -130,6 +152,7 @@ struct waker {
 
 enum wait_flag { WAIT_SAMPLED = 1, WAIT_IOWAIT = 2, WAIT_THROTTLED = 4, WAIT_RIVAL = 8 };
 
+/* Waits that agree in all of this are summed. */
 struct wait_key {
 	/* Tells a thread from every other, whatever becomes of its ids. */
 	u64 serial;
@@ -153,12 +176,21 @@ enum bit {
 	FRAME_INTERRUPTED_BIT = 63,
 };
 
+/* What a waker did while the thread that it woke was blocked. */
+struct waker_time {
+	u64 running;
+	u64 queueing;
+	u64 blocked;
+	/* The part that its wait `meanwhile` covered. */
+	u64 overlap;
+};
+
 struct wait_sum {
 	u64 time;
 	/* These four weigh each wait by the inverse of its chance of being drawn. */
 	u64 estimated_time;
 	u64 runqueue;
-	u64 overlap;
+	struct waker_time waker;
 	u64 estimated_count;
 	u64 longest;
 	u64 longest_end;
@@ -167,14 +199,11 @@ struct wait_sum {
 	u32 cpu;
 };
 
-/* Time that user space gets from nowhere else. The figures only grow. */
-struct account {
-	/* All waits that were left to chance, drawn or not. */
-	u64 lottery_time;
-	u64 lottery_runqueue;
-	u64 lottery_count;
-	u64 lost_time;
-	u64 lost_count;
+/* All waits of one state that were left to chance, drawn or not. The figures only grow. */
+struct lottery {
+	u64 time;
+	u64 runqueue;
+	u64 count;
 };
 
 struct span {
@@ -183,17 +212,26 @@ struct span {
 	u64 state;
 };
 
-struct ledger {
-	struct account accounts[STATE_COUNT];
-	/* Lost waits that began before `charged_before`: at most one an era, by its parity. */
-	struct span lost_spans[2];
+/* Waits that could not be delivered. The figures only grow. */
+struct losses {
+	u64 time[STATE_COUNT];
+	u64 count[STATE_COUNT];
+	/* Those that began before `charged_before`: at most one an era, by its parity. */
+	struct span spans[2];
 };
 
 /* Health, per CPU. The figures only grow. */
 struct counters {
+	/* Of all threads, in scope or not. */
+	u64 switches;
+	u64 length_sum;
+	u64 runqueue_sum;
+	u64 skipped;
+	u64 runqueues[HISTOGRAM_BUCKETS];
+	u64 lengths[HISTOGRAM_BUCKETS];
 	u64 captured;
 	u64 captured_wakers;
-	u64 skipped;
+	u64 interrupts_heard;
 	u64 spilled;
 	u64 stack_copies;
 	u64 missed_switches;
@@ -202,10 +240,6 @@ struct counters {
 	u64 unattributed;
 	/* Records that found no open buffer, as on a CPU that came online. */
 	u64 unbuffered;
-	u64 length_sum;
-	u64 runqueue_sum;
-	u64 lengths[HISTOGRAM_BUCKETS];
-	u64 runqueues[HISTOGRAM_BUCKETS];
 };
 
 /* A wait that sched_switch has closed and whose stacks are still to be taken. */
@@ -215,25 +249,45 @@ struct closed {
 	u64 runqueue;
 	/* Zero unless the wait was drawn by lot. */
 	u64 quantum;
+	/* When it was woken, if that may have been captured. */
+	u64 woken_at;
+	/* Its thread's totals at its end. */
+	u64 ran;
+	u64 queued;
+	/* Where its thread last ran. */
+	u32 cpu;
+	u8 state;
+	u8 flags;
 	/* It leaves on its own, not in a sum. */
-	u64 alone;
+	u8 alone;
+	/* Its thread has yet to run its first instruction. */
+	u8 newborn;
 };
 
+/* Whole cache lines, which only their own CPU writes. */
 struct cpu_state {
-	/* The running task, once the late hook has nothing left to do for it. */
-	u64 settled;
+	/* The task that has the CPU, and the one that had it before. */
+	u64 running;
+	u64 previous;
+	/* `closed` is the running task's, and waits for the late hook or the interrupt. */
+	u64 owes_capture;
 	u64 budget_clock;
+	/* The step of the scheduler's clock in which the CPU's log was last written. */
+	u64 log_step;
+	struct counters counters;
 	struct closed closed;
+	/* The blocked time that a waking has just ended. */
+	u64 blocked_since;
+	u64 woken_at;
 	u64 polls;
 	u64 copied;
 	u64 copies;
-	struct counters counters;
 };
 
 enum record_kind {
 	RECORD_WAIT,
 	RECORD_STACK,
-	RECORD_PIECE,
+	RECORD_CHUNK,
 	RECORD_REGISTERS,
 	RECORD_PATH,
 	RECORD_SOCKET,
@@ -241,8 +295,9 @@ enum record_kind {
 	RECORD_OPEN,
 	RECORD_TASK,
 	RECORD_CGROUP,
-	RECORD_SCRIPT,
-	RECORD_PYTHON_CODE,
+	RECORD_INTERPRETED,
+	RECORD_CODE,
+	RECORD_UNCHANGED,
 };
 
 struct head {
@@ -257,13 +312,15 @@ struct wait_record {
 	struct wait_sum sum;
 	/* Zero in a spill, which is summed like an entry of the totals. */
 	u64 since;
+	/* Only in a long wait for a CPU: who had that, at evenly spread moments. */
+	struct who rivals[RIVAL_DRAWS];
 };
 
 enum stack_kind {
 	STACK_KERNEL,
 	STACK_COMPLETE,
 	STACK_TRUNCATED,
-	/* To be finished from the pieces and registers that came before under the same id. */
+	/* To be finished from the chunks and registers that came before under the same id. */
 	STACK_COPIED,
 };
 
@@ -278,18 +335,20 @@ struct stack_record {
 	u64 frames[MAX_FRAMES + 1];
 };
 
-struct piece_record {
+struct chunk_record {
 	struct head head;
 	u64 id;
 	u64 address;
-	u8 bytes[PIECE_BYTES];
+	u8 bytes[CHUNK_BYTES];
 };
 
 struct registers_record {
 	struct head head;
 	u64 id;
 	/* If not set, the words are a frame's ip (with its bit), sp and fp. */
-	u64 innermost;
+	u32 innermost;
+	/* The thread was stopped at any instruction, not at one of the few where it waits. */
+	u32 anywhere;
 	u64 words[REGISTER_WORDS];
 };
 
@@ -339,7 +398,16 @@ struct thread_record {
 	u8 flags;
 	u8 exited;
 	u8 unused;
-	struct ledger ledger;
+	/* Its time on a CPU inside the recording. */
+	u64 ran;
+	struct lottery lotteries[STATE_COUNT];
+	struct losses losses;
+};
+
+/* Stands for a thread's last record, which had its wait described: it has not been woken since. */
+struct unchanged_record {
+	struct head head;
+	u64 serial;
 };
 
 /* The memory that a stack is unwound from. */
@@ -392,53 +460,49 @@ struct cgroup_record {
 	u8 name[256];
 };
 
-struct script_frame {
+struct interpreted_frame {
 	/* The id of its code and where that lies, or zero for a mere anchor. */
 	u64 code;
 	u64 address;
+	/* An address in the native frame that runs this frame and those since the last anchor. */
 	u64 anchor;
 	s64 position;
 };
 
 /* The interpreted frames of the stack that follows under the same id. */
-struct script_record {
+struct interpreted_record {
 	struct head head;
 	u64 id;
 	u32 depth;
 	u32 truncated;
 	/* Of the native frames. */
 	u64 stack_pointers[MAX_FRAMES + 1];
-	struct script_frame frames[MAX_FRAMES + 1];
+	struct interpreted_frame frames[MAX_FRAMES + 1];
 };
 
-enum python_limit { PYTHON_TEXT_BYTES = 512, PYTHON_LINES_BYTES = 8192 };
+enum code_limit { CODE_TEXTS = 3, CODE_TEXT_BYTES = 512, CODE_TABLE_BYTES = 8192, RUNTIME_WORDS = 31 };
+
+/* An interpreted function: whatever its runtime needs to name it, as that lies in memory. */
+struct code_record {
+	struct head head;
+	u64 id;
+	u64 generation;
+	u64 words[4];
+	u8 texts[CODE_TEXTS][CODE_TEXT_BYTES];
+	u8 table[CODE_TABLE_BYTES];
+};
+
+/* An interpreter in a process. */
+struct runtime {
+	/* The index of its walker's programs. */
+	u64 walker;
+	/* A struct of that walker's own. */
+	u64 words[RUNTIME_WORDS];
+};
 
 /* User space tells the kernel up to this many words about each thread of an interpreter, by the
  * page that its thread pointer lies in. */
 enum hint_layout { HINTS = 4, HINT_PAGE_SHIFT = 12 };
-
-/* A CPython in a process, as src/runtime/python finds it. */
-struct python {
-	u64 runtime, code_type, thread_id_reach;
-	u16 minor, on_c_stack, bytes_content;
-	u16 runtime_first, runtime_main, interpreter_next, interpreter_threads;
-	u16 thread_next, thread_id, thread_frame, thread_call, call_frame, call_previous;
-	u16 frame_previous, frame_code, frame_position, frame_entry;
-	u16 code_name, code_qualified_name, code_file, code_lines, code_first_line;
-	u16 code_instructions, object_type, object_size, text_hash;
-	u16 unused[2];
-};
-
-/* The objects that a code object refers to, as they lie in memory. */
-struct python_code_record {
-	struct head head;
-	u64 id;
-	u32 minor;
-	int first_line;
-	u8 name[PYTHON_TEXT_BYTES];
-	u8 file[PYTHON_TEXT_BYTES];
-	u8 lines[PYTHON_LINES_BYTES];
-};
 
 /* User space moves a process to a new generation through a map with this key. */
 struct generation_key {
@@ -474,4 +538,9 @@ struct rule_slot {
 
 struct rule_set {
 	struct rule_slot ways[RULE_WAYS];
+};
+
+/* Here the low 16 bits of a slot's key are the first and the last byte of its range in the block. */
+struct range_set {
+	struct rule_slot ways[RANGE_WAYS];
 };

@@ -1,7 +1,7 @@
 /* Walks a user stack by the rules that user space has learned for its call sites. */
 #pragma once
 
-#include "state.h"
+#include "maps.h"
 
 #define INTERRUPTED (1ULL << FRAME_INTERRUPTED_BIT)
 #define PAGE_BYTES 4096
@@ -29,6 +29,37 @@ static __always_inline u64 find_rule(u64 generation, u64 address)
 static __always_inline u64 lookup_address(u64 frame)
 {
 	return frame & INTERRUPTED ? frame & ~INTERRUPTED : frame - 1;
+}
+
+/* A thread that is sampled or preempted stands at any instruction. The rules for such stacks cover
+ * ranges, and have a table of their own so that they displace none of the waits'. */
+static __always_inline u64 find_range_rule(u64 generation, u64 address)
+{
+	u64 key = mix(generation, address / RANGE_BLOCK_BYTES), byte = address % RANGE_BLOCK_BYTES;
+	u32 index = key % RANGE_SETS;
+	struct range_set *set = bpf_map_lookup_elem(&range_rules, &index);
+
+	for (int i = 0; set && i < RANGE_WAYS; i++) {
+		u64 rule = *(volatile u64 *)&set->ways[i].rule, found = set->ways[i].check ^ rule;
+
+		if (found >> 16 == key >> 16 && (found >> 8 & 0xff) <= byte && byte <= (found & 0xff))
+			return rule;
+	}
+	return RULE_NONE;
+}
+
+/* Leaves the rule for the frame that the walk has reached in the scratch. */
+__noinline int look_up_rule(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+	u64 address;
+
+	if (!s)
+		return 0;
+	address = lookup_address(s->ip);
+	s->rule = find_rule(s->stack.generation, address) ?:
+			  find_range_rule(s->stack.generation, address);
+	return 0;
 }
 
 static __always_inline u64 rule_field(u64 rule, int shift)
@@ -96,11 +127,12 @@ __noinline int walk_one_frame(u32 slot)
 	if (!s)
 		return STEP_DEAD_END;
 	ip = s->ip;
-	rule = find_rule(s->stack.generation, lookup_address(ip));
+	look_up_rule(slot);
+	rule = s->rule;
 	kind = rule & ((1 << RULE_KIND_BITS) - 1);
 	if (kind == RULE_NONE)
 		return is_planted(s) ? STEP_OUTERMOST : STEP_UNKNOWN;
-	s->script.stack_pointers[s->stack.depth & MAX_FRAMES] = s->sp;
+	s->interpreted.stack_pointers[s->stack.depth & MAX_FRAMES] = s->sp;
 	s->stack.frames[s->stack.depth++ & MAX_FRAMES] = ip;
 	s->stack.id = mix(s->stack.id, ip);
 	if (kind == RULE_OUTERMOST)
@@ -165,7 +197,7 @@ static __always_inline bool needs_last_frame(struct scratch *s)
 	u32 last = (s->stack.depth - 1) & MAX_FRAMES;
 
 	return !((s->ip | s->stack.frames[last]) & INTERRUPTED) &&
-	       s->sp - s->regs[REG_SP] >= near && s->sp - s->script.stack_pointers[last] < near;
+	       s->sp - s->regs[REG_SP] >= near && s->sp - s->interpreted.stack_pointers[last] < near;
 }
 
 __noinline int walk_user_stack(u32 slot)

@@ -1,8 +1,8 @@
 //! One perf buffer per online CPU, for the BPF programs' records and the kernel's sideband.
 
+use super::perf_events::{explain, online_cpus};
 use super::sideband::SAMPLE_TYPE;
-use super::support::few_descriptors;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys as sys};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::cell::RefCell;
@@ -39,33 +39,6 @@ unsafe extern "C" fn take(
     };
     inbox.borrow_mut().push(record.to_vec());
     sys::LIBBPF_PERF_EVENT_CONT
-}
-
-fn online_cpus() -> io::Result<Vec<c_int>> {
-    let list = std::fs::read_to_string("/sys/devices/system/cpu/online")?;
-    let ranges = list.trim().split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse::<c_int>().ok()?..=last.parse().ok()?)
-    });
-    Ok(ranges.flatten().collect())
-}
-
-fn explain(error: &io::Error, bytes: usize) -> anyhow::Error {
-    match error.raw_os_error() {
-        Some(libc::EACCES) => anyhow!(
-            "this kernel lets only CAP_SYS_ADMIN open perf events: run as root, add that \
-             capability, or set kernel.perf_event_paranoid to 2 or less"
-        ),
-        Some(libc::EPERM | libc::ENOMEM) => anyhow!(
-            "cannot set up perf buffers of {} KiB per CPU ({error}): add CAP_IPC_LOCK or raise \
-             the limit on locked memory (`ulimit -l`); in a container, allow perf_event_open",
-            bytes / 1024
-        ),
-        Some(libc::EMFILE | libc::ENFILE) => {
-            anyhow!("cannot open perf events: {}", few_descriptors())
-        }
-        _ => anyhow!("cannot open perf events ({error}): the kernel needs CONFIG_BPF_EVENTS"),
-    }
 }
 
 impl Buffers {

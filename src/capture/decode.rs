@@ -1,12 +1,9 @@
 //! Turns the BPF programs' records into events.
 
 use super::event::*;
-use super::programs::AddressSpace;
-use super::rules::Generation;
-use super::scripts::{decode_python_code, decode_script};
 use super::skeleton::{Shared, c};
-use crate::model::{CgroupId, Name, Object, Peer, Pid, State, Tid, Timestamp};
-use crate::runtime::Script;
+use crate::model::{CgroupId, Name, Object, Peer, Pid, Serial, State, Tid, Timestamp, WakerTime};
+use crate::runtime::{CodeId, CodeRecord, InterpretedFrame, InterpretedStack};
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use rustc_hash::FxHashMap;
 use std::mem::offset_of;
@@ -32,9 +29,10 @@ pub fn records(mut bytes: &[u8]) -> impl Iterator<Item = (c::record_kind, &[u8])
 /// What comes ahead of a stack's own record.
 #[derive(Default)]
 struct Parts {
-    registers: Option<Registers>,
-    copy: StackCopy,
-    script: (Script, Vec<u64>),
+    registers: Option<c::registers_record>,
+    memory: StackCopy,
+    interpreted: InterpretedStack,
+    stack_pointers: Vec<u64>,
     /// It was there at the last sweep.
     old: bool,
 }
@@ -51,30 +49,36 @@ impl Decoder {
         Some(match kind {
             c::record_kind::RECORD_WAIT => {
                 let record = c::wait_record::read(bytes);
-                let mut wait = wait(&record.key, &record.sum);
-                wait.since = nonzero(record.since).map(Timestamp);
-                Event::Wait(wait)
+                let mut event = total(&record.key, &record.sum);
+                if let Event::Wait(wait) = &mut event {
+                    wait.since = nonzero(record.since).map(Timestamp);
+                    // Nobody had the CPU where there is no name.
+                    wait.rivals.extend(record.rivals.iter().filter(|it| it.comm[0] != 0).map(who));
+                }
+                event
             }
             c::record_kind::RECORD_STACK => self.stack(&c::stack_record::read(bytes)),
-            c::record_kind::RECORD_PIECE => {
+            c::record_kind::RECORD_CHUNK => {
                 let word = |at: usize| Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
-                let address = word(offset_of!(c::piece_record, address))?;
-                let piece = bytes.get(offset_of!(c::piece_record, bytes)..)?.to_vec();
-                let parts = self.parts.entry(word(offset_of!(c::piece_record, id))?).or_default();
-                parts.copy.pieces.push((address, piece));
+                let address = word(offset_of!(c::chunk_record, address))?;
+                let chunk = bytes.get(offset_of!(c::chunk_record, bytes)..)?.to_vec();
+                let parts = self.parts.entry(word(offset_of!(c::chunk_record, id))?).or_default();
+                parts.memory.chunks.push((address, chunk));
                 return None;
             }
             c::record_kind::RECORD_REGISTERS => {
                 let record = c::registers_record::read(bytes);
-                self.parts.entry(record.id).or_default().registers = Some(registers(&record));
+                self.parts.entry(record.id).or_default().registers = Some(record);
                 return None;
             }
-            c::record_kind::RECORD_SCRIPT => {
-                let record = c::script_record::read(bytes);
-                self.parts.entry(record.id).or_default().script = decode_script(&record);
+            c::record_kind::RECORD_INTERPRETED => {
+                let record = c::interpreted_record::read(bytes);
+                let parts = self.parts.entry(record.id).or_default();
+                parts.interpreted = interpreted(&record);
+                parts.stack_pointers = record.stack_pointers.to_vec();
                 return None;
             }
-            c::record_kind::RECORD_PYTHON_CODE => decode_python_code(bytes),
+            c::record_kind::RECORD_CODE => code(bytes),
             c::record_kind::RECORD_PATH => path(&c::path_record::read(bytes)),
             c::record_kind::RECORD_SOCKET => socket(&c::socket_record::read(bytes)),
             c::record_kind::RECORD_THREAD => {
@@ -101,21 +105,44 @@ impl Decoder {
         if kind == c::stack_kind::STACK_KERNEL {
             return Event::KernelStack { id, frames: frames.collect() };
         }
-        let parts = self.parts.remove(&record.id).unwrap_or_default();
-        let walk = match parts.registers {
+        let Parts { registers, memory, interpreted, mut stack_pointers, .. } =
+            self.parts.remove(&record.id).unwrap_or_default();
+        let walk = match registers {
             _ if kind == c::stack_kind::STACK_COMPLETE => Walk::Complete,
-            Some(registers) => Walk::Copied(Box::new(registers), parts.copy),
+            Some(record) => {
+                let (registers, anywhere) = (registers_of(&record), record.anywhere != 0);
+                Walk::Copied(Box::new(Copied { registers, memory, anywhere }))
+            }
             None => Walk::Truncated,
         };
-        let (script, mut stack_pointers) = parts.script;
         stack_pointers.truncate(frames.len());
-        let (pid, generation) = (Pid(record.pid), Generation(record.generation));
-        let frames = frames.map(user_frame).collect();
-        let wants_hints = record.wants_hints != 0;
-        let stack =
-            UserStack { id, pid, generation, frames, walk, script, wants_hints, stack_pointers };
-        Event::UserStack(Box::new(stack))
+        Event::UserStack(Box::new(UserStack {
+            id,
+            pid: Pid(record.pid),
+            generation: Generation(record.generation),
+            frames: frames.map(user_frame).collect(),
+            walk,
+            interpreted,
+            wants_hints: record.wants_hints != 0,
+            stack_pointers,
+        }))
     }
+}
+
+fn interpreted(record: &c::interpreted_record) -> InterpretedStack {
+    let frames = record.frames.iter().take(record.depth as usize).map(|frame| InterpretedFrame {
+        code: nonzero(frame.code).map(CodeId),
+        position: frame.position as i32,
+        anchor: nonzero(frame.anchor),
+    });
+    InterpretedStack { frames: frames.collect(), truncated: record.truncated != 0 }
+}
+
+fn code(bytes: &[u8]) -> Event {
+    let c::code_record { id, generation, words, texts, .. } = c::code_record::read(bytes);
+    let table = bytes.get(offset_of!(c::code_record, table)..).unwrap_or_default().to_vec();
+    let record = Box::new(CodeRecord { words, texts: texts.map(Vec::from), table });
+    Event::CodeRecord { id: CodeId(id), generation: Generation(generation), record }
 }
 
 pub fn nonzero(value: u64) -> Option<u64> {
@@ -127,7 +154,7 @@ fn user_frame(word: u64) -> UserFrame {
     UserFrame { address: word & !interrupted, interrupted: word & interrupted != 0 }
 }
 
-fn registers(record: &c::registers_record) -> Registers {
+fn registers_of(record: &c::registers_record) -> Registers {
     if record.innermost != 0 {
         return Registers::All(record.words);
     }
@@ -194,7 +221,25 @@ fn waker(waker: &c::waker) -> Option<RawWaker> {
     Some(RawWaker { who, stacks: stacks(&waker.stacks), meanwhile })
 }
 
-pub fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
+/// An entry of the totals: waits, or samples of a running thread.
+pub fn total(key: &c::wait_key, sum: &c::wait_sum) -> Event {
+    if u32::from(key.state) != c::wait_state::STATE_RUNNING.0 {
+        return Event::Wait(wait(key, sum));
+    }
+    Event::Sample(Box::new(RawSample {
+        serial: Serial(key.serial),
+        who: who(&key.who),
+        cgroup: CgroupId(key.cgroup),
+        stacks: stacks(&key.stacks),
+        count: sum.count.into(),
+        first: Timestamp(sum.longest_end),
+        last: Timestamp(sum.last_end),
+        cpu: sum.cpu,
+    }))
+}
+
+fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
+    let rival = has_flag(key.flags, c::wait_flag::WAIT_RIVAL).then(|| who(&key.rival));
     Box::new(RawWait {
         serial: Serial(key.serial),
         who: who(&key.who),
@@ -202,9 +247,8 @@ pub fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
         stacks: stacks(&key.stacks),
         object: object(key.object),
         waker: waker(&key.waker),
-        rival: has_flag(key.flags, c::wait_flag::WAIT_RIVAL).then(|| who(&key.rival)),
+        rivals: rival.into_iter().collect(),
         state: state(key.state.into()),
-        bucket: key.bucket,
         sampled: has_flag(key.flags, c::wait_flag::WAIT_SAMPLED),
         iowait: has_flag(key.flags, c::wait_flag::WAIT_IOWAIT),
         throttled: has_flag(key.flags, c::wait_flag::WAIT_THROTTLED),
@@ -214,7 +258,12 @@ pub fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
             estimated_time: Duration::from_nanos(sum.estimated_time),
             estimated_count: sum.estimated_count as f64 / f64::from(1 << c::bit::COUNT_SHIFT.0),
             runqueue: Duration::from_nanos(sum.runqueue),
-            overlap: Duration::from_nanos(sum.overlap),
+            waker: WakerTime {
+                running: Duration::from_nanos(sum.waker.running),
+                queueing: Duration::from_nanos(sum.waker.queueing),
+                blocked: Duration::from_nanos(sum.waker.blocked),
+                overlap: Duration::from_nanos(sum.waker.overlap),
+            },
             longest: Duration::from_nanos(sum.longest),
             longest_end: Timestamp(sum.longest_end),
             last_end: Timestamp(sum.last_end),
@@ -228,13 +277,14 @@ pub fn wait(key: &c::wait_key, sum: &c::wait_sum) -> Box<RawWait> {
 /// A thread's ledger, without its open wait.
 pub fn ledger(record: &c::thread_record, time: Timestamp) -> Box<Ledger> {
     let account = |state| {
-        let account = &record.ledger.accounts[state_number(state) as usize];
+        let index = state_number(state) as usize;
+        let lottery = &record.lotteries[index];
         Account {
-            lottery_time: Duration::from_nanos(account.lottery_time),
-            lottery_runqueue: Duration::from_nanos(account.lottery_runqueue),
-            lottery_count: account.lottery_count,
-            lost_time: Duration::from_nanos(account.lost_time),
-            lost_count: account.lost_count,
+            lottery_time: Duration::from_nanos(lottery.time),
+            lottery_runqueue: Duration::from_nanos(lottery.runqueue),
+            lottery_count: lottery.count,
+            lost_time: Duration::from_nanos(record.losses.time[index]),
+            lost_count: record.losses.count[index],
         }
     };
     let span = |span: c::span| {
@@ -249,8 +299,9 @@ pub fn ledger(record: &c::thread_record, time: Timestamp) -> Box<Ledger> {
         read_at: Timestamp(record.read_at),
         born: Timestamp(record.born),
         exited: record.exited != 0,
+        ran: Duration::from_nanos(record.ran),
         accounts: State::ALL.map(account),
-        lost_spans: record.ledger.lost_spans.map(span),
+        lost_spans: record.losses.spans.map(span),
         open: None,
     })
 }

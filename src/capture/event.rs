@@ -1,8 +1,9 @@
 //! What capture yields. Stacks and objects go by ids, each defined by an earlier event.
 
-use super::{AddressSpace, Generation};
-use crate::model::{CgroupId, Drain, Name, Object, Pid, State, Tid, Timestamp};
-use crate::runtime::{Code, CodeId, Script};
+use crate::model::{
+    CgroupId, Drain, Language, Name, Object, Pid, Serial, State, Tid, Timestamp, WakerTime,
+};
+use crate::runtime::{Code, CodeId, CodeRecord, InterpretedStack};
 use crate::symbols::Identity;
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use std::ops::Range;
@@ -42,9 +43,16 @@ pub enum Event {
         id: StackId,
         frames: Vec<u64>,
     },
+    /// An interpreted function as the kernel found it, which only its interpreter can read.
+    CodeRecord {
+        id: CodeId,
+        generation: Generation,
+        record: Box<CodeRecord>,
+    },
     Code {
         id: CodeId,
-        code: Box<Code>,
+        language: Language,
+        code: Box<dyn Code>,
     },
     UserStack(Box<UserStack>),
     Object {
@@ -52,6 +60,7 @@ pub enum Event {
         object: Object,
     },
     Wait(Box<RawWait>),
+    Sample(Box<RawSample>),
     Ledger(Box<Ledger>),
     Drain(Box<Drain>),
 }
@@ -60,7 +69,7 @@ impl Event {
     /// Whether it may have to be acted on while its process still lives.
     pub fn is_urgent(&self) -> bool {
         match self {
-            Self::UserStack(stack) => matches!(stack.walk, Walk::Copied(..)),
+            Self::UserStack(stack) => matches!(stack.walk, Walk::Copied(_)),
             Self::Mapped(_) | Self::Task { .. } | Self::Gap => true,
             _ => false,
         }
@@ -91,9 +100,26 @@ pub enum TaskEvent {
     Entered,
 }
 
-/// Tells a thread from every other, whatever becomes of its ids.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Serial(pub u64);
+/// A set of mappings within which an address always means the same code. Forks share one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Generation(pub u64);
+
+impl Generation {
+    /// A new generation, for the `nth` time that a process leaves this one.
+    pub fn successor(self, pid: Pid, nth: u64) -> Self {
+        Self(mix(mix(self.0, pid.0.into()), nth))
+    }
+}
+
+/// src/bpf/maps.h has the same function.
+pub(super) fn mix(hash: u64, word: u64) -> u64 {
+    let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    hash ^ hash >> 32
+}
+
+/// The kernel's address of a process's memory descriptor.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AddressSpace(pub u64);
 
 /// One half of a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -125,10 +151,10 @@ pub struct UserStack {
     /// What the kernel walked.
     pub frames: Vec<UserFrame>,
     pub walk: Walk,
-    pub script: Script,
+    pub interpreted: InterpretedStack,
     /// The thread was not among the few whose interpreter state the kernel searches.
     pub wants_hints: bool,
-    /// One for each of `frames`, if there is a script to place among them.
+    /// One for each of `frames`, if there are interpreted frames to place among them.
     pub stack_pointers: Vec<u64>,
 }
 
@@ -136,8 +162,15 @@ pub struct UserStack {
 pub enum Walk {
     Complete,
     Truncated,
-    /// The rest is to be unwound from here.
-    Copied(Box<Registers>, StackCopy),
+    Copied(Box<Copied>),
+}
+
+/// What the rest of a stack is to be unwound from.
+pub struct Copied {
+    pub registers: Registers,
+    pub memory: StackCopy,
+    /// The thread was stopped at any instruction, not at one of the few where it waits.
+    pub anywhere: bool,
 }
 
 /// A thread's ids and name.
@@ -156,10 +189,9 @@ pub struct RawWait {
     pub stacks: StackIds,
     pub object: Option<ObjectRef>,
     pub waker: Option<RawWaker>,
-    pub rival: Option<Who>,
+    /// Who had the CPU, at one moment or at several that are evenly spread.
+    pub rivals: Vec<Who>,
     pub state: State,
-    /// Its class of length.
-    pub bucket: u8,
     pub sampled: bool,
     pub iowait: bool,
     pub throttled: bool,
@@ -179,10 +211,23 @@ pub struct Sum {
     pub estimated_time: Duration,
     pub estimated_count: f64,
     pub runqueue: Duration,
-    pub overlap: Duration,
+    pub waker: WakerTime,
     pub longest: Duration,
     pub longest_end: Timestamp,
     pub last_end: Timestamp,
+    pub cpu: u32,
+}
+
+/// Like samples of a running thread.
+pub struct RawSample {
+    pub serial: Serial,
+    pub who: Who,
+    pub cgroup: CgroupId,
+    pub stacks: StackIds,
+    pub count: u64,
+    /// Of the first and of the last.
+    pub first: Timestamp,
+    pub last: Timestamp,
     pub cpu: u32,
 }
 
@@ -194,7 +239,7 @@ pub struct RawWaker {
     pub meanwhile: Option<MeanwhileIds>,
 }
 
-/// A waker's own last wait.
+/// A waker's own wait.
 pub struct MeanwhileIds {
     pub stacks: StackIds,
     pub object: Option<ObjectRef>,
@@ -213,6 +258,8 @@ pub struct Ledger {
     /// When its life inside the recording began.
     pub born: Timestamp,
     pub exited: bool,
+    /// Its time on a CPU so far.
+    pub ran: Duration,
     /// In the order of [`State::ALL`].
     pub accounts: [Account; State::ALL.len()],
     /// Lost waits that may have been charged in part. Each stays until a later one displaces it.
@@ -268,4 +315,19 @@ pub struct Piece {
     pub until: Timestamp,
     /// The wait counts here, because the recording stops or the thread has left the scope.
     pub last: bool,
+}
+
+/// A thread that is asleep at a drain, as far as the kernel's side can describe it.
+pub struct Sleeper {
+    pub pid: Pid,
+    pub tid: Tid,
+    pub generation: Generation,
+    /// The id that its user stack is to have.
+    pub stack: StackId,
+    pub registers: Registers,
+    pub thread_pointer: u64,
+    /// The memory that its stack is to be unwound from. Both are empty in a 32-bit process.
+    pub stack_memory: [Range<u64>; 2],
+    /// Where in its memory the address of its futex lies, if the registers do not have that.
+    pub futex_pointer: Option<u64>,
 }

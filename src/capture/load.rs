@@ -4,6 +4,7 @@ use super::buffers::Buffers;
 use super::clock::{self, nanoseconds};
 use super::decode::{self, Decoder};
 use super::event::Event;
+use super::late_hook::LateHook;
 use super::maps::{self, Maps};
 use super::options::{Hook, Options};
 use super::programs::Programs;
@@ -11,15 +12,17 @@ use super::shared::{Control, Words};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder, OpenOffcpuSkel, c};
 use super::support::{Support, few_descriptors};
 use super::targets::Targets;
+use super::walkers::{Selection, Walkers};
 use crate::model::State;
 use crate::symbols::Kernel;
 use anyhow::{Context, Result, anyhow, bail};
-use libbpf_rs::skel::{OpenSkel, SkelBuilder};
+use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
 use libbpf_rs::{ErrorKind, Iter, Link, MapHandle};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The inode number of the initial PID namespace, which is fixed.
@@ -29,17 +32,16 @@ const BURST: Duration = Duration::from_secs(2);
 /// This many captures over the budget double the quantum. With fewer, one pool that wakes all at
 /// once would send it far above where it belongs.
 const CAPTURES_PER_STEP: u64 = 64;
-const KPROBE_TARGET: &str = "finish_task_switch";
 
 /// The attached programs, which stay so until this is dropped.
 pub struct Loaded {
     pub maps: Maps,
     pub control: Control,
-    pub hook: Hook,
+    pub walkers: Arc<Walkers>,
     pub cpus: usize,
     pub programs: Programs,
     enrol: Link,
-    survey: Link,
+    list_threads: Link,
     _hooks: Vec<Link>,
 }
 
@@ -49,6 +51,7 @@ struct Plan<'a> {
     targets: &'a Targets,
     support: &'a Support,
     cpus: usize,
+    hot_slots: u32,
 }
 
 impl Loaded {
@@ -58,26 +61,20 @@ impl Loaded {
         targets: &Targets,
         support: &Support,
         kernel: &dyn Fn() -> &'k Kernel,
-    ) -> Result<Self> {
+    ) -> Result<(Self, LateHook)> {
         let cpus = libbpf_rs::num_possible_cpus()?;
-        let plan = Plan { options, targets, support, cpus };
-
-        let mut hooks = support.hooks.clone();
-        if let Some(wanted) = options.hook {
-            if !hooks.contains(&wanted) {
-                bail!("this kernel has no {}: leave out --hook", wanted.place());
-            }
-            hooks = vec![wanted];
-        }
+        // Threads that find no slot only cost a little more.
+        let hot_slots = (threads_on_the_machine() * 2).clamp(4096, 1 << 18).next_power_of_two();
+        let plan = Plan { options, targets, support, cpus, hot_slots };
         let mut outcome = Err(anyhow!("this kernel has no hook to take stacks at"));
-        for (index, &hook) in hooks.iter().enumerate() {
-            outcome = plan.load(hook, kernel);
+        for (index, hooks) in choices_of_hooks(options, support)?.into_iter().enumerate() {
+            outcome = plan.load(&hooks, kernel);
             match &outcome {
-                Ok(_) if index > 0 && hook == Hook::SwitchOut => {
+                Ok(_) if index > 0 && hooks == [Hook::SwitchOut] => {
                     tracing::warn!("no late hook works, so every wait costs a stack walk");
                 }
                 Ok(_) => break,
-                Err(error) => tracing::debug!("{} does not work: {error:#}", hook.place()),
+                Err(error) => tracing::debug!("{hooks:?} does not work: {error:#}"),
             }
         }
         outcome
@@ -95,28 +92,37 @@ impl Loaded {
         Ok(buffers)
     }
 
-    /// Enrols the threads that are there, and names their processes.
+    /// Before the start: enrols the threads that are there, and names those in scope. After it: the
+    /// same for those whose birth or exec the hooks have missed.
     pub fn enrol(&self) -> Result<Vec<Event>> {
-        // What a target forks before the first pass reaches it is there for the second.
-        run(&self.enrol)?;
-        self.list(&self.enrol)
-    }
-
-    /// Enrols the threads whose birth or exec the hooks have missed.
-    pub fn enrol_missed(&self) -> Result<Vec<Event>> {
-        self.list(&self.enrol)
-    }
-
-    fn list(&self, iterator: &Link) -> Result<Vec<Event>> {
-        let (output, now, mut decoder) = (run(iterator)?, clock::now(), Decoder::default());
+        let (output, now, mut decoder) = (run(&self.enrol)?, clock::now(), Decoder::default());
         let decode = |(kind, bytes)| decoder.decode(kind, bytes, now);
         Ok(decode::records(&output).filter_map(decode).collect())
     }
 
     /// The records of every thread's ledger and open wait.
-    pub fn survey(&self) -> Result<Vec<u8>> {
-        run(&self.survey)
+    pub fn list_threads(&self) -> Result<Vec<u8>> {
+        run(&self.list_threads)
     }
+}
+
+/// The ways to take stacks that are worth trying, best first.
+fn choices_of_hooks(options: &Options, support: &Support) -> Result<Vec<Vec<Hook>>> {
+    if let Some(wanted) = options.hook {
+        if !support.hooks.contains(&wanted) {
+            bail!("this kernel has no {}: leave out --hook", wanted.place());
+        }
+        return Ok(vec![vec![wanted]]);
+    }
+    use Hook::{Interrupt, Kprobe, SchedExit, SwitchOut};
+    // Where every wait is captured, the interrupt is the dearest of the late hooks.
+    let mut choices = match options.exact {
+        true => vec![vec![SchedExit], vec![Kprobe], vec![Interrupt]],
+        false => vec![vec![SchedExit, Interrupt], vec![SchedExit], vec![Interrupt], vec![Kprobe]],
+    };
+    choices.push(vec![SwitchOut]);
+    choices.retain(|hooks| hooks.iter().all(|hook| support.hooks.contains(hook)));
+    Ok(choices)
 }
 
 fn run(iterator: &Link) -> Result<Vec<u8>> {
@@ -131,7 +137,7 @@ fn run(iterator: &Link) -> Result<Vec<u8>> {
     }
 }
 
-fn explain(error: libbpf_rs::Error) -> anyhow::Error {
+pub fn explain(error: libbpf_rs::Error) -> anyhow::Error {
     // libbpf-rs has no kind for it.
     if format!("{error:#}").contains(&format!("(os error {})", libc::EMFILE)) {
         return anyhow!("cannot load the BPF programs: {}", few_descriptors());
@@ -147,25 +153,30 @@ fn explain(error: libbpf_rs::Error) -> anyhow::Error {
     anyhow!("the kernel refused the BPF programs ({error}): {remedy}. OFFCPUD_LOG=debug says more")
 }
 
-/// Room for threads where there is no task storage: four times as many as there are.
-fn thread_table_entries() -> u32 {
+fn threads_on_the_machine() -> u32 {
     let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    let threads = load.split([' ', '/']).nth(4).and_then(|count| count.parse::<u32>().ok());
-    (threads.unwrap_or(0) * 4).max(16384)
+    load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 impl Plan<'_> {
-    fn load<'k>(&self, hook: Hook, kernel: &dyn Fn() -> &'k Kernel) -> Result<Loaded> {
-        let by_cpus = (4096 * self.cpus as u32).clamp(8192, 65536);
+    fn load<'k>(
+        &self,
+        hooks: &[Hook],
+        kernel: &dyn Fn() -> &'k Kernel,
+    ) -> Result<(Loaded, LateHook)> {
+        let by_cpus = (2048 * self.cpus as u32).clamp(4096, 65536);
         let totals = maps::create_totals(self.options.map_entries.unwrap_or(by_cpus));
         let totals = totals.map_err(explain)?;
+        let Options { wakers, cpu_hz, .. } = *self.options;
+        let selection = Selection::new(hooks == [Hook::Kprobe], wakers, cpu_hz > 0);
         let mut storage = MaybeUninit::uninit();
         let mut open = OffcpuSkelBuilder::default().open(&mut storage)?;
-        self.configure(&mut open, hook)?;
+        selection.apply(open.open_object_mut());
+        self.configure(&mut open, hooks)?;
         open.maps.live_totals.set_inner_map_fd(totals[0].as_fd())?;
         let skeleton = open.load().map_err(explain)?;
 
-        let control = Control(Words::map(&MapHandle::try_from(&skeleton.maps.bss)?)?);
+        let control = Control(Words::map(&MapHandle::try_from(&skeleton.maps.data_control)?)?);
         control.start().set(u64::MAX);
         control.stop().set(u64::MAX);
         let maps = Maps::new(&skeleton, totals)?;
@@ -176,29 +187,43 @@ impl Plan<'_> {
         let address = |name| kernel.address_of(name).unwrap_or(0);
         control.irq_text_start().set(address("__irqentry_text_start"));
         control.irq_text_end().set(address("__irqentry_text_end"));
-        Ok(Loaded {
-            _hooks: attach(&skeleton, hook, kernel)?,
+        let loaded = Loaded {
+            walkers: Walkers::new(skeleton.object(), selection)?,
+            _hooks: attach(&skeleton)?,
             enrol: skeleton.progs.enrol_tasks.attach().map_err(explain)?,
-            survey: skeleton.progs.survey_tasks.attach().map_err(explain)?,
+            list_threads: skeleton.progs.list_threads.attach().map_err(explain)?,
             maps,
             control,
-            hook,
             cpus: self.cpus,
             programs: Programs::new(&skeleton)?,
-        })
+        };
+        let late_hook = LateHook::attach(hooks, &skeleton, &loaded, kernel)?;
+        Ok((loaded, late_hook))
     }
 
-    fn configure(&self, open: &mut OpenOffcpuSkel, hook: Hook) -> Result<()> {
-        let constants = open.maps.rodata_data.as_mut().context("the BPF object has no settings")?;
-        constants.settings = self.settings(hook)?;
+    fn configure(&self, open: &mut OpenOffcpuSkel, hooks: &[Hook]) -> Result<()> {
+        let settings = self.settings(hooks)?;
+        let constants = open.maps.rodata_settings_data.as_mut();
+        constants.context("the BPF object has no settings")?.settings = settings;
         // One program that fails verification fails them all.
-        open.progs.on_sched_exit.set_autoload(hook == Hook::SchedExit);
-        open.progs.on_finish_switch.set_autoload(hook == Hook::Kprobe);
+        let programs = &mut open.progs;
+        programs.on_sched_exit.set_autoload(hooks.contains(&Hook::SchedExit));
+        programs.on_interrupt.set_autoload(hooks.contains(&Hook::Interrupt));
+        programs.try_interrupt.set_autoload(hooks.contains(&Hook::Interrupt));
+        programs.on_finish_switch.set_autoload(hooks.contains(&Hook::Kprobe));
+        programs.before_wait.set_autoload(hooks.contains(&Hook::SwitchOut));
+        programs.on_waking.set_autoload(settings.waking_hook != 0);
+        programs.on_cpu_clock.set_autoload(self.options.cpu_hz > 0);
+
+        let maps = &mut open.maps;
         // One more is for the command.
-        open.maps.targets.set_max_entries(self.targets.entries().len() as u32 + 1)?;
+        maps.targets.set_max_entries(self.targets.entries().len() as u32 + 1)?;
+        maps.cpus.set_max_entries(self.cpus as u32)?;
+        maps.cpu_logs.set_max_entries(self.cpus as u32)?;
+        maps.hot_slots.set_max_entries(self.hot_slots)?;
         if !self.support.task_storage {
-            open.maps.thread_storage.set_autocreate(false)?;
-            open.maps.thread_table.set_max_entries(thread_table_entries())?;
+            maps.thread_storage.set_autocreate(false)?;
+            maps.thread_table.set_max_entries((threads_on_the_machine() * 4).max(16384))?;
         }
         Ok(())
     }
@@ -215,7 +240,7 @@ impl Plan<'_> {
         }
     }
 
-    fn settings(&self, hook: Hook) -> Result<c::settings> {
+    fn settings(&self, hooks: &[Hook]) -> Result<c::settings> {
         let Self { options, targets, support, .. } = self;
         let namespace =
             std::fs::metadata("/proc/self/ns/pid").map_or(ROOT_PID_NAMESPACE, |m| m.ino());
@@ -241,7 +266,9 @@ impl Plan<'_> {
             kernel_threads: options.scope.kernel_threads.into(),
             exact: options.exact.into(),
             wakers: options.wakers.into(),
-            late_capture: (hook != Hook::SwitchOut).into(),
+            waking_hook: (options.wakers || !support.accounts_run_queues()).into(),
+            late_capture: (hooks != [Hook::SwitchOut]).into(),
+            slot_mask: self.hot_slots - 1,
             task_storage: support.task_storage.into(),
             task_pt_regs: support.task_pt_regs.into(),
             switch_has_state: support.switch_has_state.into(),
@@ -251,26 +278,10 @@ impl Plan<'_> {
     }
 }
 
-fn attach(skeleton: &OffcpuSkel, hook: Hook, kernel: &Kernel) -> Result<Vec<Link>> {
+/// Attaches all hooks but the late one.
+fn attach(skeleton: &OffcpuSkel) -> Result<Vec<Link>> {
     let programs = &skeleton.progs;
-    let mut links = Vec::new();
-    match hook {
-        Hook::SchedExit => links.push(programs.on_sched_exit.attach().map_err(explain)?),
-        Hook::Kprobe => {
-            // The compiler may have renamed the function, as in finish_task_switch.isra.0.
-            let mut names = kernel.names_from(KPROBE_TARGET);
-            names.retain(|name| name.split('.').next() == Some(KPROBE_TARGET));
-            names.retain(|name| !name.contains(".cold") && !name.contains(".part"));
-            if names.is_empty() {
-                bail!("/proc/kallsyms does not list {KPROBE_TARGET}: leave out --hook");
-            }
-            for name in names {
-                links.push(programs.on_finish_switch.attach_kprobe(false, name).map_err(explain)?);
-            }
-        }
-        Hook::SwitchOut => {}
-    }
-    let always = [
+    let all = [
         &programs.on_switch,
         &programs.on_waking,
         &programs.on_new_task,
@@ -278,8 +289,6 @@ fn attach(skeleton: &OffcpuSkel, hook: Hook, kernel: &Kernel) -> Result<Vec<Link
         &programs.on_cgroup_move,
         &programs.on_cgroup_mkdir,
     ];
-    for program in always {
-        links.push(program.attach().map_err(explain)?);
-    }
-    Ok(links)
+    let loaded = all.into_iter().filter(|program| program.autoload());
+    loaded.map(|program| program.attach().map_err(explain)).collect()
 }

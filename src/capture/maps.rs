@@ -1,12 +1,11 @@
 //! The maps that user space uses after loading.
 
-use super::scripts::Runtimes;
+use super::shared::{CpuStates, Words};
 use super::skeleton::{OffcpuSkel, Shared, c};
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys as sys};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
 
 /// The kernel hands over whole hash buckets, so a batch must be larger than any of them.
 const BATCH: usize = 1024;
@@ -17,9 +16,11 @@ pub struct Maps {
     pub rules: MapHandle,
     pub generations: MapHandle,
     pub farewells: MapHandle,
-    pub runtimes: Arc<Runtimes>,
+    pub runtimes: MapHandle,
+    pub range_rules: MapHandle,
+    pub doorbells: MapHandle,
+    pub cpus: CpuStates,
     targets: MapHandle,
-    cpus: MapHandle,
     live_totals: MapHandle,
     totals: [MapHandle; 2],
 }
@@ -44,9 +45,11 @@ impl Maps {
             rules: MapHandle::try_from(&maps.rules)?,
             generations: MapHandle::try_from(&maps.generations)?,
             farewells: MapHandle::try_from(&maps.farewells)?,
-            runtimes: Arc::new(Runtimes::new(MapHandle::try_from(&maps.pythons)?)),
+            runtimes: MapHandle::try_from(&maps.runtimes)?,
+            range_rules: MapHandle::try_from(&maps.range_rules)?,
+            doorbells: MapHandle::try_from(&maps.doorbells)?,
             targets: MapHandle::try_from(&maps.targets)?,
-            cpus: MapHandle::try_from(&maps.cpus)?,
+            cpus: CpuStates(Words::map(&MapHandle::try_from(&maps.cpus)?)?),
             live_totals: MapHandle::try_from(&maps.live_totals)?,
             totals,
         })
@@ -67,12 +70,6 @@ impl Maps {
         let fd = self.totals(era).as_fd().as_raw_fd();
         let flipped = self.live_totals.update(&[0; 4], &fd.to_ne_bytes(), MapFlags::ANY);
         flipped.context("cannot swap the totals maps")
-    }
-
-    /// Each CPU's counters.
-    pub fn counters(&self) -> Result<Vec<c::counters>> {
-        let cpus = self.cpus.lookup_percpu(&[0; 4], MapFlags::ANY)?.unwrap_or_default();
-        Ok(cpus.iter().map(|bytes| c::cpu_state::read(bytes).counters).collect())
     }
 }
 

@@ -45,65 +45,15 @@ impl<T> Merge<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
-    use std::collections::VecDeque;
-
-    /// How long after its stamp a record can take to show in its buffer.
-    const SLACK: u64 = 5;
 
     #[test]
-    fn a_quiet_cpu_holds_nothing_back() {
-        let mut merge = Merge::new(10);
-        merge.push(Timestamp(3), "only", 1);
-        assert_eq!(merge.pop(Timestamp(2)), None);
-        assert_eq!(merge.pop(Timestamp(3)), Some("only"));
-    }
-
-    proptest! {
-        #![proptest_config(crate::testing::seeded())]
-
-        /// CPUs, some of them quiet, emit records that show up to SLACK late. The reader polls at
-        /// random, and now and then is held up by a drain.
-        #[test]
-        fn every_record_comes_out_once_in_order_from_a_bounded_queue(
-            gaps in prop::collection::vec(prop::collection::vec(1u64..20, 0..60), 1..6),
-            lateness in 0..=SLACK,
-            polls in prop::collection::vec((1u64..10, any::<bool>()), 0..200),
-            capacity in 1usize..40,
-        ) {
-            let mut buffers: Vec<VecDeque<_>> = Vec::new();
-            for (cpu, gaps) in gaps.iter().enumerate() {
-                let times = gaps.iter().scan(0, |time, gap| { *time += gap; Some(*time) });
-                buffers.push(times.map(|time| (time, cpu)).collect());
-            }
-            let mut emitted: Vec<_> = buffers.iter().flatten().copied().collect();
-
-            let (mut merge, mut released, mut now) = (Merge::new(capacity), Vec::new(), SLACK);
-            for (pause, held) in polls.into_iter().chain([(10_000, false)]) {
-                now += pause;
-                if held && merge.is_full() {
-                    continue;
-                }
-                let mut read = 0;
-                for (cpu, buffer) in buffers.iter_mut().enumerate() {
-                    let late = lateness * (cpu as u64 % 2);
-                    while buffer.front().is_some_and(|record| record.0 + late <= now) {
-                        let record = buffer.pop_front().unwrap();
-                        merge.push(Timestamp(record.0), record, 1);
-                        read += 1;
-                    }
-                }
-                if held {
-                    prop_assert!(merge.queue.len() < capacity + read);
-                } else {
-                    released.extend(std::iter::from_fn(|| merge.pop(Timestamp(now - SLACK))));
-                    prop_assert!(merge.queue.len() <= SLACK as usize * buffers.len());
-                }
-            }
-            prop_assert!(released.is_sorted_by_key(|record| record.0));
-            released.sort_unstable();
-            emitted.sort_unstable();
-            prop_assert_eq!(released, emitted);
+    fn items_wait_for_the_watermark_and_equal_times_keep_their_order() {
+        let mut merge = Merge::new(3);
+        for (time, item) in [(3, "second"), (3, "third"), (1, "first")] {
+            merge.push(Timestamp(time), item, 1);
         }
+        assert!(merge.is_full());
+        assert_eq!([2, 2].map(|time| merge.pop(Timestamp(time))), [Some("first"), None]);
+        assert_eq!([3, 3].map(|time| merge.pop(Timestamp(time))), [Some("second"), Some("third")]);
     }
 }

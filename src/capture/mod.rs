@@ -1,5 +1,5 @@
 //! Loads and attaches the BPF programs, and turns what they leave in buffers and maps into one
-//! time-ordered stream of [`Event`]s. Nothing else knows libbpf.
+//! time-ordered stream of [`Event`]s. It talks to the kernel alone, and nothing else knows libbpf.
 
 mod buffers;
 mod cgroups;
@@ -7,38 +7,33 @@ mod clock;
 mod decode;
 mod drain;
 mod event;
+mod feedback;
+mod late_hook;
 mod load;
 mod maps;
-mod memory;
 mod merge;
-mod open_waits;
 mod options;
-mod outbox;
+mod perf_events;
 mod priority;
 mod programs;
 mod pump;
-mod rules;
-mod scripts;
+mod sequencer;
 mod shared;
 mod sideband;
 mod skeleton;
 mod support;
+mod tables;
 mod targets;
+mod thread_list;
+mod walkers;
 mod watch;
 
 pub use cgroups::Hierarchy;
 pub use clock::now;
-#[cfg(test)]
-pub use event::Piece;
-pub use event::{
-    Account, Event, Ledger, Mapped, ObjectId, ObjectRef, OpenWait, RawWait, RawWaker, Serial, Span,
-    StackId, StackIds, Sum, TaskEvent, UserStack, Walk, Who,
-};
-pub use memory::read_until_hole;
+pub use event::*;
+pub use feedback::*;
 pub use options::{Hook, Options, Scope};
 pub use priority::favour_this_thread;
-pub use programs::AddressSpace;
-pub use rules::{Generation, RuleSink};
 pub use skeleton::MAX_FRAMES;
 pub use support::Support;
 pub use targets::is_alive;
@@ -59,9 +54,10 @@ pub struct Capture {
     pub start_wall: SystemTime,
     /// Ends after the last drain.
     pub events: Receiver<Vec<Event>>,
-    pub rules: Box<dyn RuleSink>,
+    pub feedback: Feedback,
     pub hierarchy: Hierarchy,
-    pub hook: Hook,
+    /// Where stacks are taken: at the first, or in a storm of switches at the second.
+    pub hooks: Vec<Hook>,
     pub cpus: u32,
     pub child: Option<Child>,
     pub stopper: Stopper,
@@ -71,17 +67,29 @@ pub struct Capture {
 impl Capture {
     /// Starts capturing, and then the scope's command. The kernel's symbols are asked for as late
     /// as can be, so that the caller can read them meanwhile.
-    pub fn start<'k>(options: &Options, kernel: &dyn Fn() -> &'k Kernel) -> Result<Self> {
+    pub fn start<'k>(
+        options: &Options,
+        kernel: &dyn Fn() -> &'k Kernel,
+        inspector: Box<dyn Inspector>,
+    ) -> Result<Self> {
         // Every binary in use is held open. The command gets the limit that we were given.
         let descriptors = support::allow_descriptors();
         let targets = targets::Targets::find(&options.scope)?;
         let mut watch = watch::Watch::new(&targets, options.batched)?;
         let support = Support::probe();
         support.require()?;
-        let loaded = Loaded::new(options, &targets, &support, kernel)?;
+        let (loaded, late_hook) = Loaded::new(options, &targets, &support, kernel)?;
+        let sampler = perf_events::Sampler::start(&loaded.programs, options.cpu_hz)?;
         let buffers = loaded.open_buffers(options.buffer_bytes)?;
-        let rules = Box::new(rules::RuleTable::new(&loaded)?);
+        let feedback = tables::feedback(&loaded)?;
 
+        // What a target forks before the first pass reaches it is there for the second.
+        let processes = loaded.enrol()?.into_iter().filter_map(|event| match event {
+            Event::Task { pid, tid, .. } if pid.0 == tid.0 => Some(pid),
+            _ => None,
+        });
+        let program = options.scope.command.first().map(|program| &**program);
+        loaded.walkers.load_now(&inspector.forecast(processes.collect(), program));
         let mut first = loaded.enrol()?;
         let (start, start_wall) = (clock::now(), SystemTime::now());
         loaded.control.start().set(start.0);
@@ -96,18 +104,28 @@ impl Capture {
         if options.drop_admin {
             support::drop_admin()?;
         }
-        let (outbox, events) = outbox::Outbox::new();
-        let (hook, cpus, stopper) = (loaded.hook, loaded.cpus as u32, watch.stopper());
-        let options = options.clone();
+        let (hooks, cpus, stopper) = (late_hook.hooks(), loaded.cpus as u32, watch.stopper());
+        let (sender, events) = pump::channel();
+        let (options, hierarchy) = (options.clone(), targets.hierarchy);
         let thread = thread::Builder::new().name("drain".into()).spawn(move || {
             favour_this_thread();
-            let pump = pump::Pump::new(&loaded, buffers, outbox);
+            let pump = pump::Pump::new(&loaded, buffers, sender);
             pump.send_all(first)?;
-            pump.run_during(options.batched, || {
-                drain::Drainer::new(&loaded, &pump, &options, start).run(watch)
-            })
+            let upkeep = drain::Upkeep::new(late_hook, sampler);
+            let drainer = drain::Drainer::new(&loaded, &pump, &options, inspector, start);
+            pump.run_during(options.batched, || drainer.run(watch, upkeep))
         })?;
-        let hierarchy = targets.hierarchy;
-        Ok(Self { start, start_wall, events, rules, hierarchy, hook, cpus, child, stopper, thread })
+        Ok(Self {
+            start,
+            start_wall,
+            events,
+            feedback,
+            hierarchy,
+            hooks,
+            cpus,
+            child,
+            stopper,
+            thread,
+        })
     }
 }

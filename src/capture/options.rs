@@ -34,6 +34,8 @@ pub struct Options {
     /// Empty for all.
     pub states: Vec<State>,
     pub wakers: bool,
+    /// How often each CPU is asked where its thread runs. Zero for never.
+    pub cpu_hz: u32,
     pub drain_every: Duration,
     /// Room in the totals map. By default it follows the number of CPUs.
     pub map_entries: Option<u32>,
@@ -61,6 +63,7 @@ impl Default for Options {
             max_length: None,
             states: Vec::new(),
             wakers: true,
+            cpu_hz: 99,
             drain_every: Duration::from_secs(3),
             map_entries: None,
             buffer_bytes: None,
@@ -74,6 +77,7 @@ impl Default for Options {
 
 impl Options {
     pub const MAX_MAP_ENTRIES: u32 = 1 << 22;
+    pub const MAX_CPU_HZ: u32 = 10_000;
 
     /// Whether the filter on states lets `state` through.
     pub fn wants(&self, state: State) -> bool {
@@ -86,6 +90,8 @@ impl Options {
 pub enum Hook {
     /// After the wait, at the sched_exit_tp tracepoint
     SchedExit,
+    /// After the wait, in an interrupt that the CPU sends itself
+    Interrupt,
     /// After the wait, at a kprobe on finish_task_switch
     Kprobe,
     /// Before every wait, at sched_switch, without a budget
@@ -96,9 +102,10 @@ impl Hook {
     /// The kernel's name for the place.
     pub fn place(self) -> &'static str {
         match self {
-            Self::SchedExit => "tp_btf/sched_exit_tp",
+            Self::SchedExit => "raw_tp/sched_exit_tp",
+            Self::Interrupt => "raw_tp/irq_work_entry",
             Self::Kprobe => "kprobe/finish_task_switch",
-            Self::SwitchOut => "tp_btf/sched_switch",
+            Self::SwitchOut => "raw_tp/sched_switch",
         }
     }
 }

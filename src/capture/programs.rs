@@ -1,8 +1,10 @@
 //! What user space asks of the loaded programs themselves.
 
+use super::event::AddressSpace;
+use super::feedback::CodeSizes;
 use super::skeleton::OffcpuSkel;
 use anyhow::Result;
-use libbpf_rs::libbpf_sys as sys;
+use libbpf_rs::{Program, libbpf_sys as sys};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::Arc;
 
@@ -11,23 +13,26 @@ pub struct Programs {
     /// on, the kernel skips that program on that CPU.
     lifecycle: [OwnedFd; 2],
     pub code_size: CodeSize,
+    /// `None` unless running threads are sampled.
+    pub on_cpu_clock: Option<OwnedFd>,
 }
 
-/// The kernel's address of a process's memory descriptor.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct AddressSpace(pub u64);
-
-/// Tells how much executable memory a process has, without taking any lock of its.
 #[derive(Clone)]
 pub struct CodeSize(Arc<OwnedFd>);
 
+/// A descriptor that outlasts the program's object.
+pub fn keep(program: &Program) -> std::io::Result<OwnedFd> {
+    program.as_fd().try_clone_to_owned()
+}
+
 impl Programs {
     pub fn new(skeleton: &OffcpuSkel) -> Result<Self> {
-        let keep = |program: &dyn AsFd| program.as_fd().try_clone_to_owned();
         let programs = &skeleton.progs;
+        let sampler = Some(&programs.on_cpu_clock).filter(|program| program.autoload());
         Ok(Self {
             lifecycle: [keep(&programs.on_new_task)?, keep(&programs.on_exec)?],
             code_size: CodeSize(Arc::new(keep(&programs.count_code_pages)?)),
+            on_cpu_clock: sampler.map(|program| keep(program)).transpose()?,
         })
     }
 
@@ -46,17 +51,21 @@ fn information(program: &OwnedFd) -> sys::bpf_prog_info {
     information
 }
 
-impl CodeSize {
-    /// In pages. That of a process that is gone is zero, or another's.
-    pub fn of(&self, space: AddressSpace) -> Option<u32> {
-        let mut options = sys::bpf_test_run_opts {
-            sz: size_of::<sys::bpf_test_run_opts>() as _,
-            ctx_in: (&raw const space.0).cast(),
-            ctx_size_in: size_of::<u64>() as u32,
-            ..Default::default()
-        };
-        // SAFETY: the options and the argument that they point to outlive the call.
-        let status = unsafe { sys::bpf_prog_test_run_opts(self.0.as_raw_fd(), &mut options) };
-        (status == 0).then_some(options.retval)
+/// Runs a raw_tp program on this CPU, and returns its result.
+pub fn run_once(program: impl AsFd, argument: u64) -> Option<u32> {
+    let mut options = sys::bpf_test_run_opts {
+        sz: size_of::<sys::bpf_test_run_opts>() as _,
+        ctx_in: (&raw const argument).cast(),
+        ctx_size_in: size_of::<u64>() as u32,
+        ..Default::default()
+    };
+    // SAFETY: the options and the argument that they point to outlive the call.
+    let status = unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut options) };
+    (status == 0).then_some(options.retval)
+}
+
+impl CodeSizes for CodeSize {
+    fn of(&self, space: AddressSpace) -> Option<u32> {
+        run_once(&*self.0, space.0)
     }
 }

@@ -1,6 +1,6 @@
 //! Map memory that user space and the running programs both use.
 
-use super::skeleton::c;
+use super::skeleton::{Shared, c};
 use anyhow::{Context, Result};
 use libbpf_rs::{MapCore, MapHandle};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -41,6 +41,24 @@ impl Drop for Words {
     }
 }
 
+/// Each CPU's `struct cpu_state`.
+pub struct CpuStates(pub Words);
+
+impl CpuStates {
+    /// The sum over all CPUs of the counter that lies so many bytes into `struct counters`.
+    fn total(&self, offset: usize) -> u64 {
+        let index = (offset_of!(c::cpu_state, counters) + offset) / size_of::<u64>();
+        let cpus = self.0.chunks(size_of::<c::cpu_state>() / size_of::<u64>());
+        cpus.fold(0, |sum, cpu| sum.wrapping_add(cpu[index].load(Ordering::Relaxed)))
+    }
+
+    /// All counters, each summed over the CPUs.
+    pub fn counters(&self) -> c::counters {
+        let offsets = (0..size_of::<c::counters>()).step_by(size_of::<u64>());
+        c::counters::read(&offsets.flat_map(|at| self.total(at).to_ne_bytes()).collect::<Vec<_>>())
+    }
+}
+
 /// The programs' `struct control`, which documents the fields.
 pub struct Control(pub Words);
 
@@ -65,11 +83,11 @@ macro_rules! fields {
     ($($name:ident)*) => {
         impl Control {$(
             pub fn $name(&self) -> Field<'_> {
-                Field(&self.0[offset_of!(c::bss, control.$name) / size_of::<u64>()])
+                Field(&self.0[offset_of!(c::control, $name) / size_of::<u64>()])
             }
         )*}
     };
 }
 
 fields!(start stop charged_before describe_from era copy_allowance polls);
-fields!(irq_text_start irq_text_end);
+fields!(irq_text_start irq_text_end by_interrupt);

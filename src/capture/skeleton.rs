@@ -39,7 +39,7 @@ macro_rules! shared {
 }
 
 shared! {
-    cgroup_record cpu_state generation_key head open_record path_record python
-    python_code_record registers_record script_record
-    socket_record stack_record target task_record thread_record wait_key wait_record wait_sum
+    cgroup_record code_record counters generation_key head interpreted_record open_record path_record
+    registers_record runtime socket_record stack_record target task_record thread_record
+    unchanged_record wait_key wait_record wait_sum
 }

@@ -12,7 +12,7 @@ const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 /// Less is too little for the maps on any machine.
 const LEAST_LOCKED: u64 = 16 << 20;
 /// For maps, programs, links and our own files.
-const DESCRIPTORS: u64 = 96;
+const DESCRIPTORS: u64 = 128;
 const DESCRIPTORS_PER_CPU: u64 = 4;
 
 /// The capabilities that recording can do without, and what is missing then.
@@ -103,11 +103,16 @@ impl Support {
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let capabilities = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let btf = Btf::from_path(BTF_PATH).ok();
-        let sched_exit = btf.as_ref().and_then(|btf| {
-            btf.type_by_name::<types::Typedef>("btf_trace_sched_exit_tp").map(|_| Hook::SchedExit)
-        });
-        let kprobe = Path::new("/sys/bus/event_source/devices/kprobe").exists();
-        let hooks = [sched_exit, kprobe.then_some(Hook::Kprobe), Some(Hook::SwitchOut)];
+        let has_tracepoint = |name: &str| {
+            let name = format!("btf_trace_{name}");
+            btf.as_ref().is_some_and(|btf| btf.type_by_name::<types::Typedef>(&name).is_some())
+        };
+        let hooks = [
+            has_tracepoint("sched_exit_tp").then_some(Hook::SchedExit),
+            has_tracepoint("irq_work_entry").then_some(Hook::Interrupt),
+            Path::new("/sys/bus/event_source/devices/kprobe").exists().then_some(Hook::Kprobe),
+            Some(Hook::SwitchOut),
+        ];
         let has = |helper| ProgramType::RawTracepoint.is_helper_supported(helper).unwrap_or(false);
         let task_storage = has(sys::BPF_FUNC_task_storage_get);
         let task_pt_regs = task_storage && has(sys::BPF_FUNC_task_pt_regs);
@@ -156,6 +161,22 @@ impl Support {
         let lacking =
             HELPFUL.into_iter().filter(|(wanted, ..)| !self.capabilities.contains(*wanted));
         lacking.map(|(_, name, gain)| (name, gain))
+    }
+
+    /// Whether the scheduler's own accounts can stand in for a hook on wakings. Before 5.14 they
+    /// may be switched off.
+    pub fn accounts_run_queues(&self) -> bool {
+        let has_member = |of: &str, name: &str| {
+            let found = self.btf.as_ref().and_then(|btf| btf.type_by_name::<types::Struct>(of));
+            found.is_some_and(|it| {
+                it.iter().any(|member| member.name.is_some_and(|own| own == name))
+            })
+        };
+        let is_on = || {
+            let own = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+            own.split_whitespace().nth(2).is_some_and(|stints| stints != "0")
+        };
+        has_member("sched_info", "last_queued") && has_member("cfs_rq", "rq") && is_on()
     }
 
     /// The index of a v1 cgroup controller in the kernel's tables.

@@ -13,7 +13,7 @@ pub struct Args {}
 
 /// What the kernel accepted.
 struct Trial {
-    hook: Hook,
+    hooks: Vec<Hook>,
     kernel_addresses: bool,
 }
 
@@ -21,7 +21,7 @@ struct Trial {
 fn try_recording() -> anyhow::Result<Trial> {
     let scope = Scope { tids: vec![Tid(std::process::id())], ..Scope::default() };
     let mut live = Live::start(&Options { scope, ..Options::default() })?;
-    let trial = Trial { hook: live.hook, kernel_addresses: live.header.kernel.is_some() };
+    let trial = Trial { hooks: live.hooks.clone(), kernel_addresses: live.header.kernel.is_some() };
     live.stop();
     while live.updates.blocking_recv().is_some() {}
     live.finish()?;
@@ -47,15 +47,16 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
         rows.extend(support.hooks.first().map(|hook| ("Stacks at", hook.place().to_owned())));
         return rows;
     };
-    let when = match trial.hook {
-        Hook::SwitchOut => "before every wait, which costs several µs a switch",
+    let when = match trial.hooks[..] {
+        [Hook::SwitchOut] => "before every wait, which costs several µs a switch",
         _ => "after the wait, within a budget",
     };
+    let places: Vec<_> = trial.hooks.iter().map(|hook| hook.place()).collect();
     let table = "no task storage, so a table for four times today's threads (16,384 at least)";
     let hidden = "hidden, so no kernel names and no wakers: add CAP_SYSLOG, with kptr_restrict < 2";
     rows.extend([
         ("Ledger at", "tp_btf/sched_switch, tp_btf/sched_waking".to_owned()),
-        ("Stacks at", format!("{}: {when}", trial.hook.place())),
+        ("Stacks at", format!("{}: {when}", places.join(", or in a storm "))),
         ("Threads", either(support.task_storage, "in task storage, without limit", table)),
         ("Registers", either(support.task_pt_regs, "by bpf_task_pt_regs", "from the kernel stack")),
         ("Addresses", either(trial.kernel_addresses, "the kernel's are visible", hidden)),

@@ -1,8 +1,8 @@
 //! The flags that choose a window of the daemon's history in place of files.
 
 use crate::daemon::config::Config;
-use crate::daemon::history::Past;
 use crate::daemon::when::{self, When};
+use crate::history::Past;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@ use super::destination::PRIVATE;
 use super::progress::Progress;
 use super::{history, input, output};
 use crate::analysis::Filter;
-use crate::daemon::history::Past;
+use crate::history::Past;
 use crate::model::Header;
 use crate::perfdata::Reader;
 use crate::render::{self, Format, perf, summary};

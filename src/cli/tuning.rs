@@ -17,7 +17,11 @@ pub struct Tuning {
     /// Do not find out who ends each wait
     #[arg(long)]
     no_wakers: bool,
-    /// Room for distinct waits in the kernel between drains [default: 4096 per CPU]
+    /// Samples a second on each CPU, of where threads run; 0 for none
+    #[arg(long, value_name = "N", default_value_t = Options::default().cpu_hz)]
+    #[arg(value_parser = value_parser!(u32).range(0..=Options::MAX_CPU_HZ.into()))]
+    cpu_hz: u32,
+    /// Room for distinct waits in the kernel between drains [default: 2048 per CPU]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=Options::MAX_MAP_ENTRIES.into()))]
     map_entries: Option<u32>,
@@ -39,6 +43,7 @@ impl Tuning {
             exact: self.exact,
             budget: self.budget,
             wakers: !self.no_wakers,
+            cpu_hz: self.cpu_hz,
             map_entries: self.map_entries,
             buffer_bytes: self.buffer_size.map(|kib| kib as usize * 1024),
             hook: self.hook,

@@ -1,10 +1,10 @@
 //! The two threads that see every period.
 
-use super::history::Store;
 use super::metrics::Tally;
-use super::period::Period;
 use super::{Daemon, process};
 use crate::analysis::Classifier;
+use crate::history::Store;
+use crate::model::period::Period;
 use anyhow::{Result, anyhow};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};

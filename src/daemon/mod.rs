@@ -3,27 +3,23 @@
 //! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
 //! A stop waits for history only so long.
 
-mod clip;
 pub mod config;
 mod consumers;
-pub mod history;
 mod http;
 pub mod metrics;
-mod period;
 mod process;
 pub mod query;
 mod stop;
 pub mod when;
-mod whereabouts;
 
+use crate::history::Store;
 use crate::live::{Live, Stopper};
 use crate::model::Header;
+use crate::model::period::{Gatherer, Period};
 use anyhow::{Context, Result};
 use config::{Flags, Settings};
 use consumers::Keeper;
-use history::Store;
 use metrics::Metrics;
-use period::{Gatherer, Period};
 use sd_notify::NotifyState;
 use std::net::SocketAddr;
 use std::process::Child;

@@ -29,6 +29,10 @@ number! {
     Tid(u32)
 }
 number! {
+    /// Tells a thread from every other of its boot, whatever becomes of its ids.
+    Serial(u64)
+}
+number! {
     /// A cgroup: the inode number of its directory.
     CgroupId(u64)
 }

@@ -3,15 +3,21 @@
 //! A recording, live or from a file, is a [`Header`] and then a stream of [`Update`]s.
 
 mod ids;
+mod likeness;
 mod name;
+pub mod period;
+mod running;
 mod stack;
 mod stream;
 mod wait;
 
-pub use ids::{CgroupId, Pid, Tid, Timestamp};
+pub use ids::{CgroupId, Pid, Serial, Tid, Timestamp};
+pub use likeness::{Blocking, ByAddress, Likeness, Numbering, Queueing, Standing};
 pub use name::Name;
-pub use stack::{BuildId, Ending, Frame, Mapping, Module, Segment, Stack, Symbol};
+pub use running::Running;
+pub use stack::{BuildId, Ending, Frame, Language, Mapping, Module, Segment, Stack, Symbol};
 pub use stream::{Drain, Header, Health, Histogram, KernelImage, Life, LifeEvent, Update};
 pub use wait::{
-    Cgroup, Delivery, Interrupt, Meanwhile, Object, Peer, State, Thread, ThreadWaker, Wait, Waker,
+    Cgroup, Delivery, Interrupt, Meanwhile, Object, Peer, State, Thread, ThreadWaker, Wait, WaitId,
+    WaitKind, Waker, WakerTime,
 };

@@ -50,18 +50,28 @@ pub struct Frame {
     pub mapping: Option<Arc<Mapping>>,
     /// Inlined functions first, the function that holds them last. Empty without a symbol.
     pub symbols: Arc<[Symbol]>,
+    /// `None` for a machine frame.
+    pub language: Option<Language>,
 }
+
+/// That of an interpreted frame, as rules call it: `py`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Language(pub Name);
 
 impl Frame {
     /// A frame of an interpreted language. It has no address, and lies just inside the machine
     /// frame that runs it.
-    pub fn interpreted(symbol: Symbol) -> Self {
-        Self { address: 0, mapping: None, symbols: Arc::new([symbol]) }
+    pub fn interpreted(language: Language, symbols: Arc<[Symbol]>) -> Self {
+        Self { address: 0, mapping: None, symbols, language: Some(language) }
     }
 
-    /// Whether this is such a frame.
+    /// A frame of machine code.
+    pub fn native(address: u64, mapping: Option<Arc<Mapping>>, symbols: Arc<[Symbol]>) -> Self {
+        Self { address, mapping, symbols, language: None }
+    }
+
     pub fn is_interpreted(&self) -> bool {
-        self.address == 0 && self.mapping.is_none() && !self.symbols.is_empty()
+        self.language.is_some()
     }
 
     /// The address as an offset in the mapped file.

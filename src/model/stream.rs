@@ -1,6 +1,6 @@
 //! A recording as a stream: what live capture yields, a file stores and a reader yields again.
 
-use super::{BuildId, Name, Pid, Tid, Timestamp, Wait};
+use super::{BuildId, Name, Pid, Running, Tid, Timestamp, Wait};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 
@@ -36,12 +36,13 @@ pub struct KernelImage {
 
 /// One item of the stream.
 ///
-/// Direct waits come as they end, in time order. Dumped waits and the pieces of open waits come
-/// in no order, just before the [`Drain`] that closes their period. Their times can lie a few
+/// Direct waits come as they end, in time order. Dumped waits, the pieces of open waits and
+/// running time come in no order, just before the [`Drain`] that closes their period. Their times can lie a few
 /// milliseconds outside that period.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
     Wait(Wait),
+    Running(Running),
     Life(Life),
     Drain(Drain),
 }
@@ -51,7 +52,7 @@ impl Update {
     pub fn wait(&self) -> Option<&Wait> {
         match self {
             Self::Wait(wait) => Some(wait),
-            Self::Life(_) | Self::Drain(_) => None,
+            _ => None,
         }
     }
 }

@@ -1,16 +1,17 @@
 //! A wait: time that a thread spent off the CPU.
 
-use super::{CgroupId, Name, Pid, Stack, Tid, Timestamp};
+use super::{CgroupId, Name, Pid, Serial, Stack, Tid, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// One wait, one piece of a long wait, or the sum of like waits within one drain.
+/// Off-CPU time of one thread. `kind` says how many waits it is of.
 ///
 /// Every nanosecond is in the `duration` of one value, and every wait in the `count` of one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wait {
+    pub kind: WaitKind,
     pub thread: Arc<Thread>,
     pub cgroup: Arc<Cgroup>,
     pub stack: Arc<Stack>,
@@ -36,9 +37,6 @@ pub struct Wait {
     pub open: bool,
     /// `duration` and `count` are estimates, scaled so that the thread's totals are exact.
     pub sampled: bool,
-    /// This is a window's share of a sum: `duration` and `count` are estimates, `longest` is the
-    /// mean, and no wait is known to have ended at `time`.
-    pub prorated: bool,
     /// The kernel accounted the blocked time as I/O wait.
     pub iowait: bool,
     /// A cgroup's CPU quota, not competition, caused the run-queue time.
@@ -49,12 +47,94 @@ pub struct Wait {
     pub object: Option<Arc<Object>>,
     /// Who ended the blocked time, if that was captured.
     pub waker: Option<Waker>,
-    /// Who had the CPU: the thread that took it in a preemption, or that held it through a
-    /// wait that was mostly run-queue time.
-    pub rival: Option<Arc<Thread>>,
+    /// Who had the CPU at evenly spread moments of the run-queue time, so each stands for an equal
+    /// share of it. Only known if that was long, or most of the wait.
+    pub rivals: Vec<Arc<Thread>>,
+}
+
+/// What a [`Wait`] stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WaitKind {
+    /// One wait, which began `duration` before `time`.
+    Whole,
+    /// The stretch before `time` of one longer wait, which drains or a window have divided.
+    Piece(WaitId),
+    /// Like waits. Only of the longest is it known when it ended.
+    Sum,
+    /// A window's share of a sum: `duration` and `count` are estimates, `longest` is the mean, and
+    /// no wait is known to have ended at `time`.
+    Share,
+}
+
+/// Tells a wait from every other of its boot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct WaitId {
+    pub thread: Serial,
+    pub since: Timestamp,
 }
 
 impl Wait {
+    /// Whether its time is one stretch that ends at `time`.
+    pub fn is_single(&self) -> bool {
+        matches!(self.kind, WaitKind::Whole | WaitKind::Piece(_))
+    }
+
+    /// Whether it is a later piece of the same wait as `earlier`.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        matches!(self.kind, WaitKind::Piece(_)) && self.kind == earlier.kind
+    }
+
+    /// Grows by the piece before it.
+    pub fn take_in(&mut self, earlier: &Self) {
+        let (last_piece, both) = (self.duration, self.duration.saturating_add(earlier.duration));
+        let is_divided = self.waker_time().is_some_and(|time| !time.divided().is_zero());
+        if is_divided {
+            // The last piece has its share of what the waker did in the whole wait.
+            self.resize(both);
+        } else if let Some(time) =
+            self.waker_time().filter(|it| it.overlap >= last_piece - last_piece / 10)
+        {
+            // A waker that waited through the whole last piece is taken to have waited before it too.
+            time.overlap = time.overlap.saturating_add(earlier.duration);
+        }
+        self.duration = both;
+        self.runqueue = self.runqueue.saturating_add(earlier.runqueue);
+        self.count = self.count.saturating_add(earlier.count);
+    }
+
+    /// Changes its duration, and what its waker did meanwhile in proportion.
+    pub fn resize(&mut self, duration: Duration) {
+        let old = std::mem::replace(&mut self.duration, duration);
+        if let Some(time) = self.waker_time().filter(|_| duration != old) {
+            let (new, old) = (duration.as_nanos(), old.as_nanos().max(1));
+            let scaled =
+                |part: Duration| part.as_nanos().saturating_mul(new).saturating_add(old / 2) / old;
+            *time =
+                time.map(|part| Duration::from_nanos(scaled(part).try_into().unwrap_or(u64::MAX)));
+        }
+    }
+
+    /// An id for a single wait whose own is not known. The thread's id stands in for its serial.
+    pub fn id_by_its_fields(&self) -> WaitId {
+        let length = self.longest.as_nanos().try_into().unwrap_or(u64::MAX);
+        let since = Timestamp(self.time.0.saturating_sub(length));
+        WaitId { thread: Serial(self.thread.tid.0.into()), since }
+    }
+
+    /// The thread that had the CPU for longest.
+    pub fn rival(&self) -> Option<&Arc<Thread>> {
+        let times = |rival: &&Arc<Thread>| self.rivals.iter().filter(|it| it == rival).count();
+        self.rivals.iter().rev().max_by_key(times)
+    }
+
+    /// What its waker did meanwhile, if that is a thread.
+    pub fn waker_time(&mut self) -> Option<&mut WakerTime> {
+        match &mut self.waker {
+            Some(Waker::Thread(waker)) => Some(&mut waker.time),
+            _ => None,
+        }
+    }
+
     /// One dumped, interruptible wait that ended at `time`, of which nothing else is known.
     pub fn plain(
         thread: Arc<Thread>,
@@ -64,6 +144,7 @@ impl Wait {
         duration: Duration,
     ) -> Self {
         Self {
+            kind: WaitKind::Whole,
             thread,
             cgroup,
             stack,
@@ -77,13 +158,12 @@ impl Wait {
             longest: duration,
             open: false,
             sampled: false,
-            prorated: false,
             iowait: false,
             throttled: false,
             primitive: None,
             object: None,
             waker: None,
-            rival: None,
+            rivals: Vec::new(),
         }
     }
 }
@@ -192,8 +272,40 @@ pub struct ThreadWaker {
     pub thread: Arc<Thread>,
     /// Where it stood when it did. Only kernel frames if it is out of scope.
     pub stack: Arc<Stack>,
-    /// Its own last wait, where that overlapped the wait that it ended.
+    /// Its own wait that overlapped most of the one that it ended.
     pub meanwhile: Option<Meanwhile>,
+    pub time: WakerTime,
+}
+
+/// What a waker did while the thread that it woke was blocked. The first three add up to that
+/// time, less any before the waker's birth. They are all zero if it is out of scope.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct WakerTime {
+    pub running: Duration,
+    pub queueing: Duration,
+    pub blocked: Duration,
+    /// How much its wait `meanwhile` covered.
+    pub overlap: Duration,
+}
+
+impl WakerTime {
+    pub fn map(self, change: impl Fn(Duration) -> Duration) -> Self {
+        let [running, queueing, blocked, overlap] =
+            [self.running, self.queueing, self.blocked, self.overlap].map(change);
+        Self { running, queueing, blocked, overlap }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.running = self.running.saturating_add(other.running);
+        self.queueing = self.queueing.saturating_add(other.queueing);
+        self.blocked = self.blocked.saturating_add(other.blocked);
+        self.overlap = self.overlap.saturating_add(other.overlap);
+    }
+
+    /// The time whose division is known.
+    pub fn divided(&self) -> Duration {
+        self.running.saturating_add(self.queueing).saturating_add(self.blocked)
+    }
 }
 
 /// An edge of the wait-for graph. The waker's own [`Wait`]s have an equal `stack`.
@@ -202,8 +314,6 @@ pub struct Meanwhile {
     pub stack: Arc<Stack>,
     pub state: State,
     pub object: Option<Arc<Object>>,
-    /// How much of the woken thread's `duration` this wait covered.
-    pub overlap: Duration,
 }
 
 /// The source of an interrupt.

@@ -58,7 +58,7 @@ impl Line {
             && own.stack == other.stack
             && own.object == other.object
             && self.class.reason == next.class.reason
-            && (!next.class.reason.is_cpu() || own.rival == other.rival)
+            && (!next.class.reason.is_cpu() || own.rival() == other.rival())
             && same_waker;
         if !alike {
             return Some(next);
@@ -108,7 +108,7 @@ impl Layout {
         if let Some(waker) = &wait.waker {
             tail += &format!(", woken by {}", waker_label(waker));
         }
-        if let Some(rival) = wait.rival.as_ref().filter(|_| class.reason.is_cpu()) {
+        if let Some(rival) = wait.rival().filter(|_| class.reason.is_cpu()) {
             tail += &format!(", CPU lost to {}", thread_label(rival));
         }
         let room =
@@ -148,7 +148,7 @@ impl Layout {
                     "kind": "thread", "pid": by.thread.pid, "tid": by.thread.tid, "comm": by.thread.comm,
                 }),
             }),
-            "rival": wait.rival,
+            "rival": wait.rival(),
         });
         if self.stacks {
             value["stack"] = names(&wait.stack).collect();

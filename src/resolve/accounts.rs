@@ -8,27 +8,28 @@
 use super::sums::Sums;
 use crate::capture::{Account, Ledger, OpenWait, Span, Sum};
 use crate::model::{
-    Cgroup, Delivery, Ending, Object, Stack, State, Thread, ThreadWaker, Timestamp, Wait, Waker,
+    Cgroup, Delivery, Ending, Object, Serial, Stack, State, Thread, Timestamp, Wait, WaitId,
+    WaitKind,
 };
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 static LOST: LazyLock<Arc<Stack>> = LazyLock::new(|| missing(Ending::Lost));
-static UNSAMPLED: LazyLock<Arc<Stack>> = LazyLock::new(|| missing(Ending::Unsampled));
+pub static UNSAMPLED: LazyLock<Arc<Stack>> = LazyLock::new(|| missing(Ending::Unsampled));
 
 fn missing(ending: Ending) -> Arc<Stack> {
     Arc::new(Stack { ending, ..Stack::default() })
 }
 
 /// Where a wait stands, and on what.
-pub type Place = (Arc<Stack>, Option<Arc<Object>>);
+pub type Described = (Arc<Stack>, Option<Arc<Object>>);
 
 /// What has been yielded of the wait that was open at the last drain.
 struct Charged {
     since: Timestamp,
     until: Timestamp,
     counted: bool,
-    place: Option<Place>,
+    place: Option<Described>,
 }
 
 /// Whose time a ledger is.
@@ -39,6 +40,7 @@ pub struct Holder {
 }
 
 pub struct Accounts {
+    serial: Serial,
     threshold: Duration,
     sums: Sums,
     charged: Option<Charged>,
@@ -64,6 +66,7 @@ fn bare(
 ) -> Wait {
     let Holder { thread, cgroup } = holder.clone();
     Wait {
+        kind: WaitKind::Sum,
         state,
         runqueue: if state == State::Runnable { length } else { Duration::ZERO },
         longest: Duration::ZERO,
@@ -72,28 +75,38 @@ fn bare(
 }
 
 impl Accounts {
-    pub fn new(threshold: Duration) -> Self {
+    pub fn new(serial: Serial, threshold: Duration) -> Self {
         let (sums, seen, owed, seen_spans) = Default::default();
         let (charged, holder, born, yielded, anomalies) = Default::default();
-        Self { threshold, sums, charged, seen, owed, seen_spans, holder, born, yielded, anomalies }
+        Self {
+            serial,
+            threshold,
+            sums,
+            charged,
+            seen,
+            owed,
+            seen_spans,
+            holder,
+            born,
+            yielded,
+            anomalies,
+        }
     }
 
     /// Takes an entry of the totals, or a spill.
-    pub fn add(&mut self, wait: Wait, bucket: u8, sum: Sum) {
-        self.sums.add(wait, bucket, sum);
+    pub fn add(&mut self, wait: Wait, sum: Sum) {
+        self.sums.add(wait, sum);
     }
 
     /// Takes a whole wait, and returns what is left of it to yield.
     pub fn close(&mut self, since: Timestamp, mut wait: Wait) -> Option<Wait> {
+        wait.kind = WaitKind::Whole;
         if let Some(charged) = self.charged.take_if(|charged| charged.since == since) {
             self.anomalies += u64::from(wait.time < charged.until);
-            wait.duration = wait.time.since(charged.until);
+            wait.kind = WaitKind::Piece(WaitId { thread: self.serial, since });
+            wait.resize(wait.time.since(charged.until));
             wait.count = (!charged.counted).into();
             wait.runqueue = wait.runqueue.min(wait.duration);
-            if let Some(Waker::Thread(ThreadWaker { meanwhile: Some(edge), .. })) = &mut wait.waker
-            {
-                edge.overlap = edge.overlap.min(wait.duration);
-            }
             // What was read while it waited can be better than what was left of it afterwards.
             if let Some((stack, object)) = charged.place
                 && wait.stack.ending != Ending::Complete
@@ -114,7 +127,7 @@ impl Accounts {
         &mut self,
         ledger: &Ledger,
         holder: Holder,
-        place: Option<Place>,
+        place: Option<Described>,
         emit: &mut impl FnMut(Wait),
     ) {
         for ((seen, owed), now) in self.seen.iter_mut().zip(&mut self.owed).zip(&ledger.accounts) {
@@ -149,7 +162,7 @@ impl Accounts {
         &mut self,
         open: &OpenWait,
         holder: &Holder,
-        place: Option<Place>,
+        place: Option<Described>,
         now: Timestamp,
     ) -> Option<Wait> {
         let since = open.since;
@@ -172,6 +185,7 @@ impl Accounts {
         let longest = piece.until.since(since);
         self.yielded += piece.until.since(from);
         Some(Wait {
+            kind: WaitKind::Piece(WaitId { thread: self.serial, since }),
             delivery: if longest >= self.threshold { Delivery::Direct } else { Delivery::Dumped },
             cpu: open.cpu,
             runqueue: open
@@ -185,6 +199,11 @@ impl Accounts {
             object,
             ..bare(holder, &stack, open.state, piece.until, piece.until.since(from))
         })
+    }
+
+    /// Whose time it is, as of the latest ledger and its time.
+    pub fn holder(&self) -> Option<&(Holder, Timestamp)> {
+        self.holder.as_ref()
     }
 
     /// How many times could not be true, since the last call.
@@ -259,7 +278,7 @@ mod tests {
 
     #[test]
     fn an_interval_that_ends_before_it_starts_adds_no_time_and_is_counted() {
-        let mut accounts = Accounts::new(Duration::MAX);
+        let mut accounts = Accounts::new(Serial(1), Duration::MAX);
         let piece = accounts.charge(&open(10, 50, false), &holder(), None, Timestamp(50));
         assert_eq!(piece.unwrap().duration, Duration::from_nanos(40));
         let rest = accounts.close(Timestamp(10), whole(10, 45)).unwrap();
@@ -270,7 +289,7 @@ mod tests {
     #[test]
     fn a_thread_that_waits_longer_than_it_lived_is_one_anomaly() {
         for (born, anomalies) in [(10, 0), (11, 1)] {
-            let mut accounts = Accounts::new(Duration::MAX);
+            let mut accounts = Accounts::new(Serial(1), Duration::MAX);
             accounts.close(Timestamp(10), whole(10, 50));
             let ledger = Ledger { born: Timestamp(born), ..Ledger::default() };
             accounts.enter(&ledger, holder(), None, &mut drop);
@@ -282,7 +301,7 @@ mod tests {
 
     #[test]
     fn the_threshold_applies_to_the_whole_wait() {
-        let mut accounts = Accounts::new(Duration::from_nanos(100));
+        let mut accounts = Accounts::new(Serial(1), Duration::from_nanos(100));
         let piece = accounts.charge(&open(0, 99, false), &holder(), None, Timestamp(99));
         assert_eq!(piece.unwrap().delivery, Delivery::Dumped);
         let rest = accounts.close(Timestamp(0), whole(0, 100)).unwrap();
@@ -311,7 +330,7 @@ mod tests {
             ),
             period in 20u64..300,
         ) {
-            let mut accounts = Accounts::new(Duration::from_nanos(200));
+            let mut accounts = Accounts::new(Serial(1), Duration::from_nanos(200));
             let (mut yielded, mut ledger) = (Vec::new(), Ledger::default());
             let (mut now, mut drains) = (0, 1);
             for &(ran, length, fate) in &waits {
@@ -335,7 +354,7 @@ mod tests {
                         ledger.lost_spans[drains as usize % 2] = Some(span);
                     }
                     _ if spans_drain => yielded.extend(accounts.close(Timestamp(since), wait)),
-                    Fate::Exact => accounts.add(wait, 0, sum),
+                    Fate::Exact => accounts.add(wait, sum),
                     Fate::Lost => {
                         account.lost_time += time;
                         account.lost_count += 1;
@@ -344,7 +363,7 @@ mod tests {
                         account.lottery_time += time;
                         account.lottery_count += 1;
                         if let Fate::Drawn = fate {
-                            accounts.add(Wait { sampled: true, ..wait }, 0, sum);
+                            accounts.add(Wait { sampled: true, ..wait }, sum);
                         }
                     }
                 }

@@ -3,8 +3,11 @@
 use super::accounts::{Accounts, Holder};
 use super::catalog::Catalog;
 use super::locate::Located;
-use crate::capture::{Event, Hierarchy, Ledger, RawWait, Serial, TaskEvent, Who, is_alive};
-use crate::model::{Drain, Frame, Life, LifeEvent, Tid, Timestamp, Update};
+use super::running::{RunningAccount, Settlement};
+use crate::capture::{
+    Event, Hierarchy, Ledger, Options, RawSample, RawWait, TaskEvent, Who, is_alive,
+};
+use crate::model::{Drain, Frame, Life, LifeEvent, Running, Serial, Tid, Timestamp, Update};
 use crate::symbols::Namer;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ const SILENT_DRAINS: u32 = 4;
 
 struct Tracked {
     accounts: Accounts,
+    running: RunningAccount,
     tid: Tid,
     /// Drains since it was last heard of.
     silent_for: u32,
@@ -39,6 +43,7 @@ pub struct Assembler<F> {
     catalog: Catalog,
     threads: FxHashMap<Serial, Box<Tracked>>,
     threshold: Duration,
+    cpu_hz: u32,
     has_warned: bool,
     emit: F,
 }
@@ -51,8 +56,16 @@ fn hear_of<'a>(
     threshold: Duration,
 ) -> &'a mut Tracked {
     let tracked = threads.entry(serial).or_insert_with(|| {
-        let accounts = Accounts::new(threshold);
-        Box::new(Tracked { accounts, tid: who.tid, silent_for: 0, heard_at: time, exited: None })
+        let accounts = Accounts::new(serial, threshold);
+        let running = RunningAccount::default();
+        Box::new(Tracked {
+            accounts,
+            running,
+            tid: who.tid,
+            silent_for: 0,
+            heard_at: time,
+            exited: None,
+        })
     });
     (tracked.tid, tracked.silent_for) = (who.tid, 0);
     tracked.heard_at = tracked.heard_at.max(time);
@@ -60,9 +73,10 @@ fn hear_of<'a>(
 }
 
 impl<F: FnMut(Update)> Assembler<F> {
-    pub fn new(namer: Namer, hierarchy: Hierarchy, threshold: Duration, emit: F) -> Self {
+    pub fn new(namer: Namer, hierarchy: Hierarchy, options: &Options, emit: F) -> Self {
+        let Options { threshold, cpu_hz, .. } = *options;
         let catalog = Catalog::new(namer, hierarchy);
-        Self { catalog, threads: FxHashMap::default(), threshold, has_warned: false, emit }
+        Self { catalog, threads: FxHashMap::default(), threshold, cpu_hz, has_warned: false, emit }
     }
 
     /// Ends the recording, and gives the frames whose names came after their waits.
@@ -78,7 +92,9 @@ impl<F: FnMut(Update)> Assembler<F> {
             Located::JitEnded(map) => catalog.stacks.end_jit(&map),
             Located::Event(event) => match event {
                 Event::KernelStack { id, frames } => catalog.stacks.define_kernel(id, &frames),
-                Event::Code { id, code } => catalog.stacks.scripts.define(id, code),
+                Event::Code { id, language, code } => {
+                    catalog.stacks.interpreted.define(id, language, code)
+                }
                 Event::Object { id, object } => catalog.defined_objects.insert(id, object),
                 Event::Cgroup { id, parent, name } => catalog.cgroups.made(id, parent, &name),
                 Event::Named { pid, name, .. } => catalog.process_names.insert(pid, name),
@@ -96,6 +112,7 @@ impl<F: FnMut(Update)> Assembler<F> {
                     (self.emit)(Update::Life(Life { time, pid, tid, event }));
                 }
                 Event::Wait(raw) => self.wait(&raw),
+                Event::Sample(raw) => self.sample(&raw),
                 Event::Ledger(ledger) => self.ledger(&ledger),
                 Event::Drain(drain) => self.drain(*drain),
                 _ => {}
@@ -106,14 +123,29 @@ impl<F: FnMut(Update)> Assembler<F> {
     fn wait(&mut self, raw: &RawWait) {
         let wait = self.catalog.wait(raw);
         let thread = (raw.serial, &raw.who);
-        let Tracked { accounts, .. } =
+        let Tracked { accounts, running, .. } =
             hear_of(&mut self.threads, thread, raw.sum.last_end, self.threshold);
+        running.note_stack(&wait.stack);
         match raw.since {
-            None => accounts.add(wait, raw.bucket, raw.sum),
+            None => accounts.add(wait, raw.sum),
             Some(since) => {
                 accounts.close(since, wait).map(Update::Wait).into_iter().for_each(&mut self.emit);
             }
         }
+    }
+
+    fn sample(&mut self, raw: &RawSample) {
+        let sample = Running {
+            thread: self.catalog.thread(&raw.who),
+            cgroup: self.catalog.cgroups.get(raw.cgroup),
+            stack: self.catalog.stacks.join(raw.stacks, raw.who.pid, raw.last),
+            time: raw.first,
+            cpu: raw.cpu,
+            duration: Duration::ZERO,
+            samples: raw.count,
+        };
+        let thread = (raw.serial, &raw.who);
+        hear_of(&mut self.threads, thread, raw.last, self.threshold).running.add(sample);
     }
 
     fn ledger(&mut self, ledger: &Ledger) {
@@ -133,6 +165,7 @@ impl<F: FnMut(Update)> Assembler<F> {
         });
         let tracked =
             hear_of(&mut self.threads, (ledger.serial, who), ledger.read_at, self.threshold);
+        tracked.running.follow(ledger.ran);
         tracked.accounts.enter(ledger, holder, place, &mut |wait| (self.emit)(Update::Wait(wait)));
         if ledger.exited {
             tracked.exited = Some(ledger.read_at);
@@ -142,13 +175,19 @@ impl<F: FnMut(Update)> Assembler<F> {
     }
 
     fn drain(&mut self, mut drain: Drain) {
+        let mut running = Settlement::new(self.cpu_hz);
         self.threads.retain(|_, tracked| {
+            if let Some((holder, time)) = tracked.accounts.holder() {
+                let emit = &mut |running| (self.emit)(Update::Running(running));
+                running.take(&mut tracked.running, holder, *time, emit);
+            }
             let lived_until = tracked.exited.unwrap_or(tracked.heard_at);
             tracked.accounts.settle(lived_until, &mut |wait| (self.emit)(Update::Wait(wait)));
             drain.health.anomalies += tracked.accounts.take_anomalies();
             tracked.silent_for += 1;
             !tracked.can_be_forgotten()
         });
+        running.finish(&mut |running| (self.emit)(Update::Running(running)));
         if drain.health.anomalies > 0 && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!("a thread's time could not be true, which is a fault in offcpud");
         }

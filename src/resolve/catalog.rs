@@ -5,7 +5,8 @@ use super::cgroups::Cgroups;
 use super::stacks::Stacks;
 use crate::capture::{Hierarchy, ObjectId, ObjectRef, RawWait, RawWaker, Who};
 use crate::model::{
-    Delivery, Ending, Interrupt, Meanwhile, Name, Object, Pid, Thread, ThreadWaker, Wait, Waker,
+    Delivery, Ending, Interrupt, Meanwhile, Name, Object, Pid, Thread, ThreadWaker, Wait, WaitKind,
+    Waker, WakerTime,
 };
 use crate::symbols::Namer;
 use std::sync::Arc;
@@ -57,6 +58,7 @@ impl Catalog {
     pub fn wait(&mut self, raw: &RawWait) -> Wait {
         let woken = !raw.cut || !raw.sum.runqueue.is_zero();
         Wait {
+            kind: WaitKind::Sum,
             thread: self.thread(&raw.who),
             cgroup: self.cgroups.get(raw.cgroup),
             stack: self.stacks.join(raw.stacks, raw.who.pid, raw.sum.last_end),
@@ -70,13 +72,12 @@ impl Catalog {
             longest: raw.sum.longest,
             open: raw.cut,
             sampled: raw.sampled,
-            prorated: false,
             iowait: raw.iowait,
             throttled: raw.throttled,
             primitive: self.stacks.kernel(raw.stacks).and_then(|stack| stack.primitive.clone()),
             object: self.object(raw.object.as_ref()),
             waker: raw.waker.as_ref().filter(|_| woken).and_then(|waker| self.waker(waker, raw)),
-            rival: raw.rival.as_ref().map(|who| self.thread(who)),
+            rivals: raw.rivals.iter().map(|who| self.thread(who)).collect(),
         }
     }
 
@@ -94,12 +95,14 @@ impl Catalog {
             stack: self.stacks.join(edge.stacks, who.pid, time),
             state: edge.state,
             object: self.object(edge.object.as_ref()),
-            overlap: wait.sum.overlap,
         });
+        let meanwhile = meanwhile.filter(|edge| edge.stack.ending != Ending::Lost);
+        let overlap = meanwhile.as_ref().map(|_| wait.sum.waker.overlap).unwrap_or_default();
         Some(Waker::Thread(ThreadWaker {
             thread: self.thread(who),
             stack: self.stacks.join(waker.stacks, who.pid, time),
-            meanwhile: meanwhile.filter(|edge| edge.stack.ending != Ending::Lost),
+            meanwhile,
+            time: WakerTime { overlap, ..wait.sum.waker },
         }))
     }
 

@@ -3,10 +3,10 @@
 //! An open file keeps its volume busy and its space taken, and the kernel tells of no unmapping. So
 //! whenever a process's code may have changed, /proc is asked what it still maps.
 
-use super::proc_maps;
 use crate::capture::Mapped;
 use crate::model::{Pid, Tid, Timestamp};
 use crate::symbols::{Binary, Identity, Ration};
+use crate::target::proc_maps;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;

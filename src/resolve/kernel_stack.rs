@@ -69,6 +69,11 @@ impl SchedulerText {
         }))
     }
 
+    /// Unlike the functions for locks, which an interrupt calls too.
+    fn holds_switch(&self, frame: &Frame) -> bool {
+        self.0[0].contains(&frame.address)
+    }
+
     fn holds(&self, frame: &Frame) -> bool {
         self.0.iter().any(|range| range.contains(&frame.address))
     }
@@ -82,10 +87,28 @@ fn begins_with(frame: &Frame, prefixes: &[&str]) -> bool {
     name(frame).is_some_and(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)))
 }
 
+/// A stack that was taken in our own interrupt has that on top, and maybe others that came with it.
+/// They all landed on the end of the switch. A waker's stack, which ends at its interrupt, stays.
+fn drop_own_interrupt(frames: &mut Vec<Arc<Frame>>, scheduler: &SchedulerText) {
+    let mut outside_bpf =
+        frames.iter().skip_while(|frame| name(frame).is_none() || begins_with(frame, &PROFILER));
+    if outside_bpf
+        .next()
+        .is_some_and(|frame| name(frame).is_some_and(|name| name.contains("sysvec_irq_work")))
+    {
+        let is_switch = |frame: &Arc<Frame>| {
+            scheduler.holds_switch(frame)
+                || begins_with(frame, &["finish_task_switch", "schedule_tail"])
+        };
+        frames.drain(..frames.iter().position(is_switch).unwrap_or(0));
+    }
+}
+
 impl KernelStack {
     /// Drops our own frames and the scheduler's, so that a stack is the same whether it was taken
     /// in the wait or after it.
     pub fn new(mut frames: Vec<Arc<Frame>>, scheduler: &SchedulerText) -> Self {
+        drop_own_interrupt(&mut frames, scheduler);
         let ours = |frame: &&Arc<Frame>| name(frame).is_none() || begins_with(frame, &PROFILER);
         let own = frames.iter().take_while(ours).count();
         // Without any names, ours cannot be told from the rest.
@@ -122,7 +145,7 @@ mod tests {
         let frame = |name: &str| {
             let symbol = Symbol { name: name.trim_matches('!').into(), file: None, line: None };
             let address = name.starts_with('!').into();
-            Arc::new(Frame { address, mapping: None, symbols: [symbol].into() })
+            Arc::new(Frame::native(address, None, [symbol].into()))
         };
         KernelStack::new(names.split(' ').map(frame).collect(), &SchedulerText([1..2, 9..9]))
     }
@@ -134,6 +157,16 @@ mod tests {
             stack.frames.iter().map(|frame| name(frame).unwrap().to_string()).collect();
         assert_eq!(names, ["bpf_check", "__sys_bpf"]);
         assert_eq!(stack.primitive, Some("mutex_lock".into()));
+    }
+
+    #[test]
+    fn so_does_the_interrupt_that_took_the_stack_and_one_that_it_landed_on() {
+        let interrupts =
+            "__sysvec_irq_work asm_sysvec_irq_work handle_softirqs asm_common_interrupt";
+        let stack =
+            read(&format!("bpf_prog_1 {interrupts} finish_task_switch !schedule pipe_read"));
+        let names: Vec<_> = stack.frames.iter().map(|frame| &**name(frame).unwrap()).collect();
+        assert_eq!((names, stack.bystander), (vec!["pipe_read"], false));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::held_files::HeldFiles;
 use super::space::Space;
-use crate::capture::{AddressSpace, Generation, RuleSink, now};
+use crate::capture::{AddressSpace, Generation, Generations, now};
 use crate::model::{Pid, Tid, Timestamp};
 use crate::symbols::PerfMap;
 use std::cell::RefCell;
@@ -78,10 +78,10 @@ impl Process {
     }
 
     /// Gives it another space, and has the kernel walk its stacks by that one's rules.
-    pub fn move_to(&mut self, pid: Pid, space: SharedSpace, rules: &mut dyn RuleSink) {
+    pub fn move_to(&mut self, pid: Pid, space: SharedSpace, kernel: &mut dyn Generations) {
         if let (Some(born_with), Some(to)) = (self.born_with, space.borrow().generation) {
             self.reassigned = true;
-            if let Err(error) = rules.reassign(pid, born_with, Some(to)) {
+            if let Err(error) = kernel.reassign(pid, born_with, Some(to)) {
                 tracing::warn!("process {pid} loaded new code, whose stacks will be cut: {error}");
             }
         }

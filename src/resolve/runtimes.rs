@@ -1,10 +1,11 @@
 //! Keeps the kernel told of which address spaces hold an interpreter.
 
 use super::space::Space;
-use crate::capture::{Generation, RuleSink};
-use crate::model::Mapping;
-use crate::runtime::Runtime;
+use crate::capture::{Generation, Interpreters};
+use crate::model::{Mapping, Pid};
+use crate::runtime::{self, Found, Loaded};
 use crate::symbols::Binary;
+use crate::target::KnownInterpreters;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -12,13 +13,18 @@ use std::rc::{Rc, Weak};
 /// How many distinct notes are given.
 const MAX_NOTES: usize = 64;
 
-#[derive(Default)]
 pub struct Runtimes {
+    kernel: Box<dyn Interpreters>,
+    known: KnownInterpreters,
     announced: FxHashMap<Generation, Weak<RefCell<Space>>>,
     noted: FxHashSet<String>,
 }
 
 impl Runtimes {
+    pub fn new(kernel: Box<dyn Interpreters>, known: KnownInterpreters) -> Self {
+        Self { kernel, known, announced: FxHashMap::default(), noted: FxHashSet::default() }
+    }
+
     fn note_once(&mut self, note: String) {
         if self.noted.len() < MAX_NOTES && self.noted.insert(note.clone()) {
             tracing::warn!("{note}");
@@ -26,30 +32,46 @@ impl Runtimes {
     }
 
     /// The interpreter that a new mapping brings, if it can be followed.
-    pub fn find(&mut self, binary: &Binary, mapping: &Mapping) -> Option<Runtime> {
-        if binary.elf().is_some_and(|elf| !elf.is_64) {
+    pub fn find(&mut self, binary: &Binary, mapping: &Mapping) -> Option<Found> {
+        let elf = binary.elf()?;
+        if !elf.is_64 {
             self.note_once("a 32-bit process shows only its innermost user frame".to_owned());
         }
-        let note = |why| self.note_once(format!("{why}; its stacks stay native"));
-        Runtime::find(binary, mapping)?.map_err(note).ok()
+        let bias = mapping.start.wrapping_sub(elf.address_of(mapping.file_offset)?);
+        let found = runtime::find(&Loaded { elf, file_name: &binary.module().file_name(), bias })?;
+        found.map_err(|why| self.note_once(format!("{why}; its stacks stay native"))).ok()
+    }
+
+    /// The interpreter of a generation that has been announced.
+    pub fn of(&self, generation: Generation) -> Option<Found> {
+        self.known.get(generation)
     }
 
     /// Tells the kernel of a space's interpreter, once the space has a generation.
-    pub fn announce(&mut self, space: &Rc<RefCell<Space>>, kernel: &mut dyn RuleSink) {
-        if let Space { generation: Some(generation), runtime: Some(runtime), .. } = &*space.borrow()
-            && self.announced.insert(*generation, Rc::downgrade(space)).is_none()
-            && kernel.set_runtime(*generation, Some(runtime)).is_err()
-        {
+    pub fn announce(&mut self, space: &Rc<RefCell<Space>>) {
+        let Space { generation: Some(generation), runtime: Some(found), .. } = &*space.borrow()
+        else {
+            return;
+        };
+        if self.announced.insert(*generation, Rc::downgrade(space)).is_some() {
+            return;
+        }
+        self.known.insert(*generation, found.clone());
+        if self.kernel.announce(*generation, found).is_err() {
             let note = "the kernel's table of interpreters is full, so some stacks stay native";
             self.note_once(note.to_owned());
         }
     }
 
+    pub fn hint(&mut self, generation: Generation, pid: Pid, hints: &[(u64, u64)]) {
+        self.kernel.hint(generation, pid, hints);
+    }
+
     /// Withdraws those that no process has any more.
-    pub fn sweep(&mut self, kernel: &mut dyn RuleSink) {
+    pub fn sweep(&mut self) {
         for (generation, _) in self.announced.extract_if(|_, space| space.strong_count() == 0) {
-            // It only frees an entry.
-            let _ = kernel.set_runtime(generation, None);
+            self.known.remove(generation);
+            self.kernel.withdraw(generation);
         }
     }
 }

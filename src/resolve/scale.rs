@@ -1,28 +1,45 @@
-//! Shares a thread's exact totals out among its sampled waits.
+//! Shares a thread's exact totals out among its samples.
 
-/// Splits `total` into one whole share per item, which add up to it exactly.
+/// What one sum of samples has to go by.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    /// The amount that was really seen.
+    pub seen: u64,
+    /// An estimate of the amount that it stands for.
+    pub estimate: f64,
+}
+
+/// Splits `total` into one whole share for each claim. They add up to it exactly.
 ///
-/// Each item has an amount that was really seen and an estimate of what it stands for. It keeps
-/// the first, and what was not seen goes by how far the estimate exceeds it. The ledger is read a
-/// moment after the samples, so the total can also fall short, and then all shrink alike.
-pub fn apportion(total: u64, items: &[(u64, f64)]) -> Vec<u64> {
-    let seen: u64 = items.iter().map(|&(seen, _)| seen).sum();
-    let keep = total >= seen;
-    let unseen = |&(seen, estimate): &(u64, f64)| (estimate - seen as f64).max(0.0);
-    let by_unseen = keep && items.iter().any(|item| unseen(item) > 0.0);
-    let weight = |item: &(u64, f64)| if by_unseen { unseen(item) } else { item.0.max(1) as f64 };
-    let rest = if keep { total - seen } else { total };
+/// Each keeps what was seen of it, and the rest goes by how far its estimate exceeds that. The
+/// ledger is read a moment after the samples, so the total can also fall short of what was seen.
+/// Then all shrink alike.
+pub fn apportion(total: u64, claims: &[Claim]) -> Vec<u64> {
+    let by_seen: Vec<_> = claims.iter().map(|claim| claim.seen.max(1) as f64).collect();
+    let Some(rest) = total.checked_sub(claims.iter().map(|claim| claim.seen).sum()) else {
+        return divide(total, &by_seen);
+    };
+    let unseen = |claim: &Claim| (claim.estimate - claim.seen as f64).max(0.0);
+    let by_unseen: Vec<_> = claims.iter().map(unseen).collect();
+    let weights = if by_unseen.iter().any(|&weight| weight > 0.0) { by_unseen } else { by_seen };
+    let shares = divide(rest, &weights).into_iter();
+    shares.zip(claims).map(|(share, claim)| claim.seen + share).collect()
+}
 
-    // Rounding the running sum, not each share, leaves nothing over.
-    let all: f64 = items.iter().map(weight).sum();
-    let (mut passed, mut given) = (0.0, 0);
-    let shares = items.iter().enumerate().map(|(index, item)| {
-        passed += weight(item);
-        let due = ((rest as f64 * passed / all).round() as u64).clamp(given, rest);
-        let due = if index + 1 == items.len() { rest } else { due };
-        due - std::mem::replace(&mut given, due) + if keep { item.0 } else { 0 }
-    });
-    shares.collect()
+/// Splits `total` in proportion to the weights. Rounding the running sum, not each share, leaves
+/// nothing over.
+pub fn divide(total: u64, weights: &[f64]) -> Vec<u64> {
+    let all: f64 = weights.iter().sum();
+    let (mut shares, mut passed, mut given) = (Vec::with_capacity(weights.len()), 0.0, 0);
+    for (index, weight) in weights.iter().enumerate() {
+        passed += weight;
+        let is_last = index + 1 == weights.len();
+        let due = if is_last { total } else { (total as f64 * passed / all).round() as u64 };
+        let due = due.clamp(given, total);
+        shares.push(due - given);
+        given = due;
+    }
+    shares
 }
 
 #[cfg(test)]
@@ -30,11 +47,16 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
+    fn claim((seen, estimate): (u64, f64)) -> Claim {
+        Claim { seen, estimate }
+    }
+
     #[test]
     fn what_was_not_seen_goes_by_the_estimates() {
-        assert_eq!(apportion(400, &[(10, 100.0), (30, 300.0)]), [100, 300]);
-        assert_eq!(apportion(220, &[(10, 100.0), (30, 300.0)]), [55, 165]);
-        assert_eq!(apportion(20, &[(10, 100.0), (30, 300.0)]), [5, 15]);
+        let claims = [(10, 100.0), (30, 300.0)].map(claim);
+        assert_eq!(apportion(400, &claims), [100, 300]);
+        assert_eq!(apportion(220, &claims), [55, 165]);
+        assert_eq!(apportion(20, &claims), [5, 15]);
     }
 
     proptest! {
@@ -43,12 +65,12 @@ mod tests {
         #[test]
         fn the_shares_add_up_and_none_is_less_than_was_seen(
             total in 0u64..1 << 60,
-            items in prop::collection::vec((0u64..1 << 56, 0.0..1e18), 1..20),
+            claims in prop::collection::vec((0u64..1 << 56, 0.0..1e18).prop_map(claim), 1..20),
         ) {
-            let shares = apportion(total, &items);
+            let shares = apportion(total, &claims);
             prop_assert_eq!(shares.iter().sum::<u64>(), total);
-            if total >= items.iter().map(|item| item.0).sum() {
-                prop_assert!(shares.iter().zip(&items).all(|(&share, item)| share >= item.0));
+            if total >= claims.iter().map(|claim| claim.seen).sum() {
+                prop_assert!(shares.iter().zip(&claims).all(|(&share, claim)| share >= claim.seen));
             }
         }
     }

@@ -6,7 +6,7 @@
 
 use crate::capture::{Generation, Mapped};
 use crate::model::{Mapping, Pid, Timestamp};
-use crate::runtime::Runtime;
+use crate::runtime::Found;
 use crate::symbols::{Identity, KnownBinary};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -66,7 +66,7 @@ impl Region {
 pub struct Space {
     /// `None` until the exec that makes it is complete.
     pub generation: Option<Generation>,
-    pub runtime: Option<Runtime>,
+    pub runtime: Option<Found>,
     /// By start. No two overlap.
     regions: BTreeMap<u64, Region>,
     /// How many anonymous regions have been added since they were last joined.

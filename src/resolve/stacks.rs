@@ -2,10 +2,10 @@
 //! frames and stacks share one allocation for as long as they are in use.
 
 use super::aging::Aging;
+use super::interpreted::Interpreted;
 use super::kernel_stack::{KernelStack, SchedulerText};
 use super::locate::LocatedStack;
 use super::remaps::{Remap, Remaps};
-use super::scripts::Scripts;
 use super::space::Region;
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Symbol, Timestamp};
@@ -28,7 +28,7 @@ struct UserHalf {
 pub struct Stacks {
     namer: Namer,
     late: LateFrames,
-    pub scripts: Scripts,
+    pub interpreted: Interpreted,
     scheduler: SchedulerText,
     kernel: Aging<StackId, Rc<KernelStack>>,
     user: Aging<StackId, UserHalf>,
@@ -49,7 +49,7 @@ impl Stacks {
             scheduler: SchedulerText::of(namer.kernel_symbols()),
             namer,
             late: LateFrames::default(),
-            scripts: Scripts::default(),
+            interpreted: Interpreted::default(),
             kernel: Aging::default(),
             user: Aging::default(),
             remaps: Aging::default(),
@@ -65,7 +65,7 @@ impl Stacks {
         let frames = addresses.iter().take(MAX_FRAMES).enumerate().map(|(depth, &address)| {
             // On aarch64, a kprobe's stack begins with the very start of its function.
             let lookup = address.wrapping_sub(u64::from(depth > 0));
-            let mut name = || Frame { address, mapping: None, symbols: self.namer.kernel(lookup) };
+            let mut name = || Frame::native(address, None, self.namer.kernel(lookup));
             self.frames.get_or((std::ptr::null(), address, lookup), || Arc::new(name())).clone()
         });
         let stack = KernelStack::new(frames.collect(), &self.scheduler);
@@ -74,7 +74,7 @@ impl Stacks {
 
     pub fn define_user(&mut self, located: LocatedStack, files: &[Arc<Binary>]) {
         let native = self.name(&located, files, &[]);
-        let frames = self.scripts.weave(native.clone(), &located.script);
+        let frames = self.interpreted.weave(native.clone(), &located.interpreted);
         self.user.insert(located.id, UserHalf { located, native, frames, named_in: self.period });
     }
 
@@ -82,7 +82,7 @@ impl Stacks {
     fn rename(&mut self, id: StackId) {
         let Some(mut half) = self.user.remove(&id) else { return };
         half.native = self.name(&half.located, &[], &half.native);
-        half.frames = self.scripts.weave(half.native.clone(), &half.located.script);
+        half.frames = self.interpreted.weave(half.native.clone(), &half.located.interpreted);
         half.named_in = self.period;
         self.user.insert(id, half);
     }
@@ -149,7 +149,7 @@ impl Stacks {
         self.period += 1;
         self.kernel.sweep();
         self.user.sweep();
-        self.scripts.sweep();
+        self.interpreted.sweep();
         self.remaps.sweep();
         self.frames.sweep();
         self.whole.sweep();
@@ -230,5 +230,5 @@ impl Stacks {
 }
 
 fn frame_at(site: UserFrame, region: &Region, symbols: Arc<[Symbol]>) -> Arc<Frame> {
-    Arc::new(Frame { address: site.address, mapping: Some(region.mapping.clone()), symbols })
+    Arc::new(Frame::native(site.address, Some(region.mapping.clone()), symbols))
 }

@@ -1,9 +1,9 @@
 //! A thread's dumped waits of one period. Like waits come as several raw ones, since spills and
 //! copied stacks pass the totals map by, so they are summed again here.
 
-use super::scale::apportion;
+use super::scale::{Claim, apportion};
 use crate::capture::{Account, Sum};
-use crate::model::{Object, State, Wait, Waker};
+use crate::model::{ByAddress, Likeness, Object, State, Wait, WaitKind, WakerTime};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
@@ -15,16 +15,8 @@ const OBJECTS_PER_STACK: usize = 8;
 
 static MANY: LazyLock<Arc<Object>> = LazyLock::new(|| Arc::new(Object::Many));
 
-/// What like waits have in common. Equal values share an allocation, so addresses stand for them.
-#[derive(PartialEq, Eq, Hash)]
-struct Likeness {
-    shared: [usize; 9],
-    small: [u8; 7],
-}
-
 struct Summed {
     wait: Wait,
-    bucket: u8,
     sum: Sum,
 }
 
@@ -33,33 +25,6 @@ fn address<T>(value: Option<&Arc<T>>) -> usize {
 }
 
 impl Summed {
-    fn likeness(&self) -> Likeness {
-        let wait = &self.wait;
-        let (thread, interrupt) = match &wait.waker {
-            Some(Waker::Thread(waker)) => (Some(waker), 0),
-            Some(Waker::Interrupt(source)) => (None, 1 + *source as u8),
-            None => (None, 0),
-        };
-        let meanwhile = thread.and_then(|waker| waker.meanwhile.as_ref());
-        let shared = [
-            address(Some(&wait.thread)),
-            address(Some(&wait.cgroup)),
-            address(Some(&wait.stack)),
-            address(wait.object.as_ref()),
-            address(wait.rival.as_ref()),
-            address(thread.map(|waker| &waker.thread)),
-            address(thread.map(|waker| &waker.stack)),
-            address(meanwhile.map(|edge| &edge.stack)),
-            address(meanwhile.and_then(|edge| edge.object.as_ref())),
-        ];
-        let meanwhile = meanwhile.map_or(0, |edge| edge.state as u8);
-        let [sampled, iowait, throttled] =
-            [wait.sampled, wait.iowait, wait.throttled].map(u8::from);
-        let small =
-            [wait.state as u8, self.bucket, sampled, iowait, throttled, interrupt, meanwhile];
-        Likeness { shared, small }
-    }
-
     fn add(&mut self, other: &Sum) {
         let sum = &mut self.sum;
         sum.time += other.time;
@@ -67,7 +32,7 @@ impl Summed {
         sum.estimated_time += other.estimated_time;
         sum.estimated_count += other.estimated_count;
         sum.runqueue += other.runqueue;
-        sum.overlap += other.overlap;
+        sum.waker.add(&other.waker);
         if other.longest > sum.longest {
             (sum.longest, sum.longest_end, sum.cpu) = (other.longest, other.longest_end, other.cpu);
         }
@@ -81,27 +46,28 @@ impl Summed {
             let nanoseconds = part.as_nanos() * duration.as_nanos() / whole;
             Duration::from_nanos(nanoseconds as u64).min(duration)
         };
-        if let Some(Waker::Thread(waker)) = &mut wait.waker
-            && let Some(meanwhile) = &mut waker.meanwhile
-        {
-            meanwhile.overlap = part(sum.overlap);
+        if let Some(time) = wait.waker_time() {
+            // A wait whose stack is not known overlaps nothing.
+            let overlap = if time.overlap.is_zero() { time.overlap } else { sum.waker.overlap };
+            *time = WakerTime { overlap, ..sum.waker }.map(part);
         }
         // Weights are rounded, and a runnable thread's time is all in the run queue.
         let runqueue = if wait.state == State::Runnable { duration } else { part(sum.runqueue) };
         let (time, cpu, longest) = (sum.longest_end, sum.cpu, sum.longest);
-        Wait { time, cpu, duration, runqueue, count, longest, ..wait }
+        let kind = if count == 1 && !wait.sampled { WaitKind::Whole } else { WaitKind::Sum };
+        Wait { kind, time, cpu, duration, runqueue, count, longest, ..wait }
     }
 }
 
+/// Waits that were drawn by lot stay apart from the others, since they stand for more.
 #[derive(Default)]
-pub struct Sums(FxHashMap<Likeness, Summed>);
+pub struct Sums(FxHashMap<(Likeness, bool), Summed>);
 
 impl Sums {
-    pub fn add(&mut self, wait: Wait, bucket: u8, sum: Sum) {
-        let new = Summed { wait, bucket, sum };
-        match self.0.entry(new.likeness()) {
+    pub fn add(&mut self, wait: Wait, sum: Sum) {
+        match self.0.entry((wait.likeness(&mut ByAddress), wait.sampled)) {
             Entry::Occupied(mut old) => old.get_mut().add(&sum),
-            Entry::Vacant(vacant) => drop(vacant.insert(new)),
+            Entry::Vacant(vacant) => drop(vacant.insert(Summed { wait, sum })),
         }
     }
 
@@ -122,8 +88,8 @@ impl Sums {
             times.remove(kept);
         }
         let folded = self.0.extract_if(|_, summed| times.contains_key(&place(&summed.wait)));
-        for (_, Summed { wait, bucket, sum }) in folded.collect::<Vec<_>>() {
-            self.add(Wait { object: Some(MANY.clone()), ..wait }, bucket, sum);
+        for (_, Summed { wait, sum }) in folded.collect::<Vec<_>>() {
+            self.add(Wait { object: Some(MANY.clone()), ..wait }, sum);
         }
     }
 
@@ -145,11 +111,13 @@ impl Sums {
                 continue;
             }
             let nanoseconds = |time: Duration| time.as_nanos() as u64;
-            let times = samples.iter().map(|sample| {
-                (nanoseconds(sample.sum.time), nanoseconds(sample.sum.estimated_time) as f64)
+            let times = samples.iter().map(|Summed { sum, .. }| Claim {
+                seen: nanoseconds(sum.time),
+                estimate: nanoseconds(sum.estimated_time) as f64,
             });
-            let counts =
-                samples.iter().map(|sample| (sample.sum.count, sample.sum.estimated_count));
+            let counts = samples
+                .iter()
+                .map(|Summed { sum, .. }| Claim { seen: sum.count, estimate: sum.estimated_count });
             let total = nanoseconds(std::mem::take(&mut lottery.lottery_time));
             let times = apportion(total, &times.collect::<Vec<_>>());
             let total = std::mem::take(&mut lottery.lottery_count);

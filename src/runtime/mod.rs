@@ -1,129 +1,135 @@
-//! Frames of interpreted languages. This file is the whole seam: another runtime is one more
-//! module here, and one more walker in `src/bpf`.
+//! Frames of interpreted and just-in-time compiled languages.
+//!
+//! A runtime is one folder here and one file in `src/bpf/runtimes`. The folder has a [`Runtime`],
+//! which [`ALL`] lists, and nothing else in the program knows of it.
 
-pub mod python;
+mod exports;
+mod frames;
+mod python;
 
-use crate::model::{Mapping, Symbol};
-use crate::symbols::Binary;
+pub use frames::{CodeId, InterpretedFrame, InterpretedStack};
 
-/// An interpreter in a process.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Runtime {
-    Python(python::Interpreter),
+use crate::model::{Language, Symbol};
+use crate::symbols::Elf;
+use std::sync::Arc;
+
+/// Every runtime.
+pub const ALL: &[&Runtime] = &[&python::RUNTIME];
+
+/// Includes what the build has made of a runtime's BPF file: its types as `c`, and its object as
+/// `WALKER`.
+macro_rules! include_walker {
+    ($name:literal) => {
+        #[allow(dead_code, non_camel_case_types, non_snake_case, clippy::all)]
+        #[allow(clippy::undocumented_unsafe_blocks)]
+        mod generated {
+            include!(concat!(env!("OUT_DIR"), "/", $name, ".types.rs"));
+        }
+        pub use generated::types as c;
+        const WALKER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".o"));
+    };
+}
+use include_walker;
+
+/// All that the rest of the program knows of a runtime.
+pub struct Runtime {
+    /// As people call it.
+    pub name: &'static str,
+    /// What its frames are marked with, and what rules call them by.
+    pub language: &'static str,
+    /// Parts of the names that its binaries usually have. If a target has such a file, the walker
+    /// is loaded before recording begins. Otherwise that happens when the interpreter is found.
+    pub usual_files: &'static [&'static str],
+    /// Its BPF object.
+    pub walker: &'static [u8],
+    /// Rules for its waits, in the form of `src/analysis/rules/builtin.toml`.
+    pub rules: &'static str,
+    /// The interpreter in a binary, if there is one, or why that cannot be followed.
+    pub find: fn(&Loaded) -> Search,
+    /// Takes any bytes for a process's memory, and reads all that it would of a real one.
+    #[cfg(any(test, fuzzing))]
+    pub fuzz: fn(&[u8]),
 }
 
-impl Runtime {
-    /// The interpreter in a mapped binary, if there is one, or why it cannot be followed.
-    pub fn find(binary: &Binary, mapping: &Mapping) -> Option<Result<Self, String>> {
-        let elf = binary.elf()?;
-        let bias = mapping.start.wrapping_sub(elf.address_of(mapping.file_offset)?);
-        let found = python::Interpreter::find(elf, &binary.module().file_name(), bias)?;
-        Some(found.map(Self::Python))
-    }
+type Search = Option<Result<Arc<dyn Interpreter>, String>>;
+
+/// A binary in a process.
+pub struct Loaded<'a> {
+    pub elf: &'a Elf,
+    pub file_name: &'a str,
+    /// How far above its own addresses it lies.
+    pub bias: u64,
 }
 
-/// Walks the sleeping threads of one process, as the BPF walker does for those that wake.
-pub enum Walker {
-    Python(python::Walker),
-}
-
-/// Reads up to so many bytes of a process's memory.
+/// Reads up to so many bytes of a process's memory. Nothing that it gives can be trusted.
 pub type Read<'a> = &'a dyn Fn(u64, usize) -> Vec<u8>;
 
-impl Walker {
-    pub fn new(runtime: Runtime) -> Self {
-        match runtime {
-            Runtime::Python(interpreter) => Self::Python(python::Walker::new(interpreter)),
-        }
+/// A runtime in one process.
+pub trait Interpreter: Send + Sync {
+    /// The bytes of the struct that its BPF walker goes by.
+    fn for_the_kernel(&self) -> Vec<u8>;
+
+    /// Words that its BPF walker needs for each thread, by the thread pointer. Those of one thread
+    /// follow one another, the best first.
+    fn hints(&self, _read: Read) -> Vec<(u64, u64)> {
+        Vec::new()
     }
 
-    /// What the kernel's walker needs to know of each thread, by its thread pointer.
-    pub fn hints(&self, read: Read) -> Vec<(u64, u64)> {
-        match self {
-            Self::Python(walker) => walker.hints(read),
-        }
-    }
+    /// The function that its BPF walker has described.
+    fn code(&self, record: &CodeRecord) -> Box<dyn Code>;
 
-    /// A thread's frames, and the code that they are the first to name.
-    pub fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (Script, Codes) {
-        match self {
-            Self::Python(walker) => walker.walk(read, thread_pointer, limit),
-        }
-    }
+    /// A walker for the threads that sleep at this moment.
+    fn sleepers(&self) -> Box<dyn SleeperWalk>;
+}
+
+/// Walks the sleeping threads of one process from outside, as the BPF walker does those that wake.
+pub trait SleeperWalk: Send {
+    /// A thread's innermost `limit` frames, and the code that they are the first to name.
+    fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (InterpretedStack, Codes);
 }
 
 /// A function of an interpreted language.
-pub enum Code {
-    Python(python::Code),
+pub trait Code: Send {
+    /// What stands at a position in it: inlined functions first, itself last. Empty if it is to be
+    /// left out of stacks.
+    fn symbols(&self, position: i32) -> Vec<Symbol>;
 }
 
-impl Code {
-    /// The function, and the line of a position in it.
-    pub fn symbol(&self, position: i32) -> Option<Symbol> {
-        match self {
-            Self::Python(code) => code.symbol(position),
-        }
-    }
+/// A function as a BPF walker found it in memory. What the parts mean is up to its runtime.
+#[derive(Debug, Default)]
+pub struct CodeRecord {
+    pub words: [u64; 4],
+    pub texts: [Vec<u8>; 3],
+    pub table: Vec<u8>,
 }
-
-/// Stands for a [`Code`] that has been defined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct CodeId(pub u64);
 
 /// Definitions.
-pub type Codes = Vec<(CodeId, Code)>;
+pub type Codes = Vec<(CodeId, Box<dyn Code>)>;
 
-/// A thread's interpreted frames, innermost first.
-#[derive(Clone, Debug, Default)]
-pub struct Script {
-    pub frames: Vec<ScriptFrame>,
-    /// There are more, which were too deep or could not be read.
-    pub truncated: bool,
+/// An interpreter, and the runtime that it is one of.
+#[derive(Clone)]
+pub struct Found {
+    pub runtime: &'static Runtime,
+    pub interpreter: Arc<dyn Interpreter>,
 }
 
-/// One interpreted frame, or with no `code` just an anchor.
-#[derive(Clone, Copy, Debug)]
-pub struct ScriptFrame {
-    pub code: Option<CodeId>,
-    pub position: i32,
-    /// An address in the native frame that runs this frame and those since the last anchor.
-    pub anchor: Option<u64>,
-}
-
-impl Script {
-    /// Gives each frame the index of the native frame that runs it, going by the native frames'
-    /// stack pointers. That needs no symbols. Frames beyond a truncated stack come after it.
-    pub fn place(&self, stack_pointers: &[u64]) -> Vec<(usize, CodeId, i32)> {
-        let (mut placed, mut native) = (Vec::new(), 0);
-        for run in self.frames.split_inclusive(|frame| frame.anchor.is_some()) {
-            let Some(anchor) = run.last().and_then(|frame| frame.anchor) else { break };
-            let mut extents = stack_pointers[native..].windows(2);
-            let found = extents.position(|extent| (extent[0]..extent[1]).contains(&anchor));
-            native = found.map_or(stack_pointers.len(), |found| native + found);
-            placed
-                .extend(run.iter().filter_map(|frame| Some((native, frame.code?, frame.position))));
-        }
-        // A run that is cut short has no anchor, but no native frame runs it that is further in.
-        let unanchored =
-            self.frames.iter().rev().take_while(|frame| frame.anchor.is_none()).count();
-        let rest = &self.frames[self.frames.len() - unanchored..];
-        let last = stack_pointers.len();
-        placed.extend(rest.iter().filter_map(|frame| Some((last, frame.code?, frame.position))));
-        placed
+impl Found {
+    pub fn language(&self) -> Language {
+        Language(self.runtime.language.into())
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The interpreter in a binary, if there is one, or a note that says why it cannot be followed.
+pub fn find(binary: &Loaded) -> Option<Result<Found, String>> {
+    ALL.iter().find_map(|&runtime| {
+        let found = (runtime.find)(binary)?.map(|interpreter| Found { runtime, interpreter });
+        let (name, file) = (runtime.name, binary.file_name);
+        Some(found.map_err(|why| format!("no {name} frames from {file}: {why}")))
+    })
+}
 
-    #[test]
-    fn each_run_of_frames_goes_into_the_native_frame_that_holds_its_anchor() {
-        let frame = |code, anchor| ScriptFrame { code: Some(CodeId(code)), position: 0, anchor };
-        let frames =
-            vec![frame(1, None), frame(2, Some(25)), frame(3, Some(45)), frame(4, Some(90))];
-        let placed = Script { frames, truncated: false }.place(&[10, 20, 30, 40, 50]);
-        let placed: Vec<_> = placed.iter().map(|&(native, code, _)| (native, code.0)).collect();
-        assert_eq!(placed, [(1, 1), (1, 2), (3, 3), (5, 4)]);
-    }
+/// The bytes of a walker's struct.
+fn bytes_of<T: plain::Plain>(value: &T) -> Vec<u8> {
+    // SAFETY: the generated structs spell their padding out, so every byte is initialized.
+    unsafe { plain::as_bytes(value) }.to_vec()
 }

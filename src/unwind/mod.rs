@@ -62,7 +62,7 @@ pub enum Registers {
 /// Pieces of a thread's stack, by address. Absent pages leave holes.
 #[derive(Default)]
 pub struct StackCopy {
-    pub pieces: Vec<(u64, Vec<u8>)>,
+    pub chunks: Vec<(u64, Vec<u8>)>,
 }
 
 impl StackCopy {
@@ -72,7 +72,7 @@ impl StackCopy {
 
     /// What one piece holds from an address on. Never empty.
     fn rest(&self, address: u64) -> Option<&[u8]> {
-        self.pieces.iter().find_map(|(start, bytes)| {
+        self.chunks.iter().find_map(|(start, bytes)| {
             let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
             (!rest.is_empty()).then_some(rest)
         })

@@ -6,7 +6,7 @@ mod tests;
 
 use super::{Reason, Verdict};
 use crate::model::Name;
-use crate::saved_text;
+use crate::{runtime, saved_text};
 use anyhow::{Context, bail};
 use pattern::Pattern;
 pub(super) use pattern::canonical;
@@ -63,7 +63,15 @@ impl Default for Rules {
     /// The built-in rules.
     fn default() -> Self {
         static BUILTIN: LazyLock<Arc<Table>> = LazyLock::new(|| {
-            Arc::new(toml::from_str(include_str!("builtin.toml")).expect("tests read this table"))
+            let parse = |text| toml::from_str::<Table>(text).expect("tests read these tables");
+            let mut table = parse(include_str!("builtin.toml"));
+            for Table { libraries, plumbing, rule } in runtime::ALL.iter().map(|it| parse(it.rules))
+            {
+                table.libraries.extend(libraries);
+                table.plumbing.extend(plumbing);
+                table.rule.extend(rule);
+            }
+            Arc::new(table)
         });
         Self { tables: vec![BUILTIN.clone()] }
     }

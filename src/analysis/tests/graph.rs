@@ -1,6 +1,6 @@
 use crate::analysis::samples::{RECORDED, after, at, futex, profile, stack, thread, wait, waits};
 use crate::analysis::{Filter, Finding, Graph, IdList, Profile, Reason, Verdict, findings};
-use crate::model::{Pid, Thread, ThreadWaker, Wait, Waker};
+use crate::model::{Pid, Thread, Wait};
 
 const FUTEX: &str = "futex_wait";
 
@@ -45,8 +45,8 @@ fn a_chain_is_one_finding_that_ends_at_its_root() {
 #[test]
 fn a_chain_holds_when_sampling_has_left_few_of_its_edges() {
     let thin = |mut wait: Wait| {
-        if let Some(Waker::Thread(ThreadWaker { meanwhile: Some(own), .. })) = &mut wait.waker {
-            own.overlap /= 20;
+        if let Some(time) = wait.waker_time() {
+            time.overlap /= 20;
         }
         Wait { sampled: true, ..wait }
     };

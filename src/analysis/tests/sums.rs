@@ -27,7 +27,8 @@ prop_compose! {
             delivery: if direct { Delivery::Direct } else { Delivery::Dumped },
             object: futex(8, owner),
             waker: after(&other, 500).filter(|_| woken),
-            rival: Some(other.thread),
+            kind: if count > 1 { crate::model::WaitKind::Sum } else { crate::model::WaitKind::Piece(plain.id_by_its_fields()) },
+            rivals: vec![other.thread],
             ..plain
         }
     }

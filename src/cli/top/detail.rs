@@ -1,7 +1,7 @@
 //! One row opened: its stacks, and who ended their waits.
 
-use super::screen::{Cursor, Look};
-use super::table::{number, styled};
+use super::cursor::Cursor;
+use super::look::{Look, number, styled};
 use crate::analysis::{self, FrameKind, Node, Verdict, WakerGroup, object_label, shown_frames};
 use crate::model::Stack;
 use crate::render::story::{site_label, waker_label};

@@ -1,6 +1,8 @@
 //! `offcpud top`.
 
+mod cursor;
 mod detail;
+mod look;
 mod recent;
 mod screen;
 mod table;

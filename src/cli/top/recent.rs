@@ -1,7 +1,8 @@
 //! The last few seconds of a live recording.
 
 use crate::analysis::{Profile, ProfileBuilder, Rules};
-use crate::model::{Header, Timestamp, Update};
+use crate::model::period::{Gatherer, Period};
+use crate::model::{Header, Update};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -10,42 +11,40 @@ pub struct Recent {
     header: Header,
     rules: Rules,
     window: Duration,
-    /// Each with its start.
-    periods: VecDeque<(Timestamp, Vec<Update>)>,
-    pending: Vec<Update>,
+    periods: VecDeque<Period>,
+    gatherer: Gatherer,
 }
 
 impl Recent {
     pub fn new(header: Header, rules: Rules, window: Duration) -> Self {
-        Self { header, rules, window, periods: VecDeque::new(), pending: Vec::new() }
+        Self { header, rules, window, periods: VecDeque::new(), gatherer: Gatherer::default() }
     }
 
     /// Takes updates, and says whether they completed a period.
     pub fn extend(&mut self, updates: impl Iterator<Item = Update>) -> bool {
-        let mut completed = false;
-        for update in updates {
-            let span = match &update {
-                Update::Drain(drain) => Some((drain.start, drain.end)),
-                _ => None,
-            };
-            self.pending.push(update);
-            let Some((start, end)) = span else { continue };
-            completed = true;
-            self.periods.push_back((start, std::mem::take(&mut self.pending)));
-            // Drains are not punctual, and the window should not flicker by a whole period.
-            let enough = self.window.mul_f64(0.95);
-            while self.periods.get(1).is_some_and(|&(second, _)| end.since(second) >= enough) {
-                self.periods.pop_front();
-            }
+        let before = self.periods.len();
+        self.periods.extend(updates.filter_map(|update| self.gatherer.add(update)));
+        let Some(end) =
+            self.periods.back().filter(|_| self.periods.len() > before).map(|it| it.drain.end)
+        else {
+            return false;
+        };
+        // Drains are not punctual, and the window should not flicker by a whole period.
+        let enough = self.window.mul_f64(0.95);
+        while self.periods.get(1).is_some_and(|second| end.since(second.drain.start) >= enough) {
+            self.periods.pop_front();
         }
-        completed
+        true
     }
 
     /// The complete periods, summed.
     pub fn profile(&self) -> Profile {
         let mut builder = ProfileBuilder::new(self.rules.clone());
         builder.begin(&self.header);
-        self.periods.iter().flat_map(|(_, updates)| updates).for_each(|it| builder.add(it));
+        for period in &self.periods {
+            period.updates.iter().for_each(|update| builder.add(update));
+            builder.add(&Update::Drain(period.drain.clone()));
+        }
         builder.finish()
     }
 }

@@ -1,16 +1,16 @@
 //! What `top` shows, and what its keys do.
 
+use super::cursor::Cursor;
+use super::look::Look;
 use super::{detail, table};
-use crate::analysis::{By, Profile, Reason, Row, rows};
-use crate::render::palette::Colour;
+use crate::analysis::{By, Profile, Row, rows};
 use crate::render::summary::caveats;
 use crate::render::units::{counted, duration, time_of_day};
 use ratatui::Frame;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
-use ratatui::style::{Color, Style, Stylize};
+use ratatui::style::Stylize;
 use ratatui::text::Line;
-use ratatui::widgets::TableState;
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -28,25 +28,6 @@ pub enum Grouping {
     Cgroup,
 }
 
-/// How figures are shown.
-#[derive(Clone, Copy)]
-pub struct Look {
-    pub idle: bool,
-    pub kernel: bool,
-    colour: bool,
-    /// The time that the figures cover.
-    length: Duration,
-}
-
-/// A choice in a list that is sorted anew for each picture. It stays with its item.
-#[derive(Default)]
-pub struct Cursor {
-    pub state: TableState,
-    /// `None` until a key has moved it: it then stays at the top.
-    key: Option<String>,
-    steps: Option<isize>,
-}
-
 pub struct Screen {
     pub is_paused: bool,
     pub has_ended: bool,
@@ -55,45 +36,6 @@ pub struct Screen {
     row: Cursor,
     /// While a row is open.
     stack: Option<Cursor>,
-}
-
-impl Look {
-    pub fn style(self, reason: Reason) -> Style {
-        match self.colour {
-            true => Style::new().fg(Color::Indexed(Colour::of(reason).indexed())),
-            false => Style::new(),
-        }
-    }
-
-    /// Time as a share of the window, so that 100% is one thread waiting throughout.
-    pub fn load(self, time: Duration) -> String {
-        match self.per_second(time.as_secs_f64()) * 100.0 {
-            0.0 => "-".to_owned(),
-            share if share < 99.95 => format!("{share:.1}%"),
-            share => format!("{share:.0}%"),
-        }
-    }
-
-    pub fn per_second(self, amount: f64) -> f64 {
-        amount / self.length.as_secs_f64().max(1e-9)
-    }
-}
-
-impl Cursor {
-    /// Applies the keys since the last picture to a list, and returns the chosen index.
-    pub fn settle(&mut self, keys: &[&str]) -> Option<usize> {
-        let last = keys.len().checked_sub(1)?;
-        let at = self.key.as_ref().map_or(0, |key| {
-            let found = keys.iter().position(|other| other == key);
-            found.or(self.state.selected()).unwrap_or(0)
-        });
-        let at = at.min(last).saturating_add_signed(self.steps.unwrap_or(0)).min(last);
-        if self.steps.take().is_some() {
-            self.key = Some(keys[at].to_owned());
-        }
-        self.state.select(Some(at));
-        Some(at)
-    }
 }
 
 impl Screen {
@@ -111,14 +53,15 @@ impl Screen {
             KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => {
                 return ControlFlow::Break(());
             }
-            KeyCode::Up => cursor.steps = Some(-1),
-            KeyCode::Down => cursor.steps = Some(1),
-            KeyCode::PageUp => cursor.steps = Some(-PAGE),
-            KeyCode::PageDown => cursor.steps = Some(PAGE),
+            KeyCode::Up => cursor.step(-1),
+            KeyCode::Down => cursor.step(1),
+            KeyCode::PageUp => cursor.step(-PAGE),
+            KeyCode::PageDown => cursor.step(PAGE),
             KeyCode::Home => *cursor = Cursor::default(),
-            KeyCode::End => cursor.steps = Some(isize::MAX),
+            KeyCode::End => cursor.step(isize::MAX),
             KeyCode::Enter | KeyCode::Right if self.stack.is_none() => {
-                (self.row.steps, self.stack) = (Some(0), Some(Cursor::default()));
+                self.row.step(0);
+                self.stack = Some(Cursor::default());
             }
             KeyCode::Esc | KeyCode::Left | KeyCode::Backspace => self.stack = None,
             KeyCode::Char('p') => self.regroup(Grouping::Process),
@@ -147,9 +90,9 @@ impl Screen {
         }
         self.row.settle(&rows.iter().map(|row| &*row.key).collect::<Vec<_>>());
         frame.render_widget(ratatui::text::Text::from(self.head(profile)), head);
-        match (&mut self.stack, &self.row.key) {
+        match (&mut self.stack, self.row.key()) {
             (Some(cursor), Some(key)) => {
-                let row = rows.iter().find(|row| row.key == *key);
+                let row = rows.iter().find(|row| row.key == key);
                 detail::draw(frame, body, key, row, self.look, cursor);
             }
             _ => table::draw(frame, body, &rows, noun, self.look, &mut self.row.state),

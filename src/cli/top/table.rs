@@ -1,11 +1,10 @@
 //! The list of processes, threads or cgroups.
 
-use super::screen::Look;
+use super::look::{Look, number, styled};
 use crate::analysis::{self, Reason, Share, Verdict, tally};
 use crate::render::units::{count, duration, percent};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Rect};
-use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Row, Table, TableState};
 use std::time::Duration;
@@ -42,15 +41,6 @@ pub fn draw(
     let widths = [key_width as u16, 7, 7, 7, 7, 7].map(Constraint::Length);
     let table = Table::new(lines, widths.into_iter().chain([Constraint::Fill(1)]));
     frame.render_stateful_widget(styled(table, Row::new(header)), area, state);
-}
-
-/// A table with its header and cursor as all of `top`'s have them.
-pub fn styled<'a>(table: Table<'a>, header: Row<'a>) -> Table<'a> {
-    table.header(header.reversed()).highlight_symbol("> ").row_highlight_style(Style::new().bold())
-}
-
-pub fn number(text: String) -> Line<'static> {
-    Line::from(text).right_aligned()
 }
 
 /// The end of a key tells it from others: an id, or a cgroup's last component.

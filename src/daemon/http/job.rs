@@ -1,9 +1,9 @@
 //! Requests that take real work, within limits on their number, time and memory.
 
 use super::Refusal;
-use crate::daemon::history::{Past, Window};
 use crate::daemon::when::{self, When};
 use crate::daemon::{Daemon, process, query};
+use crate::history::{Past, Window};
 use crate::model::Update;
 use axum::body::Bytes;
 use axum::http::{HeaderValue, StatusCode};

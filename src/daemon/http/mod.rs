@@ -78,7 +78,7 @@ impl Refusal {
 
 impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
-        let status = match error.is::<super::history::NoHistory>() {
+        let status = match error.is::<crate::history::NoHistory>() {
             true => StatusCode::NOT_FOUND,
             false => StatusCode::INTERNAL_SERVER_ERROR,
         };

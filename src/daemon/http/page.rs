@@ -6,7 +6,7 @@ use super::job::{Job, WindowQuery, parse_query};
 use super::profile::respond;
 use crate::analysis::{Filter, ProfileBuilder};
 use crate::daemon::Daemon;
-use crate::daemon::history::{NoHistory, files};
+use crate::history::{NoHistory, files};
 use crate::render::{self, Format, html, summary};
 use axum::Extension;
 use axum::extract::{Query, State};

@@ -4,8 +4,8 @@ use super::Refusal;
 use super::job::{Job, WindowQuery, parse_query};
 use crate::analysis::{Classifier, Filter, Sieve, Verdict, wall_clock};
 use crate::daemon::Daemon;
-use crate::daemon::period::{is_single, periods};
-use crate::daemon::whereabouts::{Span, Whereabouts, length_of, placed_part};
+use crate::history::whereabouts::{Span, Whereabouts, length_of, placed_part};
+use crate::model::period::periods;
 use crate::model::{Header, Timestamp, Update};
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -90,8 +90,8 @@ impl Series {
                         continue;
                     }
                     let mut spans = Vec::from_iter(placed_part(wait));
-                    if !is_single(wait) {
-                        spans.extend(threads.room_for(wait, &whole));
+                    if !wait.is_single() {
+                        spans.extend(threads.room_for(wait.thread.tid, wait.time, &whole));
                     }
                     spans.retain(|span| !span.is_empty());
                     let reason = self.reasons.entry(part.class.reason.name());
@@ -101,7 +101,7 @@ impl Series {
                         let share = span.end.since(span.start).div_duration_f64(all);
                         let time = part.duration.mul_f64(share);
                         spread(reason, in_steps(span), time);
-                        if !is_single(wait) {
+                        if !wait.is_single() {
                             spread(&mut self.estimated, in_steps(span), time);
                         }
                     }
@@ -129,8 +129,8 @@ fn epoch_seconds(time: SystemTime) -> f64 {
 mod tests {
     use super::*;
     use crate::analysis::samples::{at, stack, thread, waits};
-    use crate::daemon::history::tests::header;
-    use crate::daemon::period::tests::{born, exited, period, wall};
+    use crate::history::tests::header;
+    use crate::model::period::tests::{born, exited, period, wall};
     use crate::model::{State, Wait};
 
     #[test]

@@ -1,7 +1,7 @@
 //! What one period adds to the metrics.
 
 use crate::analysis::{Classifier, Reason, Verdict};
-use crate::daemon::period::Period;
+use crate::model::period::Period;
 use crate::model::{Ending, Name, State, Wait};
 use rustc_hash::FxHashMap;
 

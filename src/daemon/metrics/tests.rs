@@ -1,7 +1,7 @@
 use super::*;
 use crate::analysis::Classifier;
 use crate::analysis::samples::{stack, thread, wait};
-use crate::daemon::period::tests::period;
+use crate::model::period::tests::period;
 use crate::model::{Cgroup, CgroupId, State, Wait};
 use std::sync::Arc;
 

@@ -99,7 +99,13 @@ impl Tasks {
         let stack = self.stack(pid, &sample.chain);
         let wait = Wait::plain(thread, cgroup, stack, Timestamp(time), duration);
         match dumped {
-            true => Wait { cpu: sample.cpu, time: self.end, longest: Duration::ZERO, ..wait },
+            true => Wait {
+                kind: crate::model::WaitKind::Sum,
+                cpu: sample.cpu,
+                time: self.end,
+                longest: Duration::ZERO,
+                ..wait
+            },
             false => Wait { cpu: sample.cpu, delivery: Delivery::Direct, ..wait },
         }
     }
@@ -124,7 +130,7 @@ impl Tasks {
             }
             let key = (address, self.mapping_at(pid, address).cloned(), !stack.user.is_empty());
             let frame = self.frames.entry(key).or_insert_with_key(|(_, mapping, returns)| {
-                let frame = Frame { address, mapping: mapping.clone(), symbols: Arc::default() };
+                let frame = Frame::native(address, mapping.clone(), Arc::default());
                 Arc::new(Frame { symbols: self.symbols.of(&frame, *returns), ..frame })
             });
             if in_kernel { &mut stack.kernel } else { &mut stack.user }.push(frame.clone());

@@ -1,10 +1,12 @@
 //! Entries to updates. Nothing that a file says is trusted.
 
 use super::ENTRY_LIMIT;
-use super::stored::{self, Id, flag, kind};
+use super::extras::{self, Found};
+use super::stored::{self, Id, flag, kind, tag};
 use crate::model::{
-    BuildId, Cgroup, CgroupId, Delivery, Frame, Header, Mapping, Meanwhile, Module, Name, Object,
-    Peer, Pid, Segment, Stack, Symbol, Thread, ThreadWaker, Tid, Timestamp, Update, Wait, Waker,
+    BuildId, Cgroup, CgroupId, Delivery, Frame, Header, Language, Mapping, Meanwhile, Module, Name,
+    Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread, ThreadWaker, Tid, Timestamp,
+    Update, Wait, WaitKind, Waker, WakerTime,
 };
 use anyhow::{Context, Result, bail, ensure};
 use postcard::from_bytes;
@@ -20,7 +22,9 @@ use std::time::Duration;
 pub struct Decoder {
     bytes: Vec<u8>,
     position: usize,
+    /// Those of the last wait and of the last running time.
     time: u64,
+    running_time: u64,
     tables: Tables,
 }
 
@@ -56,7 +60,10 @@ impl Decoder {
         while let Some((kind, body)) = self.entry()? {
             let body = &self.bytes[body];
             return Ok(Some(match kind {
-                kind::WAIT => Update::Wait(self.tables.wait(from_bytes(body)?, &mut self.time)?),
+                kind::WAIT => Update::Wait(self.tables.wait(extras::split(body)?, &mut self.time)?),
+                kind::RUNNING => {
+                    Update::Running(self.tables.running(from_bytes(body)?, &mut self.running_time)?)
+                }
                 kind::LIFE => Update::Life(from_bytes::<stored::Life>(body)?.into()),
                 kind::DRAIN => Update::Drain(from_bytes::<stored::Drain>(body)?.into()),
                 _ => {
@@ -112,7 +119,7 @@ impl<T: Clone> Table<T> {
 }
 
 /// A frame's address and mapping.
-type Place = (u64, Option<Arc<Mapping>>);
+type Location = (u64, Option<Arc<Mapping>>);
 
 #[derive(Default)]
 struct Tables {
@@ -125,7 +132,7 @@ struct Tables {
     threads: Table<Arc<Thread>>,
     cgroups: Table<Arc<Cgroup>>,
     objects: Table<Arc<Object>>,
-    late: HashMap<Place, Arc<[Symbol]>>,
+    late: HashMap<Location, Arc<[Symbol]>>,
 }
 
 impl Tables {
@@ -144,7 +151,7 @@ impl Tables {
                 self.mappings.0.push(Arc::new(Mapping { start, end, file_offset, module }));
             }
             kind::FRAME => {
-                let stored::Frame { address, mapping, symbols } = from_bytes(body)?;
+                let (stored::Frame { address, mapping, symbols }, extras) = extras::split(body)?;
                 let mapping = self.mappings.optional(mapping)?;
                 let address = address.wrapping_add(mapping.as_ref().map_or(0, |m| m.start));
                 let mut symbols = self.symbols.get(symbols)?;
@@ -156,7 +163,11 @@ impl Tables {
                 {
                     symbols = late.clone();
                 }
-                self.frames.0.push(Arc::new(Frame { address, mapping, symbols }));
+                let is_interpreted = address == 0 && mapping.is_none() && !symbols.is_empty();
+                let implied = is_interpreted.then(|| stored::FIRST_LANGUAGE.into());
+                let language = self.names.optional(extras.get(tag::FRAME_LANGUAGE)?)?.or(implied);
+                let language = language.map(Language);
+                self.frames.0.push(Arc::new(Frame { address, mapping, symbols, language }));
             }
             kind::STACK => {
                 let stored::Stack { kernel, user, ending } = from_bytes(body)?;
@@ -208,12 +219,16 @@ impl Tables {
         })
     }
 
-    fn waker(&self, waker: stored::Waker) -> Result<Option<Waker>> {
+    fn waker(&self, waker: stored::Waker, extras: Found) -> Result<Option<Waker>> {
         Ok(match waker {
             stored::Waker::Unknown => None,
             stored::Waker::Interrupt(source) => Some(Waker::Interrupt(source.into())),
             stored::Waker::Thread { thread, stack, meanwhile } => {
+                let [running, queueing, blocked] =
+                    extras.get(tag::WAIT_WAKER_TIME)?.unwrap_or_default().map(Duration::from_nanos);
+                let overlap = Duration::from_nanos(meanwhile.as_ref().map_or(0, |it| it.overlap));
                 Some(Waker::Thread(ThreadWaker {
+                    time: WakerTime { running, queueing, blocked, overlap },
                     thread: self.threads.get(thread)?,
                     stack: self.stacks.get(stack)?,
                     meanwhile: meanwhile.map(|meanwhile| self.meanwhile(meanwhile)).transpose()?,
@@ -227,15 +242,17 @@ impl Tables {
             stack: self.stacks.get(meanwhile.stack)?,
             state: meanwhile.state.into(),
             object: self.objects.optional(meanwhile.object)?,
-            overlap: Duration::from_nanos(meanwhile.overlap),
         })
     }
 
-    fn wait(&self, wait: stored::Wait, time: &mut u64) -> Result<Wait> {
+    fn wait(&self, (wait, extras): (stored::Wait, Found), time: &mut u64) -> Result<Wait> {
         let has = |flag| wait.flags & flag != 0;
         let longest = if has(flag::WHOLE) { wait.duration } else { wait.longest };
         *time = time.wrapping_add_signed(wait.time);
-        Ok(Wait {
+        let rivals =
+            extras.get(tag::WAIT_RIVALS)?.unwrap_or_else(|| wait.rival.into_iter().collect());
+        let mut wait = Wait {
+            kind: WaitKind::Sum,
             thread: self.threads.get(wait.thread)?,
             cgroup: self.cgroups.get(wait.cgroup)?,
             stack: self.stacks.get(wait.stack)?,
@@ -249,13 +266,30 @@ impl Tables {
             longest: Duration::from_nanos(longest),
             open: has(flag::OPEN),
             sampled: has(flag::SAMPLED),
-            prorated: has(flag::PRORATED),
             iowait: has(flag::IOWAIT),
             throttled: has(flag::THROTTLED),
             primitive: self.names.optional(wait.primitive)?,
             object: self.objects.optional(wait.object)?,
-            waker: self.waker(wait.waker)?,
-            rival: self.threads.optional(wait.rival)?,
+            waker: self.waker(wait.waker, extras)?,
+            rivals: self.threads.all(&rivals)?,
+        };
+        wait.kind = match extras.get(tag::WAIT_KIND)? {
+            Some(kind) => kind.in_model(&wait),
+            None => stored::implied_kind(&wait),
+        };
+        Ok(wait)
+    }
+
+    fn running(&self, running: stored::Running, time: &mut u64) -> Result<Running> {
+        *time = time.wrapping_add_signed(running.time);
+        Ok(Running {
+            thread: self.threads.get(running.thread)?,
+            cgroup: self.cgroups.get(running.cgroup)?,
+            stack: self.stacks.get(running.stack)?,
+            time: Timestamp(*time),
+            cpu: running.cpu,
+            duration: Duration::from_nanos(running.duration),
+            samples: running.samples,
         })
     }
 }

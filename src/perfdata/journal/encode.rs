@@ -1,10 +1,11 @@
 //! Updates to entries. Each distinct name, frame, stack and so on is defined once, ahead of use.
 
 use super::ENTRY_LIMIT;
-use super::stored::{self, Id, flag, kind, nanos};
+use super::extras::Extras;
+use super::stored::{self, Id, flag, kind, nanos, tag};
 use crate::model::{
-    Cgroup, Delivery, Frame, Header, Mapping, Module, Name, Object, Peer, Segment, Stack, Symbol,
-    Thread, ThreadWaker, Update, Wait, Waker,
+    Cgroup, Delivery, Frame, Header, Mapping, Module, Name, Object, Peer, Running, Segment, Stack,
+    Symbol, Thread, ThreadWaker, Update, Wait, Waker,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -36,7 +37,9 @@ pub struct Encoder {
     out: Vec<u8>,
     body: Vec<u8>,
     too_large: bool,
+    /// Those of the last wait and of the last running time.
     time: u64,
+    running_time: u64,
     by_content: [FxHashMap<Box<[u8]>, Id>; kind::DEFINITIONS],
     /// Addresses identify values only while one call of `encode` borrows them.
     by_address: [FxHashMap<(usize, usize), Id>; kind::DEFINITIONS],
@@ -52,6 +55,7 @@ impl Encoder {
         for update in updates {
             match update {
                 Update::Wait(wait) => self.put_wait(wait),
+                Update::Running(running) => self.put_running(running),
                 Update::Life(life) => self.put(kind::LIFE, &stored::Life::from(life)),
                 Update::Drain(drain) => self.put(kind::DRAIN, &stored::Drain::from(drain)),
             }
@@ -70,13 +74,14 @@ impl Encoder {
     }
 
     fn put(&mut self, kind: u8, value: &impl Serialize) {
-        self.serialize(value);
+        self.serialize(value, &Extras::default());
         self.put_body(kind);
     }
 
-    fn serialize(&mut self, value: &impl Serialize) {
+    fn serialize(&mut self, value: &impl Serialize, extras: &Extras) {
         self.body.clear();
         self.too_large |= postcard::to_io(value, &mut self.body).is_err();
+        self.body.extend_from_slice(extras.bytes());
         self.too_large |= self.body.len() > ENTRY_LIMIT;
     }
 
@@ -92,13 +97,22 @@ impl Encoder {
         value: &T,
         store: impl FnOnce(&mut Self) -> S,
     ) -> Id {
+        self.define_with_extras(kind, value, |this| (store(this), Extras::default()))
+    }
+
+    fn define_with_extras<T: ?Sized, S: Serialize>(
+        &mut self,
+        kind: u8,
+        value: &T,
+        store: impl FnOnce(&mut Self) -> (S, Extras),
+    ) -> Id {
         let table = usize::from(kind);
         let address = (std::ptr::from_ref(value).addr(), size_of_val(value));
         if let Some(&id) = self.by_address[table].get(&address) {
             return id;
         }
-        let stored = store(self);
-        self.serialize(&stored);
+        let (stored, extras) = store(self);
+        self.serialize(&stored, &extras);
         let id = self.by_content[table].get(&*self.body).copied().unwrap_or_else(|| {
             let id = self.by_content[table].len() as Id;
             self.by_content[table].insert(self.body.as_slice().into(), id);
@@ -151,11 +165,15 @@ impl Encoder {
     }
 
     fn frame(&mut self, frame: &Frame) -> Id {
-        let Frame { address, mapping, symbols } = frame;
-        self.define(kind::FRAME, frame, |this| stored::Frame {
-            address: address.wrapping_sub(mapping.as_ref().map_or(0, |mapping| mapping.start)),
-            mapping: mapping.as_ref().map(|mapping| this.mapping(mapping)),
-            symbols: this.symbols(symbols),
+        let Frame { address, mapping, symbols, language } = frame;
+        self.define_with_extras(kind::FRAME, frame, |this| {
+            let stored = stored::Frame {
+                address: address.wrapping_sub(mapping.as_ref().map_or(0, |mapping| mapping.start)),
+                mapping: mapping.as_ref().map(|mapping| this.mapping(mapping)),
+                symbols: this.symbols(symbols),
+            };
+            let named = language.as_ref().filter(|language| &*language.0 != stored::FIRST_LANGUAGE);
+            (stored, Extras::default().with(tag::FRAME_LANGUAGE, named.map(|it| this.name(&it.0))))
         })
     }
 
@@ -205,7 +223,7 @@ impl Encoder {
         match waker {
             None => stored::Waker::Unknown,
             Some(Waker::Interrupt(source)) => stored::Waker::Interrupt((*source).into()),
-            Some(Waker::Thread(ThreadWaker { thread, stack, meanwhile })) => {
+            Some(Waker::Thread(ThreadWaker { thread, stack, meanwhile, time })) => {
                 stored::Waker::Thread {
                     thread: self.thread(thread),
                     stack: self.stack(stack),
@@ -213,7 +231,7 @@ impl Encoder {
                         stack: self.stack(&meanwhile.stack),
                         state: meanwhile.state.into(),
                         object: meanwhile.object.as_ref().map(|object| self.object(object)),
-                        overlap: nanos(meanwhile.overlap),
+                        overlap: nanos(time.overlap),
                     }),
                 }
             }
@@ -229,7 +247,6 @@ impl Encoder {
             (wait.iowait, flag::IOWAIT),
             (wait.throttled, flag::THROTTLED),
             (whole, flag::WHOLE),
-            (wait.prorated, flag::PRORATED),
         ];
         let stored = stored::Wait {
             thread: self.thread(&wait.thread),
@@ -239,7 +256,7 @@ impl Encoder {
             flags: flags.iter().filter(|(set, _)| *set).map(|(_, bit)| bit).sum(),
             primitive: wait.primitive.as_ref().map(|name| self.name(name)),
             object: wait.object.as_ref().map(|object| self.object(object)),
-            rival: wait.rival.as_ref().map(|thread| self.thread(thread)),
+            rival: wait.rival().map(|thread| self.thread(thread)),
             waker: self.waker(wait.waker.as_ref()),
             cpu: wait.cpu,
             count: wait.count,
@@ -249,6 +266,38 @@ impl Encoder {
             longest: if whole { 0 } else { nanos(wait.longest) },
         };
         self.time = wait.time.0;
-        self.put(kind::WAIT, &stored);
+        let extras = self.extras_of(wait);
+        self.serialize(&stored, &extras);
+        self.put_body(kind::WAIT);
+    }
+
+    fn extras_of(&mut self, wait: &Wait) -> Extras {
+        let kind = (wait.kind != stored::implied_kind(wait)).then(|| stored::WaitKind::of(wait));
+        let rivals =
+            (wait.rivals.len() > 1).then(|| wait.rivals.iter().map(|it| self.thread(it)).collect());
+        let waker_time = match &wait.waker {
+            Some(Waker::Thread(ThreadWaker { time, .. })) if !time.divided().is_zero() => {
+                Some([time.running, time.queueing, time.blocked].map(nanos))
+            }
+            _ => None,
+        };
+        Extras::default()
+            .with(tag::WAIT_KIND, kind)
+            .with(tag::WAIT_RIVALS, rivals)
+            .with(tag::WAIT_WAKER_TIME, waker_time)
+    }
+
+    fn put_running(&mut self, running: &Running) {
+        let stored = stored::Running {
+            thread: self.thread(&running.thread),
+            cgroup: self.cgroup(&running.cgroup),
+            stack: self.stack(&running.stack),
+            cpu: running.cpu,
+            samples: running.samples,
+            time: running.time.0.wrapping_sub(self.running_time) as i64,
+            duration: nanos(running.duration),
+        };
+        self.running_time = running.time.0;
+        self.put(kind::RUNNING, &stored);
     }
 }

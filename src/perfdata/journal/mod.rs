@@ -6,6 +6,7 @@
 
 mod decode;
 mod encode;
+mod extras;
 mod stored;
 
 pub use decode::Decoder;

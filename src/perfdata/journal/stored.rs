@@ -30,6 +30,37 @@ pub mod kind {
     pub const DRAIN: u8 = 35;
     /// Drops all definitions, so that ids begin at zero again.
     pub const FORGET: u8 = 36;
+    pub const RUNNING: u8 = 37;
+}
+
+/// The optional fields of each kind of entry.
+pub mod tag {
+    use super::super::extras::Tag;
+    use super::{Id, WaitKind};
+
+    /// A name. An interpreted frame without one is Python's.
+    pub const FRAME_LANGUAGE: Tag<Id> = Tag::new(1);
+
+    /// Only where [`super::implied_kind`] gives another.
+    pub const WAIT_KIND: Tag<WaitKind> = Tag::new(1);
+    /// Where there is more than the one `rival`.
+    pub const WAIT_RIVALS: Tag<Vec<Id>> = Tag::new(2);
+    /// Running, queueing and blocked.
+    pub const WAIT_WAKER_TIME: Tag<[u64; 3]> = Tag::new(3);
+}
+
+/// The language of the interpreted frames that name none.
+pub const FIRST_LANGUAGE: &str = "py";
+
+/// What a wait's other fields say of its kind. That is all that the first release stored.
+pub fn implied_kind(wait: &model::Wait) -> model::WaitKind {
+    if wait.sampled || wait.count > 1 || wait.longest < wait.duration {
+        model::WaitKind::Sum
+    } else if wait.open || wait.longest > wait.duration {
+        model::WaitKind::Piece(wait.id_by_its_fields())
+    } else {
+        model::WaitKind::Whole
+    }
 }
 
 macro_rules! stored {
@@ -70,7 +101,6 @@ pub mod flag {
     pub const THROTTLED: u8 = 16;
     /// `longest` equals `duration`, and is stored as zero.
     pub const WHOLE: u8 = 32;
-    pub const PRORATED: u8 = 64;
 }
 
 stored! {
@@ -117,6 +147,25 @@ stored! {
         pub duration: u64,
         pub runqueue: u64,
         pub longest: u64,
+    }
+
+    pub enum WaitKind {
+        Whole,
+        /// `later` is how long after `longest` before its time the wait began.
+        Piece { thread: u64, later: i64 },
+        Sum,
+        Share,
+    }
+
+    pub struct Running {
+        pub thread: Id,
+        pub cgroup: Id,
+        pub stack: Id,
+        pub cpu: u32,
+        pub samples: u64,
+        /// From the time of the running time before it.
+        pub time: i64,
+        pub duration: u64,
     }
 
     pub enum Waker {
@@ -168,6 +217,32 @@ pub fn wall_nanos(time: SystemTime) -> u64 {
 
 fn wall_time(nanos: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_nanos(nanos)
+}
+
+impl WaitKind {
+    pub fn of(wait: &model::Wait) -> Self {
+        match wait.kind {
+            model::WaitKind::Whole => Self::Whole,
+            model::WaitKind::Piece(id) => {
+                let later = id.since.0.wrapping_sub(wait.id_by_its_fields().since.0) as i64;
+                Self::Piece { thread: id.thread.0, later }
+            }
+            model::WaitKind::Sum => Self::Sum,
+            model::WaitKind::Share => Self::Share,
+        }
+    }
+
+    pub fn in_model(self, wait: &model::Wait) -> model::WaitKind {
+        match self {
+            Self::Whole => model::WaitKind::Whole,
+            Self::Piece { thread, later } => {
+                let since = Timestamp(wait.id_by_its_fields().since.0.wrapping_add_signed(later));
+                model::WaitKind::Piece(model::WaitId { thread: model::Serial(thread), since })
+            }
+            Self::Sum => model::WaitKind::Sum,
+            Self::Share => model::WaitKind::Share,
+        }
+    }
 }
 
 impl From<SocketAddr> for Address {

@@ -67,13 +67,13 @@ fn user_frame(slot: u64) -> impl Strategy<Value = Arc<Frame>> {
         });
         let start = 0x40_0000 + slot * 0x1000;
         let mapping = Mapping { start, end: start + 0x1000, file_offset: 0x1000, module };
-        Arc::new(Frame { address: start + offset, mapping: Some(Arc::new(mapping)), symbols })
+        Arc::new(Frame::native(start + offset, Some(Arc::new(mapping)), symbols))
     })
 }
 
 fn stack() -> impl Strategy<Value = Arc<Stack>> {
     let kernel = (0..9u64, symbols()).prop_map(|(offset, symbols)| {
-        Arc::new(Frame { address: 0xffff_ffff_8100_0000 + offset, mapping: None, symbols })
+        Arc::new(Frame::native(0xffff_ffff_8100_0000 + offset, None, symbols))
     });
     let user = [0, 1, 2].map(|slot| of(user_frame(slot)));
     let ending = select(&[Ending::Complete, Ending::Truncated, Ending::Lost, Ending::Unsampled]);
@@ -99,15 +99,35 @@ fn object() -> BoxedStrategy<Arc<Object>> {
 }
 
 fn waker(stacks: Vec<Arc<Stack>>) -> impl Strategy<Value = Waker> {
-    let meanwhile = (select(stacks.clone()), select(&State::ALL), of(object()), duration())
-        .prop_map(|(stack, state, object, overlap)| Meanwhile { stack, state, object, overlap });
+    let meanwhile = (select(stacks.clone()), select(&State::ALL), of(object()))
+        .prop_map(|(stack, state, object)| Meanwhile { stack, state, object });
+    let times = [duration(), duration(), duration(), duration()];
     prop_oneof![
         select(&[Interrupt::Timer, Interrupt::Disk, Interrupt::Network, Interrupt::Other])
             .prop_map(Waker::Interrupt),
-        (thread(), select(stacks), of(meanwhile)).prop_map(|(thread, stack, meanwhile)| {
-            Waker::Thread(ThreadWaker { thread, stack, meanwhile })
-        }),
+        (thread(), select(stacks), of(meanwhile), times).prop_map(
+            |(thread, stack, meanwhile, times)| {
+                let [running, queueing, blocked, overlap] = times;
+                let overlap = if meanwhile.is_some() { overlap } else { Duration::ZERO };
+                let time = WakerTime { running, queueing, blocked, overlap };
+                Waker::Thread(ThreadWaker { thread, stack, meanwhile, time })
+            }
+        ),
     ]
+}
+
+fn kind() -> impl Strategy<Value = WaitKind> {
+    let piece = |(thread, since)| WaitKind::Piece(WaitId { thread: Serial(thread), since });
+    prop_oneof![
+        select(&[WaitKind::Whole, WaitKind::Sum, WaitKind::Share]),
+        (any::<u64>(), time()).prop_map(piece),
+    ]
+}
+
+fn running(stacks: Vec<Arc<Stack>>) -> impl Strategy<Value = Running> {
+    wait(stacks).prop_map(|Wait { thread, cgroup, stack, time, cpu, duration, count, .. }| {
+        Running { thread, cgroup, stack, time, cpu, duration, samples: count }
+    })
 }
 
 prop_compose! {
@@ -115,16 +135,16 @@ prop_compose! {
         (thread, cgroup, stack) in (thread(), 1..3u64, select(stacks.clone())),
         (state, time, cpu, count) in (select(&State::ALL), time(), 0..4u32, 0..1000u64),
         [duration, runqueue, longest] in [duration(), duration(), duration()],
-        [direct, open, sampled, prorated, iowait, throttled] in any::<[bool; 6]>(),
+        [direct, open, sampled, iowait, throttled] in any::<[bool; 5]>(),
         (primitive, object) in (of(name()), of(object())),
-        (waker, rival) in (of(waker(stacks)), of(thread())),
+        (waker, rivals, kind) in (of(waker(stacks)), vec(thread(), 0..4), kind()),
     ) -> Wait {
         let path = format!("/group{cgroup}").as_str().into();
         let cgroup = Arc::new(Cgroup { id: CgroupId(cgroup), path });
         let delivery = if direct { Delivery::Direct } else { Delivery::Dumped };
         Wait {
             thread, cgroup, stack, state, delivery, time, cpu, duration, runqueue, count, longest,
-            open, sampled, prorated, iowait, throttled, primitive, object, waker, rival,
+            open, sampled, iowait, throttled, primitive, object, waker, rivals, kind,
         }
     }
 }
@@ -158,7 +178,8 @@ prop_compose! {
 pub fn updates() -> impl Strategy<Value = Vec<Update>> {
     vec(stack(), 1..4).prop_flat_map(|stacks| {
         let update = prop_oneof![
-            6 => wait(stacks).prop_map(Update::Wait),
+            6 => wait(stacks.clone()).prop_map(Update::Wait),
+            2 => running(stacks).prop_map(Update::Running),
             2 => life().prop_map(Update::Life),
             1 => drain().prop_map(Update::Drain),
         ];
@@ -174,7 +195,7 @@ pub fn plain_wait(tid: u32, variant: u64, depth: u64) -> Wait {
         let address = mapping.start + if level == 0 { variant << 16 } else { level };
         let name = format!("function_{address:x}").as_str().into();
         let symbols = Arc::from([Symbol { name, file: None, line: None }]);
-        Arc::new(Frame { address, mapping: Some(mapping.clone()), symbols })
+        Arc::new(Frame::native(address, Some(mapping.clone()), symbols))
     };
     let comm = Name::from("app");
     Wait::plain(

@@ -3,11 +3,11 @@
 use super::{Located, Locator, PATIENCE};
 use crate::capture::{Event, Mapped};
 use crate::model::{Mapping, Name, Pid, Tid};
-use crate::resolve::proc_maps::{self, Line};
 use crate::resolve::remaps::Remap;
 use crate::resolve::space::{Region, RegionFile};
-use crate::resolve::text_copy::{self, Anchor};
 use crate::symbols::{Binary, MappedFile, PerfMap};
+use crate::target::proc_maps::{self, Line};
+use crate::target::text_copy::{self, Anchor};
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
@@ -95,7 +95,7 @@ impl<F: FnMut(Located)> Locator<F> {
             let mut space = process.space.borrow().clone();
             self.remaps += 1;
             space.generation = space.generation.map(|old| old.successor(pid, self.remaps));
-            process.move_to(pid, Rc::new(RefCell::new(space)), &mut *self.rules);
+            process.move_to(pid, Rc::new(RefCell::new(space)), &mut *self.generations);
             process.watch.code_size = None;
         }
         // Until the kernel has moved on, it may meet this code under a former generation.
@@ -120,7 +120,7 @@ impl<F: FnMut(Located)> Locator<F> {
         if is_new {
             process.space.borrow_mut().insert(region);
         }
-        self.runtimes.announce(&process.space, &mut *self.rules);
+        self.runtimes.announce(&process.space);
     }
 
     pub(super) fn open(&mut self, mapped: &Mapped) -> Arc<Binary> {

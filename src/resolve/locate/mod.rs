@@ -9,11 +9,14 @@ use super::process::{Process, SharedSpace};
 use super::remaps::Remap;
 use super::runtimes::Runtimes;
 use super::space::{Region, Space};
-use crate::capture::{Event, Generation, RuleSink, StackId, TaskEvent};
+use crate::capture::{
+    CodeSizes, Event, Feedback, Generation, Generations, Recipes, StackId, TaskEvent,
+};
 use crate::deadline::Deadline;
 use crate::model::{Module, Pid, Tid, Timestamp};
 use crate::runtime::CodeId;
 use crate::symbols::{Binaries, Binary, PerfMap};
+use crate::target::KnownInterpreters;
 use crate::unwind::{Unwinder, UserFrame};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -47,7 +50,7 @@ pub struct LocatedStack {
     pub generation: Generation,
     pub sites: Vec<(UserFrame, Region)>,
     /// Interpreted frames, each with the index of the site that runs it and its position.
-    pub script: Vec<(usize, CodeId, i32)>,
+    pub interpreted: Vec<(usize, CodeId, i32)>,
     pub perf_map: Option<Arc<PerfMap>>,
     pub complete: bool,
 }
@@ -57,7 +60,9 @@ pub struct Locator<F> {
     binaries: Binaries,
     unwinder: Unwinder,
     runtimes: Runtimes,
-    rules: Box<dyn RuleSink>,
+    recipes: Box<dyn Recipes>,
+    generations: Box<dyn Generations>,
+    code_sizes: Box<dyn CodeSizes>,
     deadline: Deadline,
     anonymous: Arc<Module>,
     gaps: u64,
@@ -70,14 +75,17 @@ pub struct Locator<F> {
 }
 
 impl<F: FnMut(Located)> Locator<F> {
-    pub fn new(rules: Box<dyn RuleSink>, pass_on: F) -> Self {
+    pub fn new(kernel: Feedback, known: KnownInterpreters, pass_on: F) -> Self {
+        let Feedback { recipes, generations, interpreters, code_sizes } = kernel;
         let anonymous = Module { path: Module::ANONYMOUS.into(), build_id: None, segments: vec![] };
         Self {
             processes: FxHashMap::default(),
             binaries: Binaries::default(),
             unwinder: Unwinder::default(),
-            runtimes: Runtimes::default(),
-            rules,
+            runtimes: Runtimes::new(interpreters, known),
+            recipes,
+            generations,
+            code_sizes,
             deadline: Deadline::default(),
             anonymous: Arc::new(anonymous),
             gaps: 0,
@@ -94,6 +102,11 @@ impl<F: FnMut(Located)> Locator<F> {
             Event::Mapped(mapped) => return self.map(&mapped, &[]),
             Event::Gap => return self.gaps += 1,
             Event::UserStack(stack) => return self.locate(*stack),
+            Event::CodeRecord { id, generation, record } => {
+                let Some(found) = self.runtimes.of(generation) else { return };
+                let (language, code) = (found.language(), found.interpreter.code(&record));
+                return (self.pass_on)(Located::Event(Event::Code { id, language, code }));
+            }
             Event::Named { pid, exec, .. } => match self.processes.get(&pid) {
                 Some(old) if exec => self.begin(pid, Rc::default(), old.parent),
                 Some(_) => {}
@@ -140,7 +153,7 @@ impl<F: FnMut(Located)> Locator<F> {
         let Some(process) = self.processes.remove(&pid) else { return };
         if let Some(born_with) = process.born_with.filter(|_| process.reassigned) {
             // It only frees an entry.
-            let _ = self.rules.reassign(pid, born_with, None);
+            let _ = self.generations.reassign(pid, born_with, None);
         }
         if let Some(map) = process.perf_map {
             (self.pass_on)(Located::JitEnded(map));
@@ -172,7 +185,7 @@ impl<F: FnMut(Located)> Locator<F> {
                 let remap = Remap { pid, generation, range, time: Timestamp(0) };
                 (self.pass_on)(Located::Remap(remap));
             }
-            child.move_to(pid, parent.space.clone(), &mut *self.rules);
+            child.move_to(pid, parent.space.clone(), &mut *self.generations);
         }
         self.processes.insert(pid, child);
     }
@@ -183,7 +196,7 @@ impl<F: FnMut(Located)> Locator<F> {
             process.alive = true;
             process.born_with.get_or_insert(generation);
             process.space.borrow_mut().generation.get_or_insert(generation);
-            self.runtimes.announce(&process.space, &mut *self.rules);
+            self.runtimes.announce(&process.space);
             if let Some(space) = process.space_of(generation) {
                 return space;
             }

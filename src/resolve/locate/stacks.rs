@@ -1,11 +1,11 @@
 //! Finishes a user stack, and ties its frames to their regions.
 
 use super::{Located, LocatedStack, Locator};
-use crate::capture::{MAX_FRAMES, UserStack, Walk};
+use crate::capture::{Copied, MAX_FRAMES, UserStack, Walk};
 use crate::model::{Pid, Tid};
 use crate::resolve::space::{Region, Space};
 use crate::symbols::{Binary, PerfMap};
-use crate::unwind::{Code, Registers, StackCopy, Unwound, UserFrame};
+use crate::unwind::{Code, Unwound, UserFrame};
 use std::cell::RefCell;
 use std::sync::Arc;
 
@@ -24,16 +24,19 @@ impl<F: FnMut(Located)> Locator<F> {
 
         let mut files = Vec::new();
         let mut complete = matches!(stack.walk, Walk::Complete);
-        if let Walk::Copied(registers, copy) = stack.walk {
+        if let Walk::Copied(copied) = stack.walk {
             space = process.space.clone();
             let current = space.borrow().generation.unwrap_or(generation);
             if frames.is_empty() {
                 generation = current;
             }
             let room = MAX_FRAMES.saturating_sub(frames.len());
-            let rest = self.unwind(pid, &space.borrow(), (&registers, &copy), room, &mut files);
+            let rest = self.unwind(pid, &space.borrow(), &copied, room, &mut files);
             for (address, rule) in rest.rules {
-                self.rules.learn(current, address, rule);
+                match copied.anywhere {
+                    true => self.recipes.learn_range(current, address, address..address + 1, rule),
+                    false => self.recipes.learn_place(current, address, rule),
+                }
             }
             frames.extend(rest.frames);
             stack_pointers.extend(rest.stack_pointers);
@@ -50,10 +53,10 @@ impl<F: FnMut(Located)> Locator<F> {
         let jit = sites.iter().any(|(_, region)| region.file.is_none());
         let perf_map =
             jit.then(|| process.perf_map.get_or_insert_with(|| PerfMap::of(pid)).clone());
-        let complete = complete && sites.len() == frames.len() && !stack.script.truncated;
+        let complete = complete && sites.len() == frames.len() && !stack.interpreted.truncated;
         stack_pointers.truncate(sites.len());
-        let script = stack.script.place(&stack_pointers);
-        let stack = LocatedStack { id, generation, sites, script, perf_map, complete };
+        let interpreted = stack.interpreted.place(&stack_pointers);
+        let stack = LocatedStack { id, generation, sites, interpreted, perf_map, complete };
         self.has_lent_files = true;
         (self.pass_on)(Located::UserStack(Box::new(stack), files));
     }
@@ -63,7 +66,7 @@ impl<F: FnMut(Located)> Locator<F> {
         &mut self,
         pid: Pid,
         space: &Space,
-        (registers, copy): (&Registers, &StackCopy),
+        Copied { registers, memory, .. }: &Copied,
         room: usize,
         files: &mut Vec<Arc<Binary>>,
     ) -> Unwound {
@@ -82,7 +85,7 @@ impl<F: FnMut(Located)> Locator<F> {
                 };
                 Code::File { binary, file_offset: region.file_offset(address) }
             };
-            let unwound = self.unwinder.unwind(registers, copy, &code_at, room);
+            let unwound = self.unwinder.unwind(registers, memory, &code_at, room);
             match closed.into_inner() {
                 Some(region) => self.add_file(pid, region, files),
                 None => return unwound,

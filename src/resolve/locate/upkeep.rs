@@ -3,11 +3,11 @@
 
 use super::mappings::REST_WHEN_LOCKED;
 use super::{Located, Locator, PATIENCE};
-use crate::capture::{now, read_until_hole};
+use crate::capture::now;
 use crate::model::{Pid, Timestamp};
 use crate::resolve::held_files::Finding;
 use crate::resolve::process::Process;
-use crate::runtime::Walker;
+use crate::target::read_until_hole;
 use std::time::{Duration, Instant};
 
 /// Listing a process's threads is followed by a pause that is this many times as long.
@@ -28,7 +28,7 @@ impl<F: FnMut(Located)> Locator<F> {
                 map.map(Located::JitEnded).into_iter().for_each(&mut self.pass_on);
                 continue;
             }
-            let size = watch.address_space.and_then(|space| self.rules.code_size(space));
+            let size = watch.address_space.and_then(|space| self.code_sizes.of(space));
             if (size.is_none() || size != watch.code_size) && process.may_be_read() {
                 process.watch.code_size = size;
                 changed.push(pid);
@@ -74,9 +74,8 @@ impl<F: FnMut(Located)> Locator<F> {
         if process.wants_hints {
             return;
         }
-        let list =
-            move || Walker::new(runtime).hints(&|at, size| read_until_hole(thread, at, size));
-        self.rules.hint(generation, pid, &self.deadline.run(PATIENCE, list).unwrap_or_default());
+        let list = move || runtime.interpreter.hints(&|at, size| read_until_hole(thread, at, size));
+        self.runtimes.hint(generation, pid, &self.deadline.run(PATIENCE, list).unwrap_or_default());
         process.next_hints =
             Some(began + (began.elapsed() * HINT_PAUSE_FACTOR).max(LEAST_HINT_PAUSE));
     }
@@ -89,7 +88,7 @@ impl<F: FnMut(Located)> Locator<F> {
         for pid in self.processes.iter_mut().filter_map(gone).collect::<Vec<_>>() {
             self.forget(pid);
         }
-        self.runtimes.sweep(&mut *self.rules);
+        self.runtimes.sweep();
         self.binaries.sweep();
         self.unwinder.sweep();
     }

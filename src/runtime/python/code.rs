@@ -1,15 +1,16 @@
 //! A code object's name, file and lines, from the bytes of the objects that hold them.
 
 use crate::model::{Name, Symbol};
+use crate::runtime::Code;
 
 /// In a `str` or `bytes` object.
 const LENGTH: usize = 16;
 const TEXT_STATE: usize = 32;
-pub const BYTES_CONTENT: usize = 32;
+pub const BYTES_CONTENT: usize = super::c::python_fact::BYTES_CONTENT.0 as usize;
 
 /// A Python function.
-pub struct Code {
-    minor: u8,
+pub struct Function {
+    minor: u16,
     name: Option<Name>,
     file: Option<Name>,
     first_line: i32,
@@ -22,7 +23,7 @@ pub fn length(object: &[u8]) -> Option<usize> {
 }
 
 /// A compact `str`, which the names in code objects always are. What is cut off reads `…`.
-fn text(minor: u8, object: &[u8]) -> Option<Name> {
+fn text(minor: u16, object: &[u8]) -> Option<Name> {
     let state = *object.get(TEXT_STATE)?;
     let (width, compact, ascii) = (usize::from(state >> 2 & 7), state & 32 != 0, state & 64 != 0);
     if !compact || !matches!(width, 1 | 2 | 4) {
@@ -80,9 +81,9 @@ fn line_in_entries(table: &[u8], mut line: i64, mut position: i64) -> Option<i64
     None
 }
 
-impl Code {
+impl Function {
     /// Each slice begins with an object, and may end before it does or after.
-    pub fn new(minor: u8, name: &[u8], file: &[u8], first_line: i32, lines: &[u8]) -> Self {
+    pub fn new(minor: u16, name: &[u8], file: &[u8], first_line: i32, lines: &[u8]) -> Self {
         let content = lines.iter().skip(BYTES_CONTENT).take(length(lines).unwrap_or(0));
         let (name, file) = (text(minor, name), text(minor, file));
         Self { minor, name, file, first_line, lines: content.copied().collect() }
@@ -104,5 +105,11 @@ impl Code {
             file: self.file.clone(),
             line: line.and_then(|line| line.try_into().ok()),
         })
+    }
+}
+
+impl Code for Function {
+    fn symbols(&self, position: i32) -> Vec<Symbol> {
+        self.symbol(position).into_iter().collect()
     }
 }

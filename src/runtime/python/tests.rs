@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const VERSIONS: [u8; 5] = [10, 11, 12, 13, 14];
+const VERSIONS: [u16; 5] = [10, 11, 12, 13, 14];
 
 fn stdout_of(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -17,13 +17,14 @@ fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-fn conda_python(minor: u8) -> PathBuf {
+fn conda_python(minor: u16) -> PathBuf {
     let mut fetch = Command::new(repository("tests/tools/fetch"));
     stdout_of(fetch.args(["python", &format!("3.{minor}")])).trim().into()
 }
 
-fn interpreter_in(python: &Path) -> Result<Interpreter, String> {
-    Interpreter::find(&Elf::parse(File::open(python).unwrap()).unwrap(), "python", 0).unwrap()
+fn interpreter_in(python: &Path) -> Python {
+    let elf = &crate::symbols::Elf::parse(File::open(python).unwrap()).unwrap();
+    find(&Loaded { elf, file_name: "python", bias: 0 }).unwrap().unwrap()
 }
 
 fn assert_layout_is_that_of_its_headers(python: &Path) {
@@ -38,7 +39,8 @@ fn assert_layout_is_that_of_its_headers(python: &Path) {
         let fields = text.lines().map(|line| line.trim().trim_end_matches(',').to_owned());
         fields.filter(|field| field.contains(':') && !field.ends_with(": 0")).collect()
     };
-    let ours = format!("{:#?}", interpreter_in(python).unwrap().layout);
+    let ours =
+        format!("{:#?}", Python { runtime: 0, code_type: 0, minor: 0, ..interpreter_in(python) });
     assert_eq!(present(&ours), present(&stdout_of(&mut Command::new(program))), "{python:?}");
 }
 
@@ -78,7 +80,7 @@ dump(compile(source, '/srv/🐍.py', 'exec'))";
         for row in rows.lines() {
             let (name, file, first_line, lines, its_name, its_file, ranges): Row =
                 serde_json::from_str(row).unwrap();
-            let code = Code::new(minor, &name, &file, first_line, &lines);
+            let code = Function::new(minor, &name, &file, first_line, &lines);
             for (start, end, line) in ranges.into_iter().filter(|range| range.0 < range.1) {
                 for position in [start, end - 2] {
                     let symbol = code.symbol(position).unwrap();
@@ -93,7 +95,7 @@ dump(compile(source, '/srv/🐍.py', 'exec'))";
 #[test]
 fn a_free_threaded_build_is_refused() {
     let table = |count| Some([u64::from_le_bytes(*b"xdebugpy"), 0, 1].repeat(count as usize));
-    assert_eq!(Layout::of(13, table), Err("it is a free-threaded build"));
+    assert_eq!(layout::of(13, table).err(), Some("it is a free-threaded build"));
 }
 
 proptest! {
@@ -101,15 +103,15 @@ proptest! {
 
     #[test]
     fn any_memory_ends_a_walk_within_its_limit(
-        minor in 10u8..=12,
+        minor in 10u16..=12,
         words in prop::collection::vec(prop_oneof![(0u64..40).prop_map(|w| w * 8), any::<u64>()], 128),
     ) {
         let memory: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         let read = |at: u64, size| memory.iter().skip(at as usize).take(size).copied().collect();
-        let layout = Layout::of(minor, |_| None).unwrap();
-        let interpreter = Interpreter { minor, runtime: 0, code_type: words[1], layout };
-        let (script, _) = Walker::new(interpreter).walk(&read, 400, 20);
-        prop_assert!(script.frames.len() <= 20);
-        prop_assert!(Code::new(minor, &memory, &memory[8..], 1, &memory).symbol(4).is_some());
+        let layout = layout::of(minor, |_| None).unwrap();
+        let interpreter = Python { code_type: words[1], ..layout };
+        let (stack, _) = Walker::new(interpreter).walk(&read, 400, 20);
+        prop_assert!(stack.frames.len() <= 20);
+        prop_assert!(Function::new(minor, &memory, &memory[8..], 1, &memory).symbol(4).is_some());
     }
 }

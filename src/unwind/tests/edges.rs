@@ -38,12 +38,12 @@ fn unwind(stepper: &Stepper, stack: &StackCopy, max_frames: usize) -> Unwound {
 fn a_short_copy_or_a_frame_limit_ends_the_stack_early() {
     let directory = tempfile::tempdir().unwrap();
     let stepper = six_deep(directory.path(), "musl-gcc -O2 -static");
-    let (truth, (start, bytes)) = (stepper.frames(), stepper.stack().pieces.remove(0));
+    let (truth, (start, bytes)) = (stepper.frames(), stepper.stack().chunks.remove(0));
     let mut depths = Vec::new();
     for length in (0..=bytes.len()).step_by(8) {
         // Pieces need not end between words.
-        let pieces = bytes[..length].chunks(12).zip((start..).step_by(12));
-        let stack = StackCopy { pieces: pieces.map(|(bytes, at)| (at, bytes.to_vec())).collect() };
+        let chunks = bytes[..length].chunks(12).zip((start..).step_by(12));
+        let stack = StackCopy { chunks: chunks.map(|(bytes, at)| (at, bytes.to_vec())).collect() };
         let unwound = unwind(&stepper, &stack, 127);
         assert!(truth.starts_with(&unwound.frames));
         assert_eq!(unwound.complete, unwound.frames == truth);
@@ -61,7 +61,7 @@ fn a_short_copy_or_a_frame_limit_ends_the_stack_early() {
 #[test]
 fn anonymous_code_is_walked_by_frame_pointers_up_to_a_broken_link() {
     let unwind = |words: [u64; 4]| {
-        let stack = StackCopy { pieces: vec![(0x8000, words.map(u64::to_le_bytes).concat())] };
+        let stack = StackCopy { chunks: vec![(0x8000, words.map(u64::to_le_bytes).concat())] };
         let registers = Registers::Frame { ip: 0x100, sp: 0x8000, fp: 0x8000, interrupted: true };
         let code = |address| if address < 0x1000 { Code::Anonymous } else { Code::Unmapped };
         Unwinder::default().unwind(&registers, &stack, &code, 127)

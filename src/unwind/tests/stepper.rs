@@ -240,7 +240,7 @@ impl Stepper {
         let start = self.sp() - 128;
         let mut bytes = vec![0; (self.stack_top + 64 - start) as usize];
         self.memory.read_exact_at(&mut bytes, start).unwrap();
-        StackCopy { pieces: vec![(start, bytes)] }
+        StackCopy { chunks: vec![(start, bytes)] }
     }
 
     /// What the recorder would copy of a stack that it does not know.

@@ -3,7 +3,7 @@
 use super::file_of;
 #[cfg(not(test))]
 use crate::arch::{aarch64, x86_64};
-use crate::runtime::python::{self, Interpreter, Layout, Walker};
+use crate::runtime::{self, Loaded};
 use crate::symbols::sources::Sources;
 use crate::symbols::{Binary, Elf};
 #[cfg(test)]
@@ -18,7 +18,10 @@ const STACK: u64 = 1 << 40;
 /// An ELF file. The padding of its `e_ident` chooses the places that are named and unwound from.
 pub fn binary(input: &[u8]) {
     let Some(elf) = Elf::parse(file_of(input)) else { return };
-    let _ = Interpreter::find(&elf, "python", 0);
+    for runtime in runtime::ALL {
+        let _ =
+            runtime::find(&Loaded { elf: &elf, file_name: &runtime.name.to_lowercase(), bias: 0 });
+    }
     let (first, stride) = (u16::from_le_bytes([input[9], input[10]]), input[11]);
     let places: Vec<_> = (0..PLACES).map(|n| u64::from(first) + n * u64::from(stride)).collect();
 
@@ -31,7 +34,7 @@ pub fn binary(input: &[u8]) {
     // The file is mapped at zero. The stack holds frame records that return to those places.
     let records = (1..64).zip(places.iter().cycle()).map(|(n, &place)| [STACK + 16 * n, place]);
     let stack = records.flatten().flat_map(u64::to_le_bytes).collect();
-    let stack = StackCopy { pieces: vec![(STACK, stack)] };
+    let stack = StackCopy { chunks: vec![(STACK, stack)] };
     let code = |file_offset| match file_offset < STACK {
         true => Code::File { binary: &binary, file_offset },
         false => Code::Unmapped,
@@ -51,31 +54,11 @@ pub fn binary(input: &[u8]) {
     }
 }
 
-/// A byte that chooses the version of CPython, then its memory, which every address leads into.
-/// Its start is also taken for a name and for a line table.
-pub fn python(input: &[u8]) {
-    let Some((version, memory @ [_, ..])) = input.split_first() else { return };
-    let minor = 10 + version % 5;
-    for first_line in [i32::MIN, 1, i32::MAX] {
-        let code = python::Code::new(minor, memory, memory, first_line, memory);
-        for position in [-1, 0, 2, 50, 1000, i32::MAX] {
-            code.symbol(position);
-        }
-    }
-
-    let read = |address: u64, length: usize| {
-        let rest = &memory[address as usize % memory.len()..];
-        rest[..length.min(rest.len())].to_vec()
-    };
-    let debug_offsets = |count| {
-        let cookie = u64::from_le_bytes(*b"xdebugpy");
-        let offsets = memory.iter().rev().cycle().map(|&byte| u64::from(byte));
-        Some([cookie, 0, 0].into_iter().chain(offsets).take(count as usize).collect())
-    };
-    let Ok(layout) = Layout::of(minor, debug_offsets) else { return };
-    let mut walker = Walker::new(Interpreter { minor, runtime: 0, code_type: 0, layout });
-    let (script, codes) = walker.walk(&read, 0, 16);
-    for ((_, _, position), (_, code)) in script.place(&[0, 64, 512]).into_iter().zip(codes) {
-        code.symbol(position);
+/// A byte that chooses the runtime, and then the memory of a process that has it.
+pub fn runtime(input: &[u8]) {
+    if let Some((&choice, memory)) = input.split_first()
+        && let Some(index) = usize::from(choice).checked_rem(runtime::ALL.len())
+    {
+        (runtime::ALL[index].fuzz)(memory);
     }
 }

@@ -6,7 +6,7 @@ mod binaries;
 mod recordings;
 mod texts;
 
-pub use binaries::{binary, python};
+pub use binaries::{binary, runtime};
 pub use recordings::{journal, recording};
 pub use texts::{query, text};
 
@@ -27,7 +27,7 @@ mod tests {
     #[test]
     fn every_target_takes_a_recording_a_text_and_nothing() {
         let perf = include_bytes!("../../data/perf-7.2.data");
-        for target in [binary, journal, python, query, recording, text] {
+        for target in [binary, journal, runtime, query, recording, text] {
             for input in [&perf[..], b"since=15m", b""] {
                 target(input);
             }

@@ -2,7 +2,7 @@
 
 use super::file_of;
 use crate::analysis::{By, ProfileBuilder, Rules};
-use crate::daemon::history::{Past, compact::compact};
+use crate::history::{Past, compact::compact};
 use crate::model::{Header, Update};
 use crate::perfdata::journal::put_carriers;
 use crate::perfdata::{Layout, Reader, Writer};

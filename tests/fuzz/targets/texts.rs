@@ -6,9 +6,9 @@ use crate::daemon::metrics::identity::Identity;
 use crate::daemon::when::{self, When};
 use crate::model::{Frame, Name, Pid, Stack, Symbol, Timestamp};
 use crate::render::{Format, Options};
-use crate::resolve::proc_maps;
 use crate::symbols::kernel::{Part, Table, parse_modules};
 use crate::symbols::{names, perf_map};
+use crate::target::proc_maps;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ pub fn text(input: &[u8]) {
     if let Ok(rules) = Rules::default().extended(&text) {
         let frame = |name| {
             let symbols = [Symbol { name, file: None, line: None }].into();
-            Arc::new(Frame { address: 0, mapping: None, symbols })
+            Arc::new(Frame::interpreted(crate::model::Language("py".into()), symbols))
         };
         let user = [function, "pthread_cond_wait".into(), "<a::B as C>::f".into()].map(frame);
         Classifier::new(rules).site(&Arc::new(Stack { user: user.into(), ..Stack::default() }));

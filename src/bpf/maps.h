@@ -1,0 +1,233 @@
+/* The maps, and the ways into them. A runtime's object declares the same ones, and is given those
+ * of the main object. */
+#pragma once
+
+#include "thread.h"
+
+const volatile struct settings settings SEC(".rodata.settings");
+volatile struct control control SEC(".data.control");
+
+#define WINDOW_BYTES 512
+
+/* Room that the BPF stack is too small for. */
+struct scratch {
+	u64 regs[REG_COUNT];
+	/* The frame that the walk has reached. */
+	u64 ip, sp, fp, lr, rule;
+	/* User stack bytes from `window_start`, so that small frames share one read. */
+	u64 window_start, window_size;
+	u8 window[WINDOW_BYTES + 8];
+	struct stack_record stack;
+	/* The process's interpreter, and room for its walker's own state. */
+	struct runtime runtime;
+	u64 walk[16];
+	struct interpreted_record interpreted;
+	/* For a look into a thread's past. */
+	struct past past;
+	u64 overlaps[PAST_WAITS], place_overlap;
+	union {
+		struct chunk_record chunk;
+		struct registers_record registers;
+		struct path_record path;
+		struct socket_record socket;
+		struct wait_record wait;
+		struct thread_record thread;
+		struct code_record code;
+	};
+	struct open_record open;
+};
+
+/* One program can interrupt or preempt any other, but never itself. So each has its own scratch. */
+enum slot { SLOT_SWITCH, SLOT_LATE, SLOT_WAKING, SLOT_SAMPLE, SLOT_ITERATOR, SLOT_COUNT };
+
+/* The same for those that take no stacks. */
+union small_scratch {
+	struct thread fresh;
+	struct cgroup_record cgroup;
+};
+
+enum small_slot { SLOT_NEW_TASK, SLOT_EXEC, SLOT_MKDIR, SLOT_ENROL, SMALL_SLOT_COUNT };
+
+/* A task that had a CPU until then. */
+struct stint {
+	u64 until;
+	struct who who;
+};
+
+#define LOGGED_STINTS 1024
+
+/* A ring. See cpu_log.h. */
+struct cpu_log {
+	u64 count;
+	u64 unused[7];
+	struct stint stints[LOGGED_STINTS];
+};
+
+/* The flag has the values begin with a page, and so with a cache line. */
+#define ALIGNED_ARRAY(name, entries, value_type)           \
+	struct {                                           \
+		__uint(type, BPF_MAP_TYPE_ARRAY);          \
+		__uint(map_flags, BPF_F_MMAPABLE);         \
+		__uint(max_entries, entries);              \
+		__type(key, u32);                          \
+		__type(value, value_type);                 \
+	} name SEC(".maps")
+
+#define MAP(name, map_type, entries, key_type, value_type) \
+	struct {                                           \
+		__uint(type, map_type);                    \
+		__uint(max_entries, entries);              \
+		__type(key, key_type);                     \
+		__type(value, value_type);                 \
+	} name SEC(".maps")
+
+/* Maps with one entry here are sized before loading. */
+ALIGNED_ARRAY(cpus, 1, struct cpu_state);
+ALIGNED_ARRAY(cpu_logs, 1, struct cpu_log);
+ALIGNED_ARRAY(hot_slots, 1, struct hot_slot);
+ALIGNED_ARRAY(rules, RULE_SETS, struct rule_set);
+ALIGNED_ARRAY(range_rules, RANGE_SETS, struct range_set);
+
+_Static_assert(sizeof(struct cpu_state) % 64 == 0, "CPUs share no cache line");
+
+/* Hashes are preallocated: allocating under the run-queue lock can deadlock. */
+MAP(scratches, BPF_MAP_TYPE_PERCPU_ARRAY, SLOT_COUNT, u32, struct scratch);
+MAP(small_scratches, BPF_MAP_TYPE_PERCPU_ARRAY, SMALL_SLOT_COUNT, u32, union small_scratch);
+MAP(targets, BPF_MAP_TYPE_HASH, 1, struct target, u8);
+MAP(generations, BPF_MAP_TYPE_HASH, 8192, struct generation_key, u64);
+/* By generation. */
+MAP(runtimes, BPF_MAP_TYPE_HASH, 4096, u64, struct runtime);
+/* The ledgers of threads that exited while their CPU's buffer was full. */
+MAP(farewells, BPF_MAP_TYPE_HASH, 2048, u64, struct thread_record);
+
+#define DEFINED_SLOTS 32768
+MAP(defined, BPF_MAP_TYPE_ARRAY, DEFINED_SLOTS, u32, u64);
+
+/* Threads by task, where tracing programs have no task storage (5.10). */
+MAP(thread_table, BPF_MAP_TYPE_HASH, 1, u64, struct thread);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread);
+} thread_storage SEC(".maps");
+
+struct totals {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__uint(key_size, sizeof(struct wait_key));
+	__uint(value_size, sizeof(struct wait_sum));
+};
+
+/* Holds one of two totals maps; a drain swaps them. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
+	__uint(max_entries, 1);
+	__type(key, u32);
+	__array(values, struct totals);
+} live_totals SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_STACK_TRACE);
+	__uint(max_entries, KERNEL_STACK_SLOTS);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, MAX_FRAMES * sizeof(u64));
+} kernel_stacks SEC(".maps");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, sizeof(u32));
+} buffers SEC(".maps");
+
+static __always_inline struct cpu_state *cpu_at(u32 index)
+{
+	return bpf_map_lookup_elem(&cpus, &index);
+}
+
+static __always_inline struct cpu_state *this_cpu(void)
+{
+	return cpu_at(bpf_get_smp_processor_id());
+}
+
+static __always_inline struct scratch *scratch_of(u32 slot)
+{
+	return bpf_map_lookup_elem(&scratches, &slot);
+}
+
+static __always_inline union small_scratch *small_scratch_of(u32 slot)
+{
+	return bpf_map_lookup_elem(&small_scratches, &slot);
+}
+
+static __always_inline struct task_struct *current_task(void)
+{
+	if (settings.task_storage)
+		return bpf_get_current_task_btf();
+	return (void *)bpf_get_current_task();
+}
+
+static __always_inline struct thread *thread_of(struct task_struct *task)
+{
+	u64 key;
+
+	if (settings.task_storage)
+		return bpf_task_storage_get(&thread_storage, task, 0, 0);
+	key = (u64)task;
+	return bpf_map_lookup_elem(&thread_table, &key);
+}
+
+/* Kernel stacks mostly follow one another, so this spreads them better than chance would. */
+static __always_inline struct hot_slot *slot_of(u64 stack)
+{
+	u32 index = (stack >> 12) * 0x9e3779b97f4a7c15ULL >> 40 & settings.slot_mask;
+
+	return bpf_map_lookup_elem(&hot_slots, &index);
+}
+
+/* `stack` is the task's. */
+static __always_inline struct hot *hot_at(struct task_struct *task, u64 stack)
+{
+	struct hot_slot *slot = slot_of(stack);
+	struct thread *thread;
+
+	if (!slot)
+		return 0;
+	if (slot->stack == stack)
+		return &slot->hot;
+	if (likely(!slot->displaced))
+		return 0;
+	thread = thread_of(task);
+	return thread && thread->displaced ? &thread->hot : 0;
+}
+
+static __always_inline struct hot *hot_of(struct task_struct *task)
+{
+	return hot_at(task, (u64)task->stack);
+}
+
+/* The current task's pointer is untyped on 5.10. */
+static __always_inline struct hot *current_hot(void)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+
+	return hot_at(current_task(), (u64)BPF_CORE_READ(task, stack));
+}
+
+/* src/capture/rules.rs has the same function. */
+static __always_inline u64 mix(u64 hash, u64 word)
+{
+	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+	return hash ^ hash >> 32;
+}
+
+static __always_inline u64 min(u64 a, u64 b)
+{
+	return a < b ? a : b;
+}
+
+static __always_inline u64 max(u64 a, u64 b)
+{
+	return a > b ? a : b;
+}

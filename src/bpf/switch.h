@@ -1,0 +1,245 @@
+/* The hooks that every switch and every waking run, and those that start a capture.
+ *
+ * Stacks are taken by other programs (captures.h), which these jump to. There is one set of those
+ * for native code and one for each runtime, so that a walker costs nothing where it is not needed,
+ * and takes nothing with it if the kernel rejects it. Before 6.0, a program that jumps can have no
+ * functions on aarch64, so all that these use is inlined. */
+#pragma once
+
+#include "rare.h"
+
+#define WALKERS(name) MAP(name, BPF_MAP_TYPE_PROG_ARRAY, MAX_WALKERS, u32, u32)
+
+WALKERS(wait_walkers);
+WALKERS(waker_walkers);
+WALKERS(sample_walkers);
+
+/* A write to a CPU's event here wakes its reader through an interrupt, though it has none. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+	__uint(key_size, sizeof(u32));
+	__uint(value_size, sizeof(u32));
+} doorbells SEC(".maps");
+
+/* Who is to capture a wait. An interrupt can land on the hook, so it must be only one of them. */
+enum debtor { BY_HOOK = 1, BY_INTERRUPT };
+
+/* The interrupt comes as soon as they are enabled: after a switch, that is in the next thread. */
+static __always_inline void interrupt_this_cpu(void *ctx)
+{
+	struct cpu_state *cpu;
+	u32 nothing = 0;
+
+	if (bpf_perf_event_output(ctx, &doorbells, BPF_F_CURRENT_CPU, &nothing, sizeof(nothing)) &&
+	    (cpu = this_cpu()))
+		cpu->counters.unbuffered++;
+}
+
+/* Goes on in the walker for the current thread's runtime, or if that is not loaded in the native one. */
+static __always_inline int jump_to_walker(void *ctx, void *walkers)
+{
+	struct thread *thread = thread_of(current_task());
+	struct runtime *runtime;
+	u64 generation;
+
+	if (thread) {
+		generation = generation_of(thread);
+		runtime = bpf_map_lookup_elem(&runtimes, &generation);
+		if (runtime)
+			bpf_tail_call(ctx, walkers, runtime->walker);
+	}
+	bpf_tail_call(ctx, walkers, 0);
+	return 0;
+}
+
+static __always_inline void switch_out(u64 *ctx, struct hot *hot, struct cpu_state *cpu, u32 index,
+				       u64 *now)
+{
+	struct task_struct *task = (void *)ctx[1];
+	/* A preempted thread is runnable, whatever state it was about to sleep in. */
+	u32 raw = (bool)ctx[0] ? 0 : raw_state(task);
+	bool dead = raw & TASK_DEAD;
+
+	/* A waker on another CPU can have changed the state since the scheduler read it. */
+	if (raw && settings.switch_has_state)
+		raw = ctx[3];
+	if (unlikely(may_have_moved(hot, task)))
+		move_running(task);
+	if (hot->in_scope) {
+		*now = bpf_ktime_get_ns();
+		if (unlikely(hot->since && (!hot->resumed || switches_of(task) != hot->switches + 1)))
+			make_up(task, cpu, *now);
+		/* The iterator must never find this stint both added and going on. */
+		u64 ran = hot->ran + recorded(hot->resumed, *now);
+
+		open_wait(hot, task, cpu, index, state_of(task, raw), *now);
+		barrier();
+		hot->ran = ran;
+	} else {
+		/* Enough to place the wait, should the thread be moved into scope during it. */
+		hot->state = state_of(task, raw);
+	}
+	if (unlikely(dead))
+		bid_farewell(ctx, task, cpu);
+}
+
+/* Sees to it that the wait in `cpu->closed` is delivered. */
+static __noinline void order_capture(void *ctx, struct task_struct *task, struct cpu_state *cpu)
+{
+	struct thread *thread = thread_of(task);
+	struct scratch *s;
+
+	if (!thread)
+		return;
+	if (settings.late_capture) {
+		thread->pending = true;
+		cpu->owes_capture = control.by_interrupt ? BY_INTERRUPT : BY_HOOK;
+		if (cpu->owes_capture == BY_INTERRUPT)
+			interrupt_this_cpu(ctx);
+	} else if ((s = scratch_of(SLOT_SWITCH))) {
+		identify_thread(&s->wait.key.who, task, thread);
+		deliver(ctx, s, SLOT_SWITCH, thread, cpu);
+	}
+}
+
+static __always_inline void switch_in(u64 *ctx, struct hot *hot, struct cpu_state *cpu, u64 now)
+{
+	struct task_struct *task = (void *)ctx[2];
+	bool has_moved = may_have_moved(hot, task);
+	u64 left_at = 0;
+
+	if (!hot->in_scope && !has_moved)
+		return;
+	if (!now)
+		now = bpf_ktime_get_ns();
+	if (unlikely(has_moved))
+		left_at = move_waiting(task, now);
+	if (is_waiting(hot, switches_of(task)) &&
+	    close_wait(hot, cpu, now, left_at ?: now, woken_at_of(hot, task, now))) {
+		if (was_throttled(hot, task, cpu->closed.runqueue))
+			cpu->closed.flags |= WAIT_THROTTLED;
+		order_capture(ctx, task, cpu);
+	}
+	if (unlikely(left_at))
+		hot->in_scope = hot->since = hot->resumed = 0;
+}
+
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *ctx)
+{
+	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
+	u64 step = scheduler_clock(prev) >> LOG_STEP_SHIFT, now = 0;
+	u32 index = bpf_get_smp_processor_id();
+	struct cpu_state *cpu = cpu_at(index);
+	struct hot *hot;
+
+	if (!cpu)
+		return 0;
+	cpu->counters.switches++;
+	cpu->previous = (u64)prev;
+	cpu->running = (u64)next;
+	if (unlikely(cpu->owes_capture))
+		give_up_capture(prev, cpu);
+	if (unlikely(step != cpu->log_step)) {
+		cpu->log_step = step;
+		log_stint(index);
+	}
+	if ((hot = hot_of(prev)))
+		switch_out(ctx, hot, cpu, index, &now);
+	if ((hot = hot_of(next)))
+		switch_in(ctx, hot, cpu, now);
+	return 0;
+}
+
+SEC("tp_btf/sched_waking")
+int on_waking(u64 *ctx)
+{
+	struct task_struct *task = (void *)ctx[0];
+	struct hot *hot = hot_of(task);
+
+	if (hot && hot->in_scope && note_waking(hot, task))
+		jump_to_walker(ctx, &waker_walkers);
+	return 0;
+}
+
+/* Closes the current thread's wait, if sched_switch did not see it come back. */
+static __always_inline bool switch_in_late(struct cpu_state *cpu)
+{
+	struct task_struct *task = (void *)bpf_get_current_task();
+	u32 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
+	struct thread *thread = thread_of(current_task());
+	struct hot *hot = current_hot();
+	u64 now = bpf_ktime_get_ns();
+
+	cpu->previous = cpu->running;
+	cpu->running = (u64)task;
+	if (!thread || !hot || !is_waiting(hot, switches) ||
+	    !close_wait(hot, cpu, now, now, settings.waking_hook ? hot->woken_at : 0))
+		return false;
+	cpu->owes_capture = BY_HOOK;
+	thread->pending = true;
+	return true;
+}
+
+/* The thread is back on the stack that it slept on. This also fires when nothing switched. */
+static __always_inline int after_switch(void *ctx)
+{
+	struct cpu_state *cpu = this_cpu();
+
+	if (!cpu)
+		return 0;
+	if (likely(cpu->running == bpf_get_current_task()) ? cpu->owes_capture == BY_HOOK :
+							     switch_in_late(cpu))
+		jump_to_walker(ctx, &wait_walkers);
+	return 0;
+}
+
+SEC("raw_tp/sched_exit_tp")
+int on_sched_exit(void *ctx)
+{
+	return after_switch(ctx);
+}
+
+SEC("kprobe")
+int on_finish_switch(void *ctx)
+{
+	return after_switch(ctx);
+}
+
+SEC("raw_tp/irq_work_entry")
+int on_interrupt(void *ctx)
+{
+	struct cpu_state *cpu = this_cpu();
+
+	if (!cpu)
+		return 0;
+	cpu->counters.interrupts_heard++;
+	if (cpu->owes_capture == BY_INTERRUPT && cpu->running == bpf_get_current_task())
+		jump_to_walker(ctx, &wait_walkers);
+	return 0;
+}
+
+/* User space runs it, to see that the interrupt comes. */
+SEC("raw_tp")
+int try_interrupt(void *ctx)
+{
+	interrupt_this_cpu(ctx);
+	return 0;
+}
+
+/* Without a late hook, stacks are taken before every wait. This runs just after `on_switch`. */
+SEC("raw_tp/sched_switch")
+int before_wait(void *ctx)
+{
+	struct hot *hot = current_hot();
+
+	return hot && hot->in_scope ? jump_to_walker(ctx, &wait_walkers) : 0;
+}
+
+SEC("perf_event")
+int on_cpu_clock(void *ctx)
+{
+	struct hot *hot = current_hot();
+
+	return hot && hot->in_scope ? jump_to_walker(ctx, &sample_walkers) : 0;
+}

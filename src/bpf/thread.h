@@ -1,0 +1,143 @@
+/* What is kept for each thread: a little that every switch touches, and the rest. */
+#pragma once
+
+#include "arch.h"
+
+/* Only the thread's own switches and its waking write here, and those never overlap but for a
+ * waking that races with the switch-out, which is why the two write different fields. */
+struct hot {
+	/* See `cgroup_token`. */
+	u64 cgroup_token;
+	/* The last switch-out, or zero if none was seen. */
+	u64 since;
+	/* The switch-in after it, or zero. */
+	u64 resumed;
+	union {
+		u64 woken_at;
+		/* Without a waking hook: the scheduler's sum of its run-queue time, at `since`. */
+		u64 run_delay;
+	};
+	/* The kernel's own count at `since`, which reveals switches that we missed. */
+	u32 switches;
+	/* The run queue whose `throttled_clock` was noted. */
+	u32 queue;
+	u16 cpu;
+	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
+	u16 paid_on;
+	u8 state;
+	u8 flags;
+	u8 in_scope;
+	/* The logarithm of the quantum that its waking fixed, or zero. */
+	u8 quantum;
+
+	/* Its time on a CPU until `since`, and in run queues until `resumed`. */
+	u64 ran;
+	u64 queued;
+	/* The kernel's own count of its CPU time, and its CPU's budget clock, at `since`. */
+	u64 runtime;
+	u64 budget_clock;
+	u64 throttled_clock;
+	/* See `lottery_of`. */
+	struct lottery lotteries[STATE_COUNT];
+};
+
+/* A flag that stays in the kernel: the wait is a new thread's first. */
+#define WAIT_NEWBORN 0x80
+
+/* A thread's hot state lies in a slot of one array, where finding it takes no call. A thread that
+ * finds its slot taken keeps that state with the rest. */
+struct hot_slot {
+	/* The owner's kernel stack. Unlike its ids, that never changes. */
+	u64 stack;
+	/* How many threads have this slot for theirs, and how many of those did not get it. */
+	u32 claims;
+	u32 displaced;
+	struct hot hot;
+	u64 unused[4];
+};
+
+_Static_assert(sizeof(struct hot_slot) == 256, "a slot has whole cache lines");
+
+/* A move to another cgroup. */
+struct cgroup_move {
+	u64 time;
+	/* Whether that is under a target cgroup. */
+	u64 inside;
+};
+
+/* One of a thread's captured waits. */
+struct past_wait {
+	u64 since;
+	u64 end;
+	u64 runqueue;
+	/* The thread's totals at its end. */
+	u64 ran;
+	u64 queued;
+	struct stacks stacks;
+	u64 object;
+	u64 state;
+};
+
+#define PAST_WAITS 6
+
+/* The oldest first. The first stands for the thread's beginning until it is displaced. */
+struct past {
+	u64 count;
+	struct past_wait waits[PAST_WAITS];
+};
+
+struct thread {
+	u64 serial;
+	u64 born;
+	u64 cgroup;
+	/* The address space that its registers belong to, and that one's first generation. */
+	u64 mm;
+	u64 generation;
+	u64 execs;
+	u32 pid;
+	u32 tid;
+	u32 inner_namespace;
+	u32 inner_tid;
+	/* In scope whatever its cgroup, and whether what it starts is too. */
+	u8 chosen;
+	u8 hereditary;
+	/* It has been in scope, so its ledger may hold time. */
+	u8 ever_in_scope;
+	u8 dead;
+	/* Its last wait has been closed but not delivered. */
+	u8 pending;
+	/* Its hot state is the one below. */
+	u8 displaced;
+	/* In a leader: a thread has been moved alone since `group_move`. */
+	u8 scattered;
+	u8 unused;
+	/* The last move of it alone, and in a leader that of the whole process. */
+	struct cgroup_move own_move, group_move;
+	/* When a switch last found that it had entered or left the scope. */
+	u64 crossed_at;
+	/* The open wait that user space has a description of. Only the iterator writes it. */
+	u64 described_since;
+
+	/* What was captured of its latest wait, and of the waking at `waker_at`. */
+	struct stacks stacks;
+	u64 object;
+	u64 waker_at;
+	struct waker waker;
+	struct waker_time waker_time;
+	/* A word for its runtime's walker to keep. */
+	u64 walker_word;
+	struct losses losses;
+	struct past past;
+	struct hot hot;
+};
+
+/* The sleepers' account comes first, since it shares a cache line with the fields before it. */
+static __always_inline struct lottery *lottery_of(struct hot *hot, u64 state)
+{
+	u64 index = state - STATE_INTERRUPTIBLE;
+
+	barrier_var(index);
+	if (index >= STATE_COUNT)
+		index = STATE_COUNT - 1;
+	return &hot->lotteries[index];
+}
