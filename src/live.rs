@@ -5,7 +5,7 @@ pub use crate::capture::{Hook, Options, Scope, Stopper, now};
 use crate::batch::{self, Batcher};
 use crate::capture::{Capture, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
-use crate::resolve::{Assembler, Located, Locator};
+use crate::resolve::{Accountant, Finished, StackFinisher};
 use crate::symbols::{Kernel, Namer};
 use crate::target::{KnownInterpreters, Sleepers};
 use anyhow::{Result, anyhow};
@@ -74,21 +74,21 @@ impl Live {
         let header = header(&capture, options, &kernel);
 
         let Capture { events, feedback, hierarchy, hooks, child, stopper, thread, .. } = capture;
-        let (to_naming, located) = sync_channel(NAMING_BACKLOG);
+        let (to_naming, finished) = sync_channel(NAMING_BACKLOG);
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
         let (stop, batched) = (stopper.clone(), options.batched);
-        let locate = spawn("locate", move || {
+        let finishing = spawn("stacks", move || {
             favour_this_thread();
             let batcher = RefCell::new(Batcher::new(|items| {
                 to_naming.send(items).unwrap_or_else(|_| stop.stop());
             }));
-            let mut locator = Locator::new(feedback, interpreters, |item: Located| {
+            let mut finisher = StackFinisher::new(feedback, interpreters, |item: Finished| {
                 let weight = if item.is_due() { batch::FULL } else { 1 };
                 batcher.borrow_mut().put(item, weight);
             });
             for events in events {
-                events.into_iter().for_each(|event| locator.take(event));
+                events.into_iter().for_each(|event| finisher.take(event));
                 if !batched {
                     batcher.borrow_mut().flush();
                 }
@@ -98,18 +98,18 @@ impl Live {
         let namer = Namer::new(kernel, options.dwarf_bytes);
         let late_frames = Arc::new(OnceLock::new());
         let late = late_frames.clone();
-        let assemble = spawn("assemble", move || {
+        let accounting = spawn("accounts", move || {
             let mut batcher = Batcher::new(|updates: Vec<Update>| {
                 if updates.into_iter().any(|update| to_reader.blocking_send(update).is_err()) {
                     stop.stop();
                 }
             });
-            let mut assembler = Assembler::new(namer, hierarchy, &own_options, |update| {
+            let mut accountant = Accountant::new(namer, hierarchy, &own_options, |update| {
                 let is_due = !batched || matches!(update, Update::Drain(_));
                 batcher.put(update, if is_due { batch::FULL } else { 1 });
             });
-            located.into_iter().flatten().for_each(|item| assembler.take(item));
-            late.get_or_init(|| assembler.into_late_frames());
+            finished.into_iter().flatten().for_each(|item| accountant.take(item));
+            late.get_or_init(|| accountant.into_late_frames());
         })?;
         Ok(Self {
             header,
@@ -118,7 +118,7 @@ impl Live {
             hooks,
             late_frames,
             stopper,
-            threads: [assemble, locate, thread],
+            threads: [accounting, finishing, thread],
         })
     }
 

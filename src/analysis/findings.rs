@@ -2,8 +2,9 @@
 
 use super::classify::{Side, side};
 use super::deadlock::deadlocks;
-use super::{Deadlock, Graph, Node, Profile, Reason, Step, Verdict};
+use super::{Deadlock, Entry, Graph, Node, Profile, Reason, Step, Verdict};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::time::Duration;
 
 /// Something that a report leads with.
@@ -21,33 +22,46 @@ pub enum Finding<'a> {
 /// another of like size is told there.
 pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>> {
     let deadlocks = deadlocks(profile);
-    let stuck: FxHashSet<_> =
-        deadlocks.iter().flat_map(|cycle| &cycle.waits).map(|entry| entry.thread.tid).collect();
+    let stalls = stalls(graph, &deadlocks).into_iter().map(|node| (node, graph.chain(node)));
+    let mut stalls: Vec<_> = stalls.collect();
+    let ranks = ranks(graph, &stalls);
+    stalls.retain(|(node, _)| ranks.contains_key(node));
+    stalls.sort_by_key(|(node, _)| (graph.nodes[*node].class().verdict, Reverse(ranks[node])));
+    let stalls = stalls.into_iter().map(|(node, chain)| Finding::Stall { node, chain });
+    deadlocks.into_iter().map(Finding::Deadlock).chain(stalls).collect()
+}
+
+/// The nodes that are worth a finding, other than those that a deadlock tells of.
+fn stalls(graph: &Graph, deadlocks: &[Deadlock]) -> Vec<usize> {
+    let stuck = deadlocks.iter().flat_map(|cycle| &cycle.waits);
+    let stuck: FxHashSet<_> = stuck.map(|entry| entry.thread.tid).collect();
+    let is_stuck = |entry: &&Entry| entry.still_waiting && stuck.contains(&entry.thread.tid);
     let off_cpu = off_cpu_by_program(graph);
-    let mut stalls = Vec::new();
-    for (at, node) in graph.nodes.iter().enumerate() {
-        let is_told =
-            || node.entries.iter().all(|e| e.still_waiting && stuck.contains(&e.thread.tid));
-        if node.filtered_out || !graph.matters(node) || is_told() {
-            continue;
+    let is_finding = |&at: &usize| {
+        let node = &graph.nodes[at];
+        if node.filtered_out || !graph.matters(node) || node.entries.iter().all(is_stuck) {
+            return false;
         }
-        let is_finding = match (node.class().verdict, node.class().reason) {
+        match (node.class().verdict, node.class().reason) {
             (Verdict::Stall, Reason::Runqueue | Reason::Preempted) => {
                 is_starved(graph, node, off_cpu[&*node.entries[0].thread.process])
             }
             (Verdict::Stall, _) => true,
             (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, at),
             _ => false,
-        };
-        if is_finding {
-            stalls.push((at, graph.chain(at)));
         }
-    }
-    let time = |at: usize| graph.nodes[at].stats.time;
-    // A chain ranks by its costliest link, since it stands for all that it absorbs.
-    let mut ranks: FxHashMap<_, _> = stalls.iter().map(|&(at, _)| (at, time(at))).collect();
-    for (head, chain) in &stalls {
-        for step in chain.iter().filter(|step| time(step.node) / 2 <= time(*head)) {
+    };
+    (0..graph.nodes.len()).filter(is_finding).collect()
+}
+
+/// The time that each stall ranks by. One that is told in another's chain has none, and that other
+/// ranks by its costliest link.
+fn ranks(graph: &Graph, stalls: &[(usize, Vec<Step>)]) -> FxHashMap<usize, Duration> {
+    let time = |node: usize| graph.nodes[node].stats.time;
+    let mut ranks: FxHashMap<_, _> = stalls.iter().map(|&(node, _)| (node, time(node))).collect();
+    for (head, chain) in stalls {
+        let of_like_size = chain.iter().filter(|step| time(step.node) / 2 <= time(*head));
+        for step in of_like_size {
             if ranks.contains_key(head)
                 && let Some(rank) = ranks.remove(&step.node)
             {
@@ -55,10 +69,7 @@ pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>>
             }
         }
     }
-    stalls.retain(|(at, _)| ranks.contains_key(at));
-    stalls.sort_by_key(|(at, _)| (graph.nodes[*at].class().verdict, std::cmp::Reverse(ranks[at])));
-    let stalls = stalls.into_iter().map(|(node, chain)| Finding::Stall { node, chain });
-    deadlocks.into_iter().map(Finding::Deadlock).chain(stalls).collect()
+    ranks
 }
 
 impl Graph<'_> {

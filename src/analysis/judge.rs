@@ -94,31 +94,23 @@ fn is_contended(node: &Node) -> bool {
     if !matches!(node.class().reason, Reason::Lock | Reason::Other) || !node.is_woken_by(node) {
         return false;
     }
-    // A node spans the processes of one program, and each has futexes of its own.
-    let mut futexes = FxHashMap::<_, (Duration, FxHashSet<_>)>::default();
+    // A node spans the processes of one program. Each may have a futex of its own, and forked ones
+    // that share a futex have it at one address.
+    let mut futexes = FxHashMap::<u64, (FxHashSet<_>, FxHashMap<_, Duration>)>::default();
     for entry in &node.entries {
         if let Some(&Object::Futex { address, .. }) = entry.object.as_deref() {
-            let (time, waiters) = futexes.entry((entry.thread.pid, address)).or_default();
-            *time = time.saturating_add(entry.stats.time);
+            let (waiters, by_process) = futexes.entry(address).or_default();
             waiters.insert(entry.thread.tid);
+            let time = by_process.entry(entry.thread.pid).or_default();
+            *time = time.saturating_add(entry.stats.time);
         }
     }
     let mut hottest = FxHashMap::<_, Duration>::default();
-    for ((pid, _), (time, _)) in futexes.into_iter().filter(|(_, (_, waiters))| waiters.len() > 1) {
+    let shared = futexes.into_values().filter(|(waiters, _)| waiters.len() > 1);
+    for (pid, time) in shared.flat_map(|(_, by_process)| by_process) {
         hottest.entry(pid).and_modify(|most| *most = time.max(*most)).or_insert(time);
     }
-    // Processes that share a futex have it at one address, if they were forked.
-    let is_shared = || {
-        node.objects().first().is_some_and(|on| {
-            let on_it = node.entries.iter().filter(|entry| entry.object.as_deref() == Some(on.of));
-            let waiters: FxHashSet<_> = on_it.map(|entry| entry.thread.tid).collect();
-            matches!(on.of, Object::Futex { .. })
-                && on.time > node.stats.time / 2
-                && waiters.len() > 1
-        })
-    };
     hottest.into_values().fold(Duration::ZERO, Duration::saturating_add) > node.stats.time / 2
-        || is_shared()
 }
 
 /// Whether a wait for another thread's result leads to a stall. Event loops and parents wait for

@@ -47,6 +47,11 @@ pub fn waits(thread: &Arc<Thread>, stack: &Arc<Stack>, millis: u64) -> Wait {
     Wait { kind: WaitKind::Sum, count: 100, longest, ..wait(thread, stack, millis) }
 }
 
+/// A single wait as a piece of the one that `longest` gives the length of.
+pub fn piece(wait: Wait) -> Wait {
+    Wait { kind: WaitKind::Piece(wait.id_by_its_fields()), ..wait }
+}
+
 /// The thread of `own` as a waker, whose wait there overlapped by so many milliseconds.
 pub fn after(own: &Wait, overlap: u64) -> Option<Waker> {
     let (state, object, overlap) = (own.state, own.object.clone(), Duration::from_millis(overlap));

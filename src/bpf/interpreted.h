@@ -72,7 +72,7 @@ static __always_inline void read_text(u8 *to, u64 address)
  * finds none sets `s->stack.wants_hints`. */
 static __always_inline u64 hint_for(struct scratch *s, u64 thread_pointer, u64 index)
 {
-	return find_rule(mix(s->stack.generation, s->stack.pid),
+	return find_recipe(mix(s->stack.generation, s->stack.pid),
 			 (thread_pointer >> HINT_PAGE_SHIFT) * HINTS + index);
 }
 

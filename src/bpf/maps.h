@@ -13,7 +13,7 @@ volatile struct control control SEC(".data.control");
 struct scratch {
 	u64 regs[REG_COUNT];
 	/* The frame that the walk has reached. */
-	u64 ip, sp, fp, lr, rule;
+	u64 ip, sp, fp, lr, recipe;
 	/* User stack bytes from `window_start`, so that small frames share one read. */
 	u64 window_start, window_size;
 	u8 window[WINDOW_BYTES + 8];
@@ -85,8 +85,8 @@ struct cpu_log {
 ALIGNED_ARRAY(cpus, 1, struct cpu_state);
 ALIGNED_ARRAY(cpu_logs, 1, struct cpu_log);
 ALIGNED_ARRAY(hot_slots, 1, struct hot_slot);
-ALIGNED_ARRAY(rules, RULE_SETS, struct rule_set);
-ALIGNED_ARRAY(range_rules, RANGE_SETS, struct range_set);
+ALIGNED_ARRAY(recipes, RECIPE_SETS, struct recipe_set);
+ALIGNED_ARRAY(range_recipes, RANGE_SETS, struct range_set);
 
 _Static_assert(sizeof(struct cpu_state) % 64 == 0, "CPUs share no cache line");
 
@@ -215,7 +215,7 @@ static __always_inline struct hot *current_hot(void)
 	return hot_at(current_task(), (u64)BPF_CORE_READ(task, stack));
 }
 
-/* src/capture/rules.rs has the same function. */
+/* src/capture/event.rs has the same function. */
 static __always_inline u64 mix(u64 hash, u64 word)
 {
 	hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;

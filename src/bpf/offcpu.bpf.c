@@ -15,8 +15,8 @@ struct shared_types {
 	enum record_kind record_kind;
 	enum stack_kind stack_kind;
 	enum task_event task_event;
-	enum rule_layout rule_layout;
-	enum rule_kind rule_kind;
+	enum recipe_layout recipe_layout;
+	enum recipe_kind recipe_kind;
 	enum bit bit;
 	enum code_limit code_limit;
 	enum hint_layout hint_layout;

@@ -24,11 +24,11 @@ enum limit {
 	HISTOGRAM_BUCKETS = 28,
 	/* Ids up to this are slots of the stack-trace map, plus one. Larger ones are hashes. */
 	KERNEL_STACK_SLOTS = 4096,
-	RULE_SETS = 32768,
-	RULE_WAYS = 4,
+	RECIPE_SETS = 32768,
+	RECIPE_WAYS = 4,
 	RANGE_SETS = 8192,
 	RANGE_WAYS = 8,
-	/* A rule for a range covers a part of one block of this many bytes of code. */
+	/* A recipe for a range covers a part of one block of this many bytes of code. */
 	RANGE_BLOCK_BYTES = 256,
 	/* How often a long wait for a CPU is looked at, to see who had the CPU. */
 	RIVAL_DRAWS = 16,
@@ -510,37 +510,37 @@ struct generation_key {
 	u64 pid;
 };
 
-/* A rule is one word: its kind, then three fields that count words of stack. */
-enum rule_layout {
-	RULE_KIND_BITS = 4,
-	RULE_FIELD_BITS = 20,
-	RULE_OFFSET_SHIFT = 4,
-	RULE_FP_SHIFT = 24,
-	RULE_RETURN_SHIFT = 44,
+/* A recipe is one word: its kind, then three fields that count words of stack. */
+enum recipe_layout {
+	RECIPE_KIND_BITS = 4,
+	RECIPE_FIELD_BITS = 20,
+	RECIPE_OFFSET_SHIFT = 4,
+	RECIPE_FP_SHIFT = 24,
+	RECIPE_RETURN_SHIFT = 44,
 };
 
-enum rule_kind {
-	RULE_NONE,
-	RULE_FROM_SP,
-	RULE_FROM_FP,
-	RULE_FROM_PRESUMED_FP,
-	RULE_FROM_FP_ELSEWHERE,
-	RULE_SIGNAL,
-	RULE_OUTERMOST,
-	RULE_DEAD_END,
+enum recipe_kind {
+	RECIPE_NONE,
+	RECIPE_FROM_SP,
+	RECIPE_FROM_FP,
+	RECIPE_FROM_PRESUMED_FP,
+	RECIPE_FROM_FP_ELSEWHERE,
+	RECIPE_SIGNAL,
+	RECIPE_OUTERMOST,
+	RECIPE_DEAD_END,
 };
 
-/* `check` is the slot's key xor its rule, so that a slot read while it is written matches nothing. */
-struct rule_slot {
+/* `check` is the slot's key xor its recipe, so that a slot read while it is written matches nothing. */
+struct recipe_slot {
 	u64 check;
-	u64 rule;
+	u64 recipe;
 };
 
-struct rule_set {
-	struct rule_slot ways[RULE_WAYS];
+struct recipe_set {
+	struct recipe_slot ways[RECIPE_WAYS];
 };
 
 /* Here the low 16 bits of a slot's key are the first and the last byte of its range in the block. */
 struct range_set {
-	struct rule_slot ways[RANGE_WAYS];
+	struct recipe_slot ways[RANGE_WAYS];
 };

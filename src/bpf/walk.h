@@ -1,4 +1,4 @@
-/* Walks a user stack by the rules that user space has learned for its call sites. */
+/* Walks a user stack by the recipes that user space has learned for its call sites. */
 #pragma once
 
 #include "maps.h"
@@ -10,19 +10,19 @@
 
 enum step { STEP_ON, STEP_OUTERMOST, STEP_DEAD_END, STEP_UNKNOWN };
 
-static __always_inline u64 find_rule(u64 generation, u64 address)
+static __always_inline u64 find_recipe(u64 generation, u64 address)
 {
 	u64 key = mix(generation, address);
-	u32 index = key % RULE_SETS;
-	struct rule_set *set = bpf_map_lookup_elem(&rules, &index);
+	u32 index = key % RECIPE_SETS;
+	struct recipe_set *set = bpf_map_lookup_elem(&recipes, &index);
 
-	for (int i = 0; set && i < RULE_WAYS; i++) {
-		u64 rule = *(volatile u64 *)&set->ways[i].rule;
+	for (int i = 0; set && i < RECIPE_WAYS; i++) {
+		u64 recipe = *(volatile u64 *)&set->ways[i].recipe;
 
-		if ((set->ways[i].check ^ rule) == key)
-			return rule;
+		if ((set->ways[i].check ^ recipe) == key)
+			return recipe;
 	}
-	return RULE_NONE;
+	return RECIPE_NONE;
 }
 
 /* A return address lies one past its call. */
@@ -31,40 +31,55 @@ static __always_inline u64 lookup_address(u64 frame)
 	return frame & INTERRUPTED ? frame & ~INTERRUPTED : frame - 1;
 }
 
-/* A thread that is sampled or preempted stands at any instruction. The rules for such stacks cover
- * ranges, and have a table of their own so that they displace none of the waits'. */
-static __always_inline u64 find_range_rule(u64 generation, u64 address)
+static __always_inline u64 kind_of(u64 recipe)
 {
-	u64 key = mix(generation, address / RANGE_BLOCK_BYTES), byte = address % RANGE_BLOCK_BYTES;
-	u32 index = key % RANGE_SETS;
-	struct range_set *set = bpf_map_lookup_elem(&range_rules, &index);
-
-	for (int i = 0; set && i < RANGE_WAYS; i++) {
-		u64 rule = *(volatile u64 *)&set->ways[i].rule, found = set->ways[i].check ^ rule;
-
-		if (found >> 16 == key >> 16 && (found >> 8 & 0xff) <= byte && byte <= (found & 0xff))
-			return rule;
-	}
-	return RULE_NONE;
+	return recipe & ((1 << RECIPE_KIND_BITS) - 1);
 }
 
-/* Leaves the rule for the frame that the walk has reached in the scratch. */
-__noinline int look_up_rule(u32 slot)
+/* A thread that is sampled or preempted stands at any instruction. The recipes for such stacks
+ * cover ranges, and have a table of their own so that they displace none of the waits'. */
+static __always_inline u64 find_range_recipe(u64 generation, u64 block, u64 byte)
+{
+	u64 key = mix(generation, block);
+	u32 index = key % RANGE_SETS;
+	struct range_set *set = bpf_map_lookup_elem(&range_recipes, &index);
+
+	for (int i = 0; set && i < RANGE_WAYS; i++) {
+		u64 recipe = *(volatile u64 *)&set->ways[i].recipe, found = set->ways[i].check ^ recipe;
+
+		if (found >> 16 == key >> 16 && (found >> 8 & 0xff) <= byte && byte <= (found & 0xff))
+			return recipe;
+	}
+	return RECIPE_NONE;
+}
+
+/* Leaves the recipe for the frame that the walk has reached in the scratch. */
+__noinline int look_up_recipe(u32 slot)
 {
 	struct scratch *s = scratch_of(slot);
-	u64 address;
+	u64 address, generation;
 
 	if (!s)
 		return 0;
 	address = lookup_address(s->ip);
-	s->rule = find_rule(s->stack.generation, address) ?:
-			  find_range_rule(s->stack.generation, address);
+	generation = s->stack.generation;
+	s->recipe = find_recipe(generation, address);
+	/* Any word can point into a range, so a return address needs an entry of its own. */
+	if (!s->recipe && !(s->ip & INTERRUPTED))
+		s->recipe = find_range_recipe(generation, ~address, 0);
+	if (s->recipe)
+		return 0;
+	s->recipe = find_range_recipe(generation, address / RANGE_BLOCK_BYTES,
+				      address % RANGE_BLOCK_BYTES);
+	/* In generated code, user space cannot tell a return address either. */
+	if (!(s->ip & INTERRUPTED) && kind_of(s->recipe) != RECIPE_FROM_PRESUMED_FP)
+		s->recipe = RECIPE_NONE;
 	return 0;
 }
 
-static __always_inline u64 rule_field(u64 rule, int shift)
+static __always_inline u64 recipe_field(u64 recipe, int shift)
 {
-	return (rule >> shift & ((1 << RULE_FIELD_BITS) - 1)) * sizeof(u64);
+	return (recipe >> shift & ((1 << RECIPE_FIELD_BITS) - 1)) * sizeof(u64);
 }
 
 static __always_inline bool read_word(struct scratch *s, u64 address, u64 *word)
@@ -112,44 +127,44 @@ static __always_inline bool is_planted(struct scratch *s)
 	u64 root = s->stack.frames[(s->stack.depth - 1) & MAX_FRAMES];
 
 	return !(s->ip & INTERRUPTED) &&
-	       (find_rule(generation, scattered) == RULE_OUTERMOST ||
-		find_rule(generation, scattered ^ lookup_address(root)) == RULE_OUTERMOST);
+	       (find_recipe(generation, scattered) == RECIPE_OUTERMOST ||
+		find_recipe(generation, scattered ^ lookup_address(root)) == RECIPE_OUTERMOST);
 }
 
 /* Adds the frame that the walk has reached to the stack, and moves on to its caller. A frame
- * without a rule is not added: nothing says that its address is code. */
+ * without a recipe is not added: nothing says that its address is code. */
 __noinline int walk_one_frame(u32 slot)
 {
 	struct scratch *s = scratch_of(slot);
-	u64 rule, kind, cfa, saved, ip;
+	u64 recipe, kind, cfa, saved, ip;
 	bool is_presumed;
 
 	if (!s)
 		return STEP_DEAD_END;
 	ip = s->ip;
-	look_up_rule(slot);
-	rule = s->rule;
-	kind = rule & ((1 << RULE_KIND_BITS) - 1);
-	if (kind == RULE_NONE)
+	look_up_recipe(slot);
+	recipe = s->recipe;
+	kind = kind_of(recipe);
+	if (kind == RECIPE_NONE)
 		return is_planted(s) ? STEP_OUTERMOST : STEP_UNKNOWN;
 	s->interpreted.stack_pointers[s->stack.depth & MAX_FRAMES] = s->sp;
 	s->stack.frames[s->stack.depth++ & MAX_FRAMES] = ip;
 	s->stack.id = mix(s->stack.id, ip);
-	if (kind == RULE_OUTERMOST)
+	if (kind == RECIPE_OUTERMOST)
 		return STEP_OUTERMOST;
-	if (kind == RULE_DEAD_END)
+	if (kind == RECIPE_DEAD_END)
 		return STEP_DEAD_END;
-	if (kind == RULE_SIGNAL)
+	if (kind == RECIPE_SIGNAL)
 		return leave_signal_frame(s);
 
-	is_presumed = kind != RULE_FROM_SP && kind != RULE_FROM_FP;
-	cfa = (kind == RULE_FROM_SP ? s->sp : s->fp) + rule_field(rule, RULE_OFFSET_SHIFT);
-	if (cfa < s->sp && kind != RULE_FROM_FP_ELSEWHERE)
+	is_presumed = kind != RECIPE_FROM_SP && kind != RECIPE_FROM_FP;
+	cfa = (kind == RECIPE_FROM_SP ? s->sp : s->fp) + recipe_field(recipe, RECIPE_OFFSET_SHIFT);
+	if (cfa < s->sp && kind != RECIPE_FROM_FP_ELSEWHERE)
 		return STEP_DEAD_END;
-	saved = rule_field(rule, RULE_FP_SHIFT);
+	saved = recipe_field(recipe, RECIPE_FP_SHIFT);
 	if (saved && !read_word(s, cfa - saved, &s->fp))
 		return STEP_DEAD_END;
-	saved = rule_field(rule, RULE_RETURN_SHIFT);
+	saved = recipe_field(recipe, RECIPE_RETURN_SHIFT);
 	if (!saved) {
 		s->ip = s->lr;
 	} else if (!read_word(s, cfa - saved, &s->ip)) {
@@ -189,7 +204,7 @@ __noinline int walk_frames(u32 slot, u32 most)
 	return STEP_ON;
 }
 
-/* User space tells a root from damage by the frame before the address without a rule. The copy of
+/* User space tells a root from damage by the frame before the address without a recipe. The copy of
  * a deep stack starts where the walk stands, so it is to start in that frame, if it can cross it. */
 static __always_inline bool needs_last_frame(struct scratch *s)
 {

@@ -3,10 +3,9 @@
 use super::event::{AddressSpace, Event, Generation, ObjectRef, Sleeper};
 use crate::model::{Pid, Tid};
 use crate::runtime::{Found, Runtime};
-use crate::unwind::Rule;
+use crate::unwind::Lesson;
 use anyhow::Result;
 use std::ffi::OsStr;
-use std::ops::Range;
 
 /// What resolving tells and asks the kernel.
 pub struct Feedback {
@@ -18,11 +17,9 @@ pub struct Feedback {
 
 /// The recipes that the kernel walks stacks by.
 pub trait Recipes: Send {
-    /// Teaches the recipe for one of the few places where threads wait.
-    fn learn_place(&mut self, generation: Generation, address: u64, rule: Rule);
-
-    /// Teaches it for a range of code around the address, at any instruction of which a thread may be stopped.
-    fn learn_range(&mut self, generation: Generation, address: u64, range: Range<u64>, rule: Rule);
+    /// `anywhere` is as in [`Copied`](super::Copied). What such stacks teach displaces nothing that
+    /// waits have taught.
+    fn learn(&mut self, generation: Generation, lesson: &Lesson, anywhere: bool);
 }
 
 /// Which recipes apply to a process.

@@ -12,10 +12,9 @@ use super::skeleton::{Shared, c};
 use super::walkers::Walkers;
 use crate::model::Pid;
 use crate::runtime::Found;
-use crate::unwind::{Base, Rule};
+use crate::unwind::{Base, Lesson, Reach, Recipe};
 use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,8 +23,8 @@ const BLOCK_BYTES: u64 = c::limit::RANGE_BLOCK_BYTES.0 as u64;
 const BLOCKS_AROUND: u64 = 2;
 
 pub fn feedback(Loaded { maps, programs, walkers, .. }: &Loaded) -> Result<Feedback> {
-    let places = || Cache::new(&maps.rules, c::limit::RULE_WAYS);
-    let ranges = Cache::new(&maps.range_rules, c::limit::RANGE_WAYS)?;
+    let places = || Cache::new(&maps.recipes, c::limit::RECIPE_WAYS);
+    let ranges = Cache::new(&maps.range_recipes, c::limit::RANGE_WAYS)?;
     let runtimes = MapHandle::try_from(&maps.runtimes)?;
     Ok(Feedback {
         recipes: Box::new(RecipeTables { places: places()?, ranges }),
@@ -71,41 +70,53 @@ struct RecipeTables {
     ranges: Cache,
 }
 
-impl Recipes for RecipeTables {
-    fn learn_place(&mut self, generation: Generation, address: u64, rule: Rule) {
-        let key = mix(generation.0, address);
-        self.places.store(key, key, encode(rule));
+impl RecipeTables {
+    /// As `find_range_recipe` in src/bpf/walk.h.
+    fn store_range(&mut self, generation: Generation, block: u64, bytes: (u64, u64), recipe: u64) {
+        let hash = mix(generation.0, block);
+        self.ranges.store(hash, hash & !0xffff | bytes.0 << 8 | bytes.1, recipe);
     }
+}
 
-    fn learn_range(&mut self, generation: Generation, address: u64, range: Range<u64>, rule: Rule) {
-        let (own, last_byte) = (address / BLOCK_BYTES, range.end - 1);
-        let first = (range.start / BLOCK_BYTES).max(own.saturating_sub(BLOCKS_AROUND));
-        for block in first..=(last_byte / BLOCK_BYTES).min(own + BLOCKS_AROUND) {
-            let start = block * BLOCK_BYTES;
-            let (from, to) =
-                (range.start.saturating_sub(start), (last_byte - start).min(BLOCK_BYTES - 1));
-            let hash = mix(generation.0, block);
-            self.ranges.store(hash, hash & !0xffff | from << 8 | to, encode(rule));
+impl Recipes for RecipeTables {
+    fn learn(&mut self, generation: Generation, lesson: &Lesson, anywhere: bool) {
+        let (address, recipe) = (lesson.address, encode(lesson.recipe));
+        match &lesson.reach {
+            Reach::Return if anywhere => self.store_range(generation, !address, (0, 0), recipe),
+            Reach::Range(range) if anywhere => {
+                let (own, last_byte) = (address / BLOCK_BYTES, range.end - 1);
+                let first = (range.start / BLOCK_BYTES).max(own.saturating_sub(BLOCKS_AROUND));
+                for block in first..=(last_byte / BLOCK_BYTES).min(own + BLOCKS_AROUND) {
+                    let start = block * BLOCK_BYTES;
+                    let from = range.start.saturating_sub(start);
+                    let to = (last_byte - start).min(BLOCK_BYTES - 1);
+                    self.store_range(generation, block, (from, to), recipe);
+                }
+            }
+            _ => {
+                let key = mix(generation.0, address);
+                self.places.store(key, key, recipe);
+            }
         }
     }
 }
 
-fn encode(rule: Rule) -> u64 {
-    let field = |bytes: u32, shift: c::rule_layout| u64::from(bytes / 8) << shift.0;
-    let (kind, fields) = match rule {
-        Rule::Signal => (c::rule_kind::RULE_SIGNAL, 0),
-        Rule::Outermost => (c::rule_kind::RULE_OUTERMOST, 0),
-        Rule::DeadEnd => (c::rule_kind::RULE_DEAD_END, 0),
-        Rule::Step { base, offset, saved_fp, saved_return } => (
+fn encode(recipe: Recipe) -> u64 {
+    let field = |bytes: u32, shift: c::recipe_layout| u64::from(bytes / 8) << shift.0;
+    let (kind, fields) = match recipe {
+        Recipe::Signal => (c::recipe_kind::RECIPE_SIGNAL, 0),
+        Recipe::Outermost => (c::recipe_kind::RECIPE_OUTERMOST, 0),
+        Recipe::DeadEnd => (c::recipe_kind::RECIPE_DEAD_END, 0),
+        Recipe::Step { base, offset, saved_fp, saved_return } => (
             match base {
-                Base::StackPointer => c::rule_kind::RULE_FROM_SP,
-                Base::FramePointer => c::rule_kind::RULE_FROM_FP,
-                Base::PresumedFramePointer => c::rule_kind::RULE_FROM_PRESUMED_FP,
-                Base::FramePointerElsewhere => c::rule_kind::RULE_FROM_FP_ELSEWHERE,
+                Base::StackPointer => c::recipe_kind::RECIPE_FROM_SP,
+                Base::FramePointer => c::recipe_kind::RECIPE_FROM_FP,
+                Base::PresumedFramePointer => c::recipe_kind::RECIPE_FROM_PRESUMED_FP,
+                Base::FramePointerElsewhere => c::recipe_kind::RECIPE_FROM_FP_ELSEWHERE,
             },
-            field(offset, c::rule_layout::RULE_OFFSET_SHIFT)
-                | field(saved_fp.unwrap_or(0), c::rule_layout::RULE_FP_SHIFT)
-                | field(saved_return.unwrap_or(0), c::rule_layout::RULE_RETURN_SHIFT),
+            field(offset, c::recipe_layout::RECIPE_OFFSET_SHIFT)
+                | field(saved_fp.unwrap_or(0), c::recipe_layout::RECIPE_FP_SHIFT)
+                | field(saved_return.unwrap_or(0), c::recipe_layout::RECIPE_RETURN_SHIFT),
         ),
     };
     u64::from(kind.0) | fields

@@ -1,6 +1,6 @@
 use super::files::{self, Stage};
 use super::{NoHistory, Past, Store};
-use crate::analysis::samples::{at, stack, thread, wait};
+use crate::analysis::samples::{at, piece, stack, thread, wait};
 use crate::analysis::{Profile, Rules};
 use crate::daemon::config::History;
 use crate::model::period::Period;
@@ -52,9 +52,9 @@ fn stall(tid: u32, from: u64, to: u64) -> Stretch {
 
 /// The periods in which capture would deliver these waits.
 fn periods(stretches: &[Stretch], count: u64) -> Vec<Period> {
-    let piece = |stretch: &Stretch, start: u64, end: u64| {
+    let part = |stretch: &Stretch, start: u64, end: u64| {
         let (from, to, open) = (stretch.from.max(start), stretch.to.min(end), stretch.to > end);
-        (from < to).then(|| Wait {
+        let wait = (from < to).then(|| Wait {
             state: stretch.state,
             delivery: Delivery::Direct,
             time: at(to),
@@ -63,10 +63,11 @@ fn periods(stretches: &[Stretch], count: u64) -> Vec<Period> {
             open,
             waker: (!open).then_some(Waker::Interrupt(Interrupt::Timer)),
             ..wait(&thread(stretch.tid, "app"), &stretch.stack, to - from)
-        })
+        })?;
+        Some(if open || from > stretch.from { piece(wait) } else { wait })
     };
     let one = |start| {
-        let waits = stretches.iter().filter_map(|stretch| piece(stretch, start, start + PERIOD));
+        let waits = stretches.iter().filter_map(|stretch| part(stretch, start, start + PERIOD));
         period(start, start + PERIOD, waits.collect())
     };
     (0..count).map(|index| one(index * PERIOD)).collect()

@@ -100,7 +100,7 @@ pub struct Health {
     pub skipped: u64,
     /// Waits that left through the perf buffer because the totals map was full.
     pub spilled: u64,
-    /// Stacks copied out for want of an unwind rule.
+    /// Stacks copied out for want of an unwind recipe.
     pub stack_copies: u64,
     /// Records that found the perf buffer full.
     pub lost_records: u64,

@@ -111,7 +111,23 @@ pub fn export(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::samples::{profile, script_stack, thread, wait};
+    use crate::analysis::samples::{profile, script_stack, stack, thread, wait};
+
+    #[test]
+    fn a_futex_that_only_the_profile_shows_to_be_a_lock_passes_as_one() {
+        let waits = ["contended", "parked"]
+            .map(|site| wait(&thread(1, "app"), &stack("futex_wait", site), 100));
+        let mut judged = profile(waits.clone());
+        let contended = judged.entries.iter_mut().find(|entry| entry.stack == waits[0].stack);
+        let class = &mut contended.unwrap().class;
+        assert_eq!(std::mem::replace(&mut class.reason, Reason::Lock), Reason::Other);
+        for (reason, expected) in [(Reason::Lock, [true, false]), (Reason::Other, [false, true])] {
+            let filter = Filter { reasons: vec![reason], ..Filter::default() };
+            let mut selection =
+                Selection::new(&filter, Rules::default(), || Ok(judged.clone())).unwrap();
+            assert_eq!(waits.clone().map(|wait| selection.apply(wait).is_some()), expected);
+        }
+    }
 
     #[test]
     fn functions_of_a_script_are_judged_apart_though_their_addresses_agree() {

@@ -1,17 +1,17 @@
 //! Turns raw events into waits, in two stages that each have a thread.
 //!
-//! [`Locator`] follows what is mapped where, and finishes stacks. It must keep up, since the
-//! kernel waits for its rules. [`Assembler`] names frames and does the accounts, and may lag.
+//! [`StackFinisher`] follows what is mapped where, and finishes stacks. It must keep up, since the
+//! kernel waits for its recipes. [`Accountant`] names frames and does the accounts, and may lag.
 
+mod accountant;
 mod accounts;
 mod aging;
-mod assemble;
 mod catalog;
 mod cgroups;
+mod finisher;
 mod held_files;
 mod interpreted;
 mod kernel_stack;
-mod locate;
 mod process;
 mod remaps;
 mod running;
@@ -20,6 +20,8 @@ mod scale;
 mod space;
 mod stacks;
 mod sums;
+#[cfg(test)]
+mod tests;
 
-pub use assemble::Assembler;
-pub use locate::{Located, Locator};
+pub use accountant::Accountant;
+pub use finisher::{Finished, StackFinisher};

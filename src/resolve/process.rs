@@ -77,7 +77,7 @@ impl Process {
         spaces.find(|space| space.borrow().generation == Some(generation)).cloned()
     }
 
-    /// Gives it another space, and has the kernel walk its stacks by that one's rules.
+    /// Gives it another space, and has the kernel walk its stacks by that one's recipes.
     pub fn move_to(&mut self, pid: Pid, space: SharedSpace, kernel: &mut dyn Generations) {
         if let (Some(born_with), Some(to)) = (self.born_with, space.borrow().generation) {
             self.reassigned = true;

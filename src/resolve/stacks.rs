@@ -2,9 +2,9 @@
 //! frames and stacks share one allocation for as long as they are in use.
 
 use super::aging::Aging;
+use super::finisher::FinishedStack;
 use super::interpreted::Interpreted;
 use super::kernel_stack::{KernelStack, SchedulerText};
-use super::locate::LocatedStack;
 use super::remaps::{Remap, Remaps};
 use super::space::Region;
 use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
@@ -16,7 +16,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 struct UserHalf {
-    located: LocatedStack,
+    finished: FinishedStack,
     /// One for each site.
     native: Vec<Arc<Frame>>,
     /// With the interpreted ones among them.
@@ -72,17 +72,17 @@ impl Stacks {
         self.kernel.insert(id, Rc::new(stack));
     }
 
-    pub fn define_user(&mut self, located: LocatedStack, files: &[Arc<Binary>]) {
-        let native = self.name(&located, files, &[]);
-        let frames = self.interpreted.weave(native.clone(), &located.interpreted);
-        self.user.insert(located.id, UserHalf { located, native, frames, named_in: self.period });
+    pub fn define_user(&mut self, finished: FinishedStack, files: &[Arc<Binary>]) {
+        let native = self.name(&finished, files, &[]);
+        let frames = self.interpreted.weave(native.clone(), &finished.interpreted);
+        self.user.insert(finished.id, UserHalf { finished, native, frames, named_in: self.period });
     }
 
     /// Names a half again, for a perf map or a debug file that may have more to say by now.
     fn rename(&mut self, id: StackId) {
         let Some(mut half) = self.user.remove(&id) else { return };
-        half.native = self.name(&half.located, &[], &half.native);
-        half.frames = self.interpreted.weave(half.native.clone(), &half.located.interpreted);
+        half.native = self.name(&half.finished, &[], &half.native);
+        half.frames = self.interpreted.weave(half.native.clone(), &half.finished.interpreted);
         half.named_in = self.period;
         self.user.insert(id, half);
     }
@@ -92,7 +92,7 @@ impl Stacks {
         // Most processes have no frame in their anonymous code.
         if Arc::strong_count(map) > 1 {
             let has_it = |half: &UserHalf| {
-                half.located.perf_map.as_ref().is_some_and(|own| Arc::ptr_eq(own, map))
+                half.finished.perf_map.as_ref().is_some_and(|own| Arc::ptr_eq(own, map))
             };
             self.user.keys_where(has_it).into_iter().for_each(|id| self.rename(id));
             self.late.retry(&mut self.namer);
@@ -116,7 +116,7 @@ impl Stacks {
         if let Some(id) = ids.user
             && let Some(half) = self.user.get(&id)
         {
-            let is_jit = half.located.perf_map.as_ref().is_some_and(|map| !map.is_closed());
+            let is_jit = half.finished.perf_map.as_ref().is_some_and(|map| !map.is_closed());
             if half.named_in < if is_jit { self.period } else { self.downloaded_in } {
                 self.rename(id);
             }
@@ -127,13 +127,13 @@ impl Stacks {
             Some(None) => ending = Ending::Lost,
             Some(Some(half)) => {
                 let replaced =
-                    self.remaps.get(&(pid, half.located.generation)).and_then(|remaps| {
+                    self.remaps.get(&(pid, half.finished.generation)).and_then(|remaps| {
                         half.frames
                             .iter()
                             .position(|frame| remaps.has_replaced(frame.address, time))
                     });
                 user = &half.frames[..replaced.unwrap_or(half.frames.len())];
-                if ending == Ending::Complete && (replaced.is_some() || !half.located.complete) {
+                if ending == Ending::Complete && (replaced.is_some() || !half.finished.complete) {
                     ending = Ending::Truncated;
                 }
             }
@@ -168,7 +168,7 @@ impl Stacks {
     /// The frames of a stack's sites. One that finds no name keeps what it had `before`.
     fn name(
         &mut self,
-        stack: &LocatedStack,
+        stack: &FinishedStack,
         files: &[Arc<Binary>],
         before: &[Arc<Frame>],
     ) -> Vec<Arc<Frame>> {

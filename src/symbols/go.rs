@@ -8,6 +8,7 @@ use crate::model::{Name, Symbol};
 use object::LittleEndian as LE;
 use object::elf::{R_AARCH64_RELATIVE, R_X86_64_RELATIVE, Rela64};
 use std::io::Read;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// The most that is read of one function's table of values.
@@ -143,6 +144,11 @@ impl GoFunction<'_> {
         self.value(field::PCSP, address)
     }
 
+    /// The addresses around one that have its frame size.
+    pub fn same_frame_size(&self, address: u64) -> Option<Range<u64>> {
+        Some(self.run(field::PCSP, address)?.1)
+    }
+
     /// Whether stacks end here.
     pub fn is_top_frame(&self) -> bool {
         self.has_flag(1)
@@ -199,14 +205,22 @@ impl GoFunction<'_> {
 
     /// The value at `address` in the table that a field points to.
     fn value(&self, field: u64, address: u64) -> Option<u32> {
+        Some(self.run(field, address)?.0)
+    }
+
+    /// A table's value at an address, and the addresses that it holds for.
+    fn run(&self, field: u64, address: u64) -> Option<(u32, Range<u64>)> {
         let start = self.table.values + self.field(field).filter(|&offset| offset != 0)?;
         let bytes = self.table.elf.stream(start, MAX_VALUES).bytes().map_while(Result::ok);
-        value_at(bytes, address.checked_sub(self.entry)? / self.table.quantum)
+        let (value, run) = run_at(bytes, address.checked_sub(self.entry)? / self.table.quantum)?;
+        let address_of =
+            |quantum: u64| self.entry.checked_add(quantum.checked_mul(self.table.quantum)?);
+        Some((value, address_of(run.start)?..address_of(run.end)?))
     }
 }
 
 /// Decodes pairs of a zigzag change of value and the number of quanta that it holds for.
-fn value_at(mut bytes: impl Iterator<Item = u8>, quantum: u64) -> Option<u32> {
+fn run_at(mut bytes: impl Iterator<Item = u8>, quantum: u64) -> Option<(u32, Range<u64>)> {
     let mut varint = || {
         let mut number = 0;
         for shift in (0..32).step_by(7) {
@@ -218,13 +232,13 @@ fn value_at(mut bytes: impl Iterator<Item = u8>, quantum: u64) -> Option<u32> {
         }
         None
     };
-    let (mut value, mut end) = (-1i32, 0);
+    let (mut value, mut start, mut end) = (-1i32, 0, 0);
     while end <= quantum {
         let change = varint().filter(|&change| change != 0 || end == 0)?;
         value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-        end += u64::from(varint()?);
+        (start, end) = (end, end + u64::from(varint()?));
     }
-    value.try_into().ok()
+    Some((value.try_into().ok()?, start..end))
 }
 
 /// The section that holds `moduledata`, with the pointers that lld leaves for the loader to fill.
@@ -276,11 +290,11 @@ mod tests {
             let mut start = 0;
             for (value, length) in runs {
                 for quantum in [start, start + length - 1] {
-                    prop_assert_eq!(value_at(bytes.iter().copied(), quantum.into()), value.try_into().ok());
+                    prop_assert_eq!(run_at(bytes.iter().copied(), quantum.into()).map(|run| run.0), value.try_into().ok());
                 }
                 start += length;
             }
-            prop_assert_eq!(value_at(bytes.into_iter(), start.into()), None);
+            prop_assert_eq!(run_at(bytes.into_iter(), start.into()), None);
         }
     }
 }

@@ -25,7 +25,7 @@ pub struct Namer {
     kernel: Arc<Kernel>,
     dwarf_limit: u64,
     modules: Modules,
-    cache: LruCache<Place, Arc<[Symbol]>>,
+    cache: LruCache<CodeAddress, Arc<[Symbol]>>,
     /// JIT code moves and its map grows, so these last only until the next sweep.
     jit_cache: HashMap<(u64, u64), Arc<[Symbol]>>,
     /// What hung or panicked once is not tried again.
@@ -39,7 +39,7 @@ pub struct Namer {
 }
 
 #[derive(PartialEq, Eq, Hash)]
-enum Place {
+enum CodeAddress {
     Kernel(u64),
     File { binary: u64, offset: u64 },
 }
@@ -66,7 +66,7 @@ impl Namer {
     }
 
     pub fn kernel(&mut self, address: u64) -> Arc<[Symbol]> {
-        if let Some(symbols) = self.cache.get(&Place::Kernel(address)) {
+        if let Some(symbols) = self.cache.get(&CodeAddress::Kernel(address)) {
             return symbols.clone();
         }
         let symbols = if self.kernel.contains(address) {
@@ -75,7 +75,7 @@ impl Namer {
             self.refresh_modules();
             plain(self.modules.function(address))
         };
-        self.cache.put(Place::Kernel(address), symbols.clone());
+        self.cache.put(CodeAddress::Kernel(address), symbols.clone());
         symbols
     }
 
@@ -83,7 +83,7 @@ impl Namer {
         if binary.module().segments.is_empty() || self.bad_binaries.contains_key(&binary.id()) {
             return plain(None);
         }
-        let place = Place::File { binary: binary.id(), offset: file_offset };
+        let place = CodeAddress::File { binary: binary.id(), offset: file_offset };
         if let Some(symbols) = self.cache.get(&place) {
             return symbols.clone();
         }

@@ -9,7 +9,7 @@ pub const MAX_MANGLED: usize = 16 << 10;
 /// Longer names are cut. Templates can demangle to megabytes.
 const MAX_SHOWN: usize = 1024;
 
-/// What compilers append to the pieces and copies that they make of a function.
+/// What compilers append to the parts and copies that they make of a function.
 const SUFFIXES: [&str; 11] = [
     "__uniq",
     "abi0",

@@ -24,10 +24,10 @@ const OPEN_LIMIT: Duration = Duration::from_secs(1);
 /// A process's `/tmp/perf-PID.map`, which need not exist yet. `Send + Sync`.
 pub struct PerfMap {
     id: u64,
-    place: Mutex<Option<Arc<Place>>>,
+    location: Mutex<Option<Arc<Location>>>,
 }
 
-struct Place {
+struct Location {
     /// The process's own `/tmp`, which outlasts its mount namespace while we hold it.
     directory: Root,
     name: PathBuf,
@@ -43,26 +43,26 @@ impl PerfMap {
     pub fn of(pid: Pid) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         static DEADLINE: LazyLock<Mutex<Deadline>> = LazyLock::new(Mutex::default);
-        let place = DEADLINE
+        let location = DEADLINE
             .lock()
             .ok()
             .filter(|_| Ration::is_left())
-            .and_then(|mut deadline| deadline.run(OPEN_LIMIT, move || Place::of(pid))?);
-        let place = Mutex::new(place.map(Arc::new));
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), place })
+            .and_then(|mut deadline| deadline.run(OPEN_LIMIT, move || Location::of(pid))?);
+        let location = Mutex::new(location.map(Arc::new));
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), location })
     }
 
-    fn place(&self) -> MutexGuard<'_, Option<Arc<Place>>> {
-        self.place.lock().unwrap_or_else(PoisonError::into_inner)
+    fn location(&self) -> MutexGuard<'_, Option<Arc<Location>>> {
+        self.location.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Lets go of the process's `/tmp`. The map gives no more names.
     pub fn close(&self) {
-        self.place().take();
+        self.location().take();
     }
 
     pub fn is_closed(&self) -> bool {
-        self.place().is_none()
+        self.location().is_none()
     }
 
     /// Unique for the life of this process.
@@ -72,15 +72,15 @@ impl PerfMap {
 
     /// Opens the map as it is now.
     pub(super) fn open(&self) -> Option<File> {
-        let place = self.place().clone()?;
-        let file = place.directory.file_itself(&place.name)?;
+        let location = self.location().clone()?;
+        let file = location.directory.file_itself(&location.name)?;
         let stat = file.metadata().ok()?;
-        let is_own = stat.uid() == 0 || place.owners.contains(&stat.uid());
-        (is_own && stat.modified().ok()? >= place.born).then_some(file)
+        let is_own = stat.uid() == 0 || location.owners.contains(&stat.uid());
+        (is_own && stat.modified().ok()? >= location.born).then_some(file)
     }
 }
 
-impl Place {
+impl Location {
     fn of(pid: Pid) -> Option<Self> {
         let read = |name| {
             Some(

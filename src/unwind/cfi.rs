@@ -7,6 +7,7 @@ use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EndianSlice, FrameDescriptionEntry, LittleEndian,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
+use std::ops::Range;
 
 /// Far beyond any real entry, and small enough to read.
 const MAX_ENTRY: u32 = 1 << 20;
@@ -19,6 +20,8 @@ type Slice<'a> = EndianSlice<'a, LittleEndian>;
 struct Described {
     function_start: u64,
     exit: Exit,
+    /// The addresses that share it. `None` if it is computed from the address.
+    range: Option<Range<u64>>,
 }
 
 /// A file's tables. Only a section without a search table costs memory, and only once it is used.
@@ -29,14 +32,14 @@ pub struct Tables {
 }
 
 impl Tables {
-    /// `None` where no entry covers the lookup address.
-    pub fn exit(&mut self, image: &Image, lookup: u64) -> Option<Exit> {
-        let Described { function_start, exit } = self.describe(image, lookup)?;
+    /// The exit, and the addresses that share it. `None` where no entry covers the lookup address.
+    pub fn exit(&mut self, image: &Image, lookup: u64) -> Option<(Exit, Option<Range<u64>>)> {
+        let Described { function_start, exit, range } = self.describe(image, lookup)?;
         // Hand-written entry points rarely mark their return address undefined. A library's
         // header may name any function, which is still called.
         let is_entry = function_start == image.elf.entry
             && (image.section(".interp").is_some() || image.section(".dynamic").is_none());
-        Some(if is_entry { Exit::Outermost } else { exit })
+        Some((if is_entry { Exit::Outermost } else { exit }, range))
     }
 
     pub fn starts_function(&mut self, image: &Image, address: u64) -> bool {
@@ -240,6 +243,8 @@ impl Pair {
             CfaRule::RegisterAndOffset { register, offset } => in_register(*register, *offset),
             CfaRule::Expression(expression) => self.expression(expression, Value::Computed),
         };
+        let range =
+            matches!(cfa, Value::Register(..)).then(|| found.start_address()..found.end_address());
         let column = fde.cie().return_address_register();
         let changed = found
             .registers()
@@ -259,7 +264,7 @@ impl Pair {
             }
             None => Exit::Outermost,
         };
-        Some(Described { function_start: fde.initial_address(), exit })
+        Some(Described { function_start: fde.initial_address(), exit, range })
     }
 
     fn value(&self, rule: &RegisterRule<usize>) -> Value {

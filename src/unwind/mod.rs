@@ -15,11 +15,12 @@ mod walk;
 pub use walk::Unwinder;
 
 use crate::symbols::Binary;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// How the kernel finds the caller's frame at one code address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
+pub enum Recipe {
     /// The caller's stack pointer (the CFA) is `base + offset`. Saved values lie the given number
     /// of bytes below the CFA. All are multiples of 8 and under 8 MiB.
     Step {
@@ -59,7 +60,7 @@ pub enum Registers {
     Frame { ip: u64, sp: u64, fp: u64, interrupted: bool },
 }
 
-/// Pieces of a thread's stack, by address. Absent pages leave holes.
+/// Chunks of a thread's stack, by address. Absent pages leave holes.
 #[derive(Default)]
 pub struct StackCopy {
     pub chunks: Vec<(u64, Vec<u8>)>,
@@ -70,7 +71,7 @@ impl StackCopy {
         self.rest(address).map(|rest| rest[0])
     }
 
-    /// What one piece holds from an address on. Never empty.
+    /// What one chunk holds from an address on. Never empty.
     fn rest(&self, address: u64) -> Option<&[u8]> {
         self.chunks.iter().find_map(|(start, bytes)| {
             let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
@@ -102,9 +103,28 @@ pub struct Unwound {
     /// One for each frame.
     pub stack_pointers: Vec<u64>,
     pub complete: bool,
-    /// The rule used at each lookup address, where the kernel can follow it. That for a planted
-    /// return address has a key of its own.
-    pub rules: Vec<(u64, Rule)>,
+    /// The recipes that were used, where the kernel can follow them.
+    pub lessons: Vec<Lesson>,
+}
+
+/// A recipe, and where it holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lesson {
+    /// A frame's lookup address.
+    pub address: u64,
+    pub recipe: Recipe,
+    pub reach: Reach,
+}
+
+/// The frames that a lesson is about.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reach {
+    /// Those that return to just behind its address.
+    Return,
+    /// Those that are stopped anywhere in this range. In generated code, also those that return into it.
+    Range(Range<u64>),
+    /// None: the address is a key for a return address that no call left.
+    Planted,
 }
 
 /// One frame of a user stack.

@@ -1,7 +1,7 @@
 //! How to get from a frame's registers to its caller's, whatever table or code told us.
 
 use super::arch::{Arch, REGISTERS, Register};
-use super::{Base, Rule, StackCopy};
+use super::{Base, Recipe, StackCopy};
 use gimli::{EndianSlice, EvaluationResult, LittleEndian, Location, Piece};
 
 /// The registers of one frame, where they are known.
@@ -120,8 +120,8 @@ impl Row {
         Some(values[base]?.wrapping_add_signed(size.wrapping_add(offset)))
     }
 
-    /// The same step at `ip` as a rule for the kernel, if a rule can express it.
-    pub fn rule(&self, arch: &Arch, ip: u64) -> Option<Rule> {
+    /// The same step at `ip` as a recipe for the kernel, if a recipe can express it.
+    pub fn recipe(&self, arch: &Arch, ip: u64) -> Option<Recipe> {
         let (base, offset) = match &self.cfa {
             Value::Register(register, offset) if *register == arch.sp => {
                 (Base::StackPointer, *offset)
@@ -144,7 +144,7 @@ impl Row {
             _ => return None,
         };
         let offset = distance(offset).filter(|_| self.of(arch.sp).is_none())?;
-        Some(Rule::Step { base, offset, saved_fp, saved_return })
+        Some(Recipe::Step { base, offset, saved_fp, saved_return })
     }
 
     /// A PLT entry computes its CFA from sp and ip alone, which at one ip is a fixed size.
@@ -159,7 +159,7 @@ impl Row {
     }
 }
 
-/// A number of bytes that a rule can hold.
+/// A number of bytes that a recipe can hold.
 fn distance(bytes: i64) -> Option<u32> {
     u32::try_from(bytes).ok().filter(|bytes| bytes % 8 == 0 && *bytes < 8 << 20)
 }

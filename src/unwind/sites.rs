@@ -5,7 +5,7 @@ use super::cfi::Tables;
 use super::image::Image;
 use super::root::Reader;
 use super::row::Exit;
-use super::{Code, flow, go};
+use super::{Code, Reach, UserFrame, flow, go};
 use crate::symbols::{Binary, KnownBinary};
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Weak};
@@ -19,10 +19,23 @@ pub struct Site {
     pub exit: Exit,
     /// Whether a real return address could point here.
     pub is_return_target: bool,
+    /// How far before the address, and how far from it on, a stopped thread has the same exit.
+    alike: (u64, u64),
 }
 
-static UNREADABLE: Site = Site { exit: Exit::DeadEnd, is_return_target: true };
-static JIT: Site = Site { exit: Exit::FramePointer, is_return_target: true };
+impl Site {
+    pub fn reach(&self, frame: UserFrame) -> Reach {
+        let (address, (before, after)) = (frame.lookup(), self.alike);
+        match frame.interrupted || self.exit == Exit::FramePointer {
+            true => Reach::Range(address.saturating_sub(before)..address.saturating_add(after)),
+            false => Reach::Return,
+        }
+    }
+}
+
+static UNREADABLE: Site = Site { exit: Exit::DeadEnd, is_return_target: true, alike: (0, 1) };
+static JIT: Site =
+    Site { exit: Exit::FramePointer, is_return_target: true, alike: (u64::MAX, u64::MAX) };
 
 /// The sites that have been asked for.
 pub struct Sites {
@@ -120,11 +133,13 @@ fn find(
     let address = lookup.checked_add(u64::from(!interrupted))?;
     let follows_call = !interrupted && image.call_before(address).is_some();
     let go_function = binary.go().and_then(|table| table.function(lookup));
+    let mut alike = None;
     let exit = if is_signal_return(image, address, interrupted) {
         Exit::Signal
     } else if let Some(exit) =
-        go_function.and_then(|found| go::exit(arch, &found, lookup, interrupted))
+        go_function.as_ref().and_then(|found| go::exit(arch, found, lookup, interrupted))
     {
+        alike = go_function.and_then(|found| found.same_frame_size(lookup));
         exit
     } else if follows_call && image.has(address, arch.thread_exit) {
         Exit::Outermost
@@ -132,7 +147,10 @@ fn find(
         Exit::Planted
     } else {
         let exit = match tables.exit(image, lookup) {
-            Some(exit) => exit,
+            Some((exit, range)) => {
+                alike = range;
+                exit
+            }
             None if flow::entry_code(image).contains(&lookup) => Exit::Outermost,
             None => flow::infer(image, address, interrupted).map_or(Exit::DeadEnd, Exit::Inferred),
         };
@@ -146,7 +164,9 @@ fn find(
     };
     let is_return_target =
         follows_call || matches!(exit, Exit::Signal | Exit::Outermost | Exit::Planted);
-    Some(Site { exit, is_return_target })
+    let alike = alike.filter(|range| range.contains(&lookup));
+    let alike = alike.map_or((0, 1), |range| (lookup - range.start, range.end - lookup));
+    Some(Site { exit, is_return_target, alike })
 }
 
 /// A handler returns to a trampoline's start, but a thread can be stopped anywhere in it.

@@ -1,9 +1,9 @@
-//! Walks a copied stack from frame to frame, and notes the rules that it used.
+//! Walks a copied stack from frame to frame, and notes the recipes that it used.
 
 use super::arch::{self, Arch, CloneSide, REGISTERS};
 use super::row::{Exit, Row, Values};
 use super::sites::Sites;
-use super::{Base, Code, Registers, Rule, StackCopy, Unwound, UserFrame};
+use super::{Base, Code, Lesson, Reach, Recipe, Registers, StackCopy, Unwound, UserFrame};
 
 /// The smallest page.
 const PAGE_BYTES: u64 = 4096;
@@ -60,7 +60,7 @@ impl Unwinder {
         let arch = self.arch;
         let (mut values, mut interrupted, mut clone_side) = first_frame(arch, registers);
         let mut unwound = Unwound::default();
-        // Where the last step was our own inference: how many rules there were before it.
+        // Where the last step was our own inference: how many recipes there were before it.
         let mut unproven = None;
         let (mut step, mut orphaned) = (Step::Other, None);
         while let Some(address) = values[arch.ip] {
@@ -80,18 +80,18 @@ impl Unwinder {
             unwound.frames.push(frame);
             unwound.stack_pointers.push(values[arch.sp].unwrap_or(0));
             let clone_side = clone_side.take();
-            let (row, rule) = match &site.exit {
-                _ if clone_side == Some(CloneSide::Child) => (None, Some(Rule::Outermost)),
-                Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.rule(arch, address)),
+            let (row, recipe) = match &site.exit {
+                _ if clone_side == Some(CloneSide::Child) => (None, Some(Recipe::Outermost)),
+                Exit::Recorded(row) | Exit::Inferred(row) => (Some(row), row.recipe(arch, address)),
                 Exit::FramePointer => {
                     (Some(&self.frame_pointer), Some(record_at(Base::PresumedFramePointer)))
                 }
                 Exit::StackSwitch => {
                     (Some(&self.frame_pointer), Some(record_at(Base::FramePointerElsewhere)))
                 }
-                Exit::Signal => (Some(&self.signal), Some(Rule::Signal)),
-                Exit::Outermost | Exit::Planted => (None, Some(Rule::Outermost)),
-                Exit::DeadEnd => (None, Some(Rule::DeadEnd)),
+                Exit::Signal => (Some(&self.signal), Some(Recipe::Signal)),
+                Exit::Outermost | Exit::Planted => (None, Some(Recipe::Outermost)),
+                Exit::DeadEnd => (None, Some(Recipe::DeadEnd)),
             };
             step = match site.exit {
                 Exit::Recorded(_) => Step::Recorded,
@@ -99,13 +99,17 @@ impl Unwinder {
                 _ => Step::Other,
             };
             let is_inferred = matches!(site.exit, Exit::Inferred(_) | Exit::FramePointer);
-            unproven = is_inferred.then_some(unwound.rules.len());
-            // No one rule serves both threads that come back from a clone.
-            if let (Some(rule), None) = (rule, clone_side) {
-                unwound.rules.push((frame.lookup(), rule));
+            unproven = is_inferred.then_some(unwound.lessons.len());
+            // No one recipe serves both threads that come back from a clone.
+            if let (Some(recipe), None) = (recipe, clone_side) {
+                unwound.lessons.push(Lesson {
+                    address: frame.lookup(),
+                    recipe,
+                    reach: site.reach(frame),
+                });
             }
             let Some(row) = row else {
-                unwound.complete = rule == Some(Rule::Outermost);
+                unwound.complete = recipe == Some(Recipe::Outermost);
                 break;
             };
             let Some(caller) = row.step(arch, &values, stack) else {
@@ -126,7 +130,7 @@ impl Unwinder {
         if let Some(orphaned) = orphaned {
             self.end_at_root(&mut unwound, step, orphaned, code);
             if !unwound.complete {
-                unwound.rules.truncate(unproven.unwrap_or(usize::MAX));
+                unwound.lessons.truncate(unproven.unwrap_or(usize::MAX));
             }
         }
         unwound
@@ -149,7 +153,7 @@ impl Unwinder {
             // It was no frame, then.
             unwound.frames.pop();
             unwound.stack_pointers.pop();
-            unwound.rules.retain(|&(lookup, _)| lookup != last.lookup());
+            unwound.lessons.retain(|lesson| lesson.address != last.lookup());
             return unwound.end_at_planted(Some(callee), last.address);
         }
         let Orphaned::Stray(word) = orphaned else { return };
@@ -166,7 +170,7 @@ impl Unwinder {
         };
         match word {
             _ if !is_root => {}
-            // The kernel needs no rule for that.
+            // The kernel needs no recipe for that.
             0 => unwound.complete = true,
             _ => unwound.end_at_planted(Some(last), word),
         }
@@ -184,7 +188,8 @@ impl Unwound {
     fn end_at_planted(&mut self, root: Option<UserFrame>, word: u64) {
         // As `is_planted` in src/bpf/walk.h, whose top bit of an address is a flag.
         let scattered = (word & u64::MAX >> 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        self.rules.push((scattered ^ root.map_or(0, UserFrame::lookup), Rule::Outermost));
+        let address = scattered ^ root.map_or(0, UserFrame::lookup);
+        self.lessons.push(Lesson { address, recipe: Recipe::Outermost, reach: Reach::Planted });
         self.complete = true;
     }
 }
@@ -200,9 +205,9 @@ fn beyond_memory(stack: &StackCopy, slot: u64) -> Option<Orphaned> {
     Some(if slot == page { Orphaned::Stray(NO_SLOT) } else { Orphaned::EndOfMemory })
 }
 
-/// The rule for a frame record.
-fn record_at(base: Base) -> Rule {
-    Rule::Step { base, offset: 16, saved_fp: Some(16), saved_return: Some(8) }
+/// The recipe for a frame record.
+fn record_at(base: Base) -> Recipe {
+    Recipe::Step { base, offset: 16, saved_fp: Some(16), saved_return: Some(8) }
 }
 
 fn first_frame(arch: &Arch, registers: &Registers) -> (Values, bool, Option<CloneSide>) {

@@ -23,7 +23,7 @@ impl Pattern {
         let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));
         let rest = name.strip_prefix(head).and_then(|rest| rest.strip_suffix(last));
         rest.and_then(|rest| {
-            middle.split('*').try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
+            middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))
         })
         .is_some()
     }

@@ -91,12 +91,14 @@ fn equal_waits_share_an_entry_even_without_shared_arcs() {
 #[test]
 fn all_pieces_of_a_long_wait_go_to_the_waker_that_ended_it() {
     let whole = wait(&thread(1, "a"), &stack("futex_wait", "f"), 7000);
-    let piece = |end: u64, millis| Wait {
-        time: at(end),
-        duration: Duration::from_millis(millis),
-        longest: Duration::from_millis(end - 1000),
-        delivery: Delivery::Direct,
-        ..whole.clone()
+    let piece = |end: u64, millis| {
+        crate::analysis::samples::piece(Wait {
+            time: at(end),
+            duration: Duration::from_millis(millis),
+            longest: Duration::from_millis(end - 1000),
+            delivery: Delivery::Direct,
+            ..whole.clone()
+        })
     };
     let open = |end, millis| Wait { open: true, count: 0, ..piece(end, millis) };
     let waker = after(&wait(&thread(2, "b"), &stack("", "g"), 1), 0);

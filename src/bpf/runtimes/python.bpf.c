@@ -182,7 +182,7 @@ __noinline int walk_frame(u32 slot)
 	return at->frame ? GO_ON : DONE;
 }
 
-__noinline int walk_frames(u32 slot)
+__noinline int walk_python_frames(u32 slot)
 {
 	int outcome = GO_ON;
 
@@ -196,7 +196,7 @@ static __always_inline bool walk_runtime(struct scratch *s, u32 slot, struct thr
 	bool found = find_state(slot, thread->walker_word);
 
 	thread->walker_word = position_of(s)->state;
-	return !found || walk_frames(slot) == DONE;
+	return !found || walk_python_frames(slot) == DONE;
 }
 
 static __always_inline int describe_code(struct scratch *s, struct interpreted_frame *frame)

@@ -164,7 +164,7 @@ impl Scrape {
             ("captured_waits", "Waits whose stacks were walked.", all.captured),
             ("skipped_waits", "Waits whose stacks the budget passed over.", all.skipped),
             ("spilled_waits", "Waits that found the totals map full.", all.spilled),
-            ("stack_copies", "Stacks copied out for want of an unwind rule.", all.stack_copies),
+            ("stack_copies", "Stacks copied out for want of an unwind recipe.", all.stack_copies),
             ("lost_records", "Records that found the perf buffer full.", all.lost_records),
             ("missed_switches", "Context switches that the ledger missed.", all.missed_switches),
             ("anomalies", "Times that cannot be true.", all.anomalies),

@@ -52,7 +52,7 @@ impl Foreign {
             file.seek(SeekFrom::Start(layout.data.offset))?;
             Ok(Records::new(file, layout.data.size))
         };
-        let Survey { start, end, lost_records } = survey(&description, records()?)?;
+        let Outline { start, end, lost_records } = outline(&description, records()?)?;
         let header = description.header(start, end);
         let drain = Drain {
             start,
@@ -115,14 +115,14 @@ impl Foreign {
     }
 }
 
-struct Survey {
+struct Outline {
     start: Timestamp,
     end: Timestamp,
     lost_records: u64,
 }
 
 /// A first pass, since the file states neither its span nor whether it has what we need.
-fn survey(description: &Description, mut records: Records<File>) -> Result<Survey> {
+fn outline(description: &Description, mut records: Records<File>) -> Result<Outline> {
     let (mut start, mut end, mut lost_records) = (u64::MAX, 0, 0u64);
     let mut longest = None;
     while let Some(record) = records.next_record()? {
@@ -143,5 +143,5 @@ fn survey(description: &Description, mut records: Records<File>) -> Result<Surve
     let start = Timestamp(start.min(end));
     let length = Timestamp(end).since(start).max(longest);
     let end = Timestamp(start.0.saturating_add(super::journal::nanos(length)));
-    Ok(Survey { start, end, lost_records })
+    Ok(Outline { start, end, lost_records })
 }

@@ -12,10 +12,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// A thread's ids and name, and its user frames as `path+offset`.
-type Place = (u32, u32, String, Vec<String>);
+type Sampled = (u32, u32, String, Vec<String>);
 
 pub struct Seen {
-    place: Place,
+    place: Sampled,
     time: u64,
     period: u64,
 }
@@ -62,7 +62,7 @@ pub fn replay(bytes: &[u8]) -> Vec<Seen> {
     seen
 }
 
-fn place(Wait { thread, stack, .. }: &Wait) -> Place {
+fn place(Wait { thread, stack, .. }: &Wait) -> Sampled {
     let frames = stack.user.iter().map(|frame| {
         let path = frame.mapping.as_ref().unwrap().module.path.display();
         format!("{path}+{}", frame.file_offset().unwrap())
@@ -71,7 +71,7 @@ fn place(Wait { thread, stack, .. }: &Wait) -> Place {
     (thread.pid.0, thread.tid.0, thread.comm.to_string(), frames.collect())
 }
 
-fn totals(periods: impl Iterator<Item = (Place, u64)>) -> BTreeMap<Place, u64> {
+fn totals(periods: impl Iterator<Item = (Sampled, u64)>) -> BTreeMap<Sampled, u64> {
     let mut totals = BTreeMap::new();
     periods.for_each(|(place, period)| *totals.entry(place).or_default() += period);
     totals

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use std::io::{self, Write};
 
 /// A line of the lists of what grew and shrank.
-struct Place<'a> {
+struct Line<'a> {
     label: String,
     /// Of the stacks that it sums, the one that changed most.
     stack: &'a StackChange<'a>,
@@ -53,14 +53,14 @@ pub fn write(diff: &Diff, options: &Options, out: &mut dyn Write) -> io::Result<
 }
 
 /// Stacks that would read alike are one line, unless they are shown whole.
-fn places<'a>(diff: &'a Diff, options: &Options) -> Vec<Place<'a>> {
-    let (mut places, mut index) = (Vec::<Place>::new(), FxHashMap::default());
+fn places<'a>(diff: &'a Diff, options: &Options) -> Vec<Line<'a>> {
+    let (mut places, mut index) = (Vec::<Line>::new(), FxHashMap::default());
     for (at, stack) in diff.stacks.iter().enumerate() {
         let class = &stack.example.class;
         let site = site_label(&class.site, &stack.example.stack, options.lines);
         let label = format!("{} [{}] {site}", stack.pool, class.reason.name());
         let at = *index.entry((label.clone(), options.stacks.then_some(at))).or_insert_with(|| {
-            places.push(Place { label, stack, change: Change::default() });
+            places.push(Line { label, stack, change: Change::default() });
             places.len() - 1
         });
         places[at].change += stack.change;

@@ -59,12 +59,12 @@ struct ThreadRow {
 
 /// Arrays, since a page can hold several hundred thousand.
 #[derive(Serialize)]
-struct EntryRow(Sum, Place, Option<WokenBy>);
+struct EntryRow(Sum, Labels, Option<WokenBy>);
 /// Time, count, reason, verdict and graph node.
 type Sum = (u64, u64, u8, u8, usize);
 /// Stack, then as indices into `texts`: comm, cgroup, what was waited for, object, rival, and the
 /// key of `--by`.
-type Place = (u32, u32, u32, u32, Option<u32>, Option<u32>, Option<u32>);
+type Labels = (u32, u32, u32, u32, Option<u32>, Option<u32>, Option<u32>);
 /// Name, stack, and the stack of what it waited for meanwhile.
 type WokenBy = (u32, Option<u32>, Option<u32>);
 

@@ -41,15 +41,15 @@ fn check(machine: Machine, compiler: &str) {
     let program = compile(directory.path(), &format!("{compiler} {FLAGS}"), "fibers/switchers.c");
     for (style, depth) in STYLES {
         let stepper = trapped(machine, &program, style);
-        let (start, bytes) = stepper.blind_copy().pieces.remove(0);
-        let unwound = unwind(&stepper, &StackCopy { pieces: vec![(start, bytes.clone())] });
+        let (start, bytes) = stepper.blind_copy().chunks.remove(0);
+        let unwound = unwind(&stepper, &StackCopy { chunks: vec![(start, bytes.clone())] });
         assert_eq!((unwound.frames.len(), unwound.complete), (depth, true), "{style}");
 
         // Wherever a copy ends, the stack is complete only with all its frames.
         let at_page_end = |length: &usize| (start + *length as u64).is_multiple_of(4096);
         let lengths = (0..bytes.len()).step_by(8);
         for length in lengths.filter(|length| bytes.len() - length < 256 || at_page_end(length)) {
-            let cut = StackCopy { pieces: vec![(start, bytes[..length].to_vec())] };
+            let cut = StackCopy { chunks: vec![(start, bytes[..length].to_vec())] };
             let unwound = unwind(&stepper, &cut);
             assert!(!unwound.complete || unwound.frames.len() == depth, "{style}, {length} bytes");
         }

@@ -4,14 +4,14 @@ use super::compile;
 use super::stepper::{Machine, Stepper, open};
 use crate::testing::seeded;
 use crate::unwind::arch::{aarch64, x86_64};
-use crate::unwind::{Base, Code, Registers, Rule, StackCopy, Unwinder, Unwound, UserFrame};
+use crate::unwind::{Base, Code, Recipe, Registers, StackCopy, Unwinder, Unwound, UserFrame};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-const FRAME_POINTER: Rule = Rule::Step {
+const FRAME_POINTER: Recipe = Recipe::Step {
     base: Base::PresumedFramePointer,
     offset: 16,
     saved_fp: Some(16),
@@ -41,13 +41,17 @@ fn a_short_copy_or_a_frame_limit_ends_the_stack_early() {
     let (truth, (start, bytes)) = (stepper.frames(), stepper.stack().chunks.remove(0));
     let mut depths = Vec::new();
     for length in (0..=bytes.len()).step_by(8) {
-        // Pieces need not end between words.
+        // Chunks need not end between words.
         let chunks = bytes[..length].chunks(12).zip((start..).step_by(12));
         let stack = StackCopy { chunks: chunks.map(|(bytes, at)| (at, bytes.to_vec())).collect() };
         let unwound = unwind(&stepper, &stack, 127);
         assert!(truth.starts_with(&unwound.frames));
         assert_eq!(unwound.complete, unwound.frames == truth);
-        assert_eq!(unwound.rules.len(), unwound.frames.len(), "the last frame has its rule too");
+        assert_eq!(
+            unwound.lessons.len(),
+            unwound.frames.len(),
+            "the last frame has its recipe too"
+        );
         depths.push(unwound.frames.len());
     }
     depths.dedup();
@@ -70,7 +74,8 @@ fn anonymous_code_is_walked_by_frame_pointers_up_to_a_broken_link() {
 
     let null = unwind([0x8010, 0x200, 0, 0x300]);
     assert_eq!((addresses(&null), null.complete), (vec![0x100, 0x200, 0x300], false));
-    assert_eq!(null.rules, [0x100, 0x1ff, 0x2ff].map(|address| (address, FRAME_POINTER)));
+    let taught: Vec<_> = null.lessons.iter().map(|it| (it.address, it.recipe)).collect();
+    assert_eq!(taught, [0x100, 0x1ff, 0x2ff].map(|address| (address, FRAME_POINTER)));
     let cycle = unwind([0x8010, 0x200, 0x8000, 0x300]);
     assert_eq!((addresses(&cycle), cycle.complete), (vec![0x100, 0x200, 0x300], false));
     let not_code = unwind([0x8010, 0x200, 0, 0x5000]);
@@ -78,13 +83,13 @@ fn anonymous_code_is_walked_by_frame_pointers_up_to_a_broken_link() {
 }
 
 #[test]
-fn a_new_thread_has_no_caller_and_teaches_no_rule() {
+fn a_new_thread_has_no_caller_and_teaches_no_recipe() {
     let mut words = [0; 34];
     (words[15], words[16]) = (435, 0x100);
     let (registers, stack) = (Registers::All(words), StackCopy::default());
     let unwound = Unwinder::new(&x86_64::ARCH).unwind(&registers, &stack, &|_| Code::Anonymous, 9);
     assert_eq!(unwound.frames, [UserFrame { address: 0x100, interrupted: true }]);
-    assert!(unwound.complete && unwound.rules.is_empty());
+    assert!(unwound.complete && unwound.lessons.is_empty());
 }
 
 #[test]

@@ -3,8 +3,9 @@
 use super::stepper::{Machine, Stepper};
 use super::{compile, workload};
 use crate::unwind::arch::{aarch64, x86_64};
-use crate::unwind::{Base, Rule, Unwinder, UserFrame};
+use crate::unwind::{Base, Lesson, Reach, Recipe, Unwinder, UserFrame};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
 use std::process::Command;
 
 const AARCH64: &str = "aarch64-linux-gnu-gcc";
@@ -15,23 +16,28 @@ const NO_TABLES: &str = "-fno-asynchronous-unwind-tables -fno-unwind-tables";
 struct Allowed {
     wrong: usize,
     unfinished_per_mille: usize,
+    /// Of the instructions, so many must lie in a range that an earlier one has taught.
+    tenths_in_ranges: usize,
 }
 
-const EXACT: Allowed = Allowed { wrong: 0, unfinished_per_mille: 0 };
+const EXACT: Allowed = Allowed { wrong: 0, unfinished_per_mille: 0, tenths_in_ranges: 6 };
 /// A function without a frame that leaves by a jump through a register tells nothing of itself.
-const MUSL: Allowed = Allowed { unfinished_per_mille: 50, ..EXACT };
+const MUSL: Allowed = Allowed { unfinished_per_mille: 50, tenths_in_ranges: 0, ..EXACT };
 /// glibc's own tables are wrong on aarch64 in the three instructions of `call_weak_fn` and the
 /// first of the lazy binder. The PLT's first entry has none, and hides a push from its last four.
-const GLIBC_AARCH64: Allowed = Allowed { wrong: 8, unfinished_per_mille: 3 };
+const GLIBC_AARCH64: Allowed = Allowed { wrong: 8, unfinished_per_mille: 3, ..EXACT };
 /// A function that switches stacks is left unfinished.
 const GO: Allowed = Allowed { unfinished_per_mille: 10, ..EXACT };
 
 /// How the distinct instructions of one run fared.
-#[derive(Debug, Default)]
+#[derive(Default)]
 struct Tally {
     whole: usize,
-    /// Of the whole ones, those that the kernel could have walked by the rules alone.
-    whole_by_rules: usize,
+    /// Of the whole ones, those that the kernel could have walked by the recipes alone.
+    whole_by_recipes: usize,
+    /// The stops whose instruction was new, but lay in a range that was not.
+    by_earlier_range: usize,
+    taught: Taught,
     through_signal: usize,
     unfinished: Vec<String>,
     wrong: Vec<String>,
@@ -53,16 +59,46 @@ fn run(mut stepper: Stepper, max_steps: usize) -> Tally {
     tally
 }
 
+#[derive(Default)]
+struct Taught {
+    returns: FxHashMap<u64, Recipe>,
+    ranges: Vec<(Range<u64>, Recipe)>,
+}
+
+impl Taught {
+    fn learn(&mut self, Lesson { address, recipe, reach }: &Lesson) {
+        match reach {
+            Reach::Range(range) if !self.ranges.contains(&(range.clone(), *recipe)) => {
+                self.ranges.push((range.clone(), *recipe));
+            }
+            Reach::Return => drop(self.returns.insert(*address, *recipe)),
+            _ => {}
+        }
+    }
+
+    fn find(&self, frame: UserFrame) -> Option<&Recipe> {
+        match frame.interrupted {
+            true => self.ranges.iter().find(|it| it.0.contains(&frame.address)).map(|it| &it.1),
+            false => self.returns.get(&frame.lookup()),
+        }
+    }
+}
+
 impl Tally {
     fn add(&mut self, stepper: &Stepper, unwinder: &mut Unwinder) {
         let code = |address| stepper.code(address);
         let unwound = unwinder.unwind(&stepper.pt_regs(), &stepper.stack(), &code, 127);
         let truth = stepper.frames();
-        let by_rules = follow(stepper, &unwound.rules.iter().copied().collect());
+        // A range that an earlier instruction has taught stays in use, as it would in the kernel.
+        self.by_earlier_range += usize::from(self.taught.find(unwound.frames[0]).is_some());
+        unwound.lessons.iter().for_each(|lesson| self.taught.learn(lesson));
+        let by_recipes = follow(stepper, &self.taught);
         let show = |frames: &[UserFrame]| {
             frames.iter().map(|frame| stepper.place(frame.address)).collect::<Vec<_>>().join(" ")
         };
-        for (frames, complete) in [(&unwound.frames, unwound.complete), (&by_rules.0, by_rules.1)] {
+        for (frames, complete) in
+            [(&unwound.frames, unwound.complete), (&by_recipes.0, by_recipes.1)]
+        {
             if !truth.starts_with(frames) || complete && frames.len() < truth.len() {
                 self.wrong.push(format!("{} is not {}", show(frames), show(&truth)));
                 break;
@@ -70,7 +106,7 @@ impl Tally {
         }
         if unwound.complete {
             self.whole += 1;
-            self.whole_by_rules += usize::from(by_rules.1);
+            self.whole_by_recipes += usize::from(by_recipes.1);
             self.through_signal += usize::from(stepper.is_in_handler());
         } else {
             self.unfinished.push(show(&unwound.frames));
@@ -79,15 +115,20 @@ impl Tally {
 
     #[track_caller]
     fn assert_within(&self, allowed: Allowed) {
-        let Self { whole, whole_by_rules, unfinished, wrong, .. } = self;
-        eprintln!("{whole} whole, {whole_by_rules} by rules, {} unfinished", unfinished.len());
+        let Self { whole, whole_by_recipes, unfinished, wrong, .. } = self;
+        eprintln!("{whole} whole, {whole_by_recipes} by recipes, {} unfinished", unfinished.len());
         assert!(
             wrong.len() <= allowed.wrong,
             "wrong:\n{}\nunfinished:\n{}",
             wrong.join("\n"),
             unfinished.join("\n")
         );
-        assert!(*whole > 500 && whole_by_rules * 10 > whole * 7);
+        assert!(*whole > 500 && whole_by_recipes * 10 > whole * 7);
+        assert!(
+            self.by_earlier_range * 10 >= whole * allowed.tenths_in_ranges,
+            "{}",
+            self.by_earlier_range
+        );
         assert!(
             unfinished.len() * 1000 <= whole * allowed.unfinished_per_mille,
             "{}",
@@ -96,14 +137,14 @@ impl Tally {
     }
 }
 
-/// The frames that rules alone give, up to any signal frame, and whether they reach the end.
-fn follow(stepper: &Stepper, rules: &FxHashMap<u64, Rule>) -> (Vec<UserFrame>, bool) {
+/// The frames that recipes alone give, up to any signal frame, and whether they reach the end.
+fn follow(stepper: &Stepper, taught: &Taught) -> (Vec<UserFrame>, bool) {
     let mut frames = vec![UserFrame { address: stepper.ip(), interrupted: true }];
     let (mut sp, mut fp) = (stepper.sp(), stepper.fp());
     while frames.len() < 127 {
-        let rule = rules.get(&frames[frames.len() - 1].lookup());
-        let Some(&Rule::Step { base, offset, saved_fp, saved_return }) = rule else {
-            return (frames, rule == Some(&Rule::Outermost));
+        let recipe = taught.find(frames[frames.len() - 1]);
+        let Some(&Recipe::Step { base, offset, saved_fp, saved_return }) = recipe else {
+            return (frames, recipe == Some(&Recipe::Outermost));
         };
         sp = if base == Base::StackPointer { sp } else { fp } + u64::from(offset);
         let saved = |below: u32| stepper.word(sp - u64::from(below));

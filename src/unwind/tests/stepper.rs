@@ -1,8 +1,8 @@
 //! Runs a program under qemu-user one instruction at a time, and keeps its true call stack.
 
-use crate::capture::read_until_hole;
 use crate::model::{Pid, Tid};
 use crate::symbols::{Binaries, Binary, Identity, MappedFile};
+use crate::target::read_until_hole;
 use crate::unwind::{Code, Registers, StackCopy, UserFrame};
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
@@ -246,7 +246,7 @@ impl Stepper {
     /// What the recorder would copy of a stack that it does not know.
     pub fn blind_copy(&self) -> StackCopy {
         let tid = Tid(self.emulator.0.id());
-        StackCopy { pieces: vec![(self.sp(), read_until_hole(tid, self.sp(), 32 << 10))] }
+        StackCopy { chunks: vec![(self.sp(), read_until_hole(tid, self.sp(), 32 << 10))] }
     }
 
     /// Makes sure that [`Self::code`] knows of the file that is running.

@@ -41,12 +41,11 @@ fn twenty_thousand_call_paths_all_keep_their_time() {
         workload("record/paths").args(["40", "500", "5000"]),
     );
     assert_lives_conserved(&recording, &recording.stdout, 40);
-    // A busy machine may starve the recorder, which then says how many waits it could not name.
-    let folded = recording.folded().under("leaf");
+    let folded = recording.folded().under("leaf").under("explore");
     let paths: std::collections::HashSet<_> = folded.lines.iter().map(|line| line.user()).collect();
-    let (_, lost) = recording.tally(&["--grep", r"^\[(lost|truncated)\]$"]);
-    assert!(paths.len() as u64 + lost >= 20_000, "{} paths and {lost} lost", paths.len());
-    assert!(paths.len() >= 10_000, "only {} paths", paths.len());
+    let in_leaf =
+        paths.iter().filter_map(|path| Some(&path[..path.iter().position(|&it| it == "leaf")?]));
+    assert_eq!(in_leaf.collect::<std::collections::HashSet<_>>().len(), 20_000);
 }
 
 #[test]

@@ -1,8 +1,8 @@
-//! The second stage: names what the first has located, and yields each thread's time as waits.
+//! The second stage: names what the first has finished, and yields each thread's time as waits.
 
 use super::accounts::{Accounts, Holder};
 use super::catalog::Catalog;
-use super::locate::Located;
+use super::finisher::Finished;
 use super::running::{RunningAccount, Settlement};
 use crate::capture::{
     Event, Hierarchy, Ledger, Options, RawSample, RawWait, TaskEvent, Who, is_alive,
@@ -39,7 +39,7 @@ impl Tracked {
     }
 }
 
-pub struct Assembler<F> {
+pub struct Accountant<F> {
     catalog: Catalog,
     threads: FxHashMap<Serial, Box<Tracked>>,
     threshold: Duration,
@@ -72,7 +72,7 @@ fn hear_of<'a>(
     tracked
 }
 
-impl<F: FnMut(Update)> Assembler<F> {
+impl<F: FnMut(Update)> Accountant<F> {
     pub fn new(namer: Namer, hierarchy: Hierarchy, options: &Options, emit: F) -> Self {
         let Options { threshold, cpu_hz, .. } = *options;
         let catalog = Catalog::new(namer, hierarchy);
@@ -84,13 +84,13 @@ impl<F: FnMut(Update)> Assembler<F> {
         self.catalog.stacks.into_late_frames()
     }
 
-    pub fn take(&mut self, located: Located) {
+    pub fn take(&mut self, finished: Finished) {
         let catalog = &mut self.catalog;
-        match located {
-            Located::UserStack(stack, files) => catalog.stacks.define_user(*stack, &files),
-            Located::Remap(remap) => catalog.stacks.remap(remap),
-            Located::JitEnded(map) => catalog.stacks.end_jit(&map),
-            Located::Event(event) => match event {
+        match finished {
+            Finished::UserStack(stack, files) => catalog.stacks.define_user(*stack, &files),
+            Finished::Remap(remap) => catalog.stacks.remap(remap),
+            Finished::JitEnded(map) => catalog.stacks.end_jit(&map),
+            Finished::Event(event) => match event {
                 Event::KernelStack { id, frames } => catalog.stacks.define_kernel(id, &frames),
                 Event::Code { id, language, code } => {
                     catalog.stacks.interpreted.define(id, language, code)

@@ -2,7 +2,7 @@
 //! for hints.
 
 use super::mappings::REST_WHEN_LOCKED;
-use super::{Located, Locator, PATIENCE};
+use super::{Finished, PATIENCE, StackFinisher};
 use crate::capture::now;
 use crate::model::{Pid, Timestamp};
 use crate::resolve::held_files::Finding;
@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 const HINT_PAUSE_FACTOR: u32 = 100;
 const LEAST_HINT_PAUSE: Duration = Duration::from_millis(20);
 
-impl<F: FnMut(Located)> Locator<F> {
-    /// All stacks from before `time` have been located.
+impl<F: FnMut(Finished)> StackFinisher<F> {
+    /// All stacks from before `time` have been finished.
     pub(super) fn tick(&mut self, time: Timestamp) {
         let (mut changed, mut unanswered) = (Vec::new(), Vec::new());
         for (&pid, process) in &mut self.processes {
@@ -25,7 +25,7 @@ impl<F: FnMut(Located)> Locator<F> {
             }
             if let Some(gone_at) = watch.gone_at {
                 let map = process.perf_map.take_if(|_| gone_at <= time);
-                map.map(Located::JitEnded).into_iter().for_each(&mut self.pass_on);
+                map.map(Finished::JitEnded).into_iter().for_each(&mut self.pass_on);
                 continue;
             }
             let size = watch.address_space.and_then(|space| self.code_sizes.of(space));

@@ -1,6 +1,6 @@
 //! Keeps each process's space in step with what it maps.
 
-use super::{Located, Locator, PATIENCE};
+use super::{Finished, PATIENCE, StackFinisher};
 use crate::capture::{Event, Mapped};
 use crate::model::{Mapping, Name, Pid, Tid};
 use crate::resolve::remaps::Remap;
@@ -28,7 +28,7 @@ fn names_a_file(mapped: &Mapped) -> bool {
     mapped.path.is_absolute() && !anonymous.iter().any(|start| name.starts_with(start.as_bytes()))
 }
 
-impl<F: FnMut(Located)> Locator<F> {
+impl<F: FnMut(Finished)> StackFinisher<F> {
     pub(super) fn read_maps(&mut self, pid: Pid, thread: Tid) {
         let read =
             move || (proc_maps::read(pid, thread), std::fs::read(format!("/proc/{pid}/comm")));
@@ -36,7 +36,7 @@ impl<F: FnMut(Located)> Locator<F> {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let Some((maps, name)) = answer else {
             tracing::warn!("the memory of process {pid} is locked, so its stacks lack names");
-            // Try again once there is a stack to locate, but not so soon as to hold all others up.
+            // Try again once there is a stack to finish, but not so soon as to hold all others up.
             (process.gaps, process.rest_until) =
                 (u64::MAX, Some(Instant::now() + REST_WHEN_LOCKED));
             return;
@@ -54,7 +54,7 @@ impl<F: FnMut(Located)> Locator<F> {
         }
         if let Some(name) = name.unwrap_or_default().strip_suffix(b"\n") {
             let name = Name::from_bytes(name);
-            (self.pass_on)(Located::Event(Event::Named { pid, name, exec: false }));
+            (self.pass_on)(Finished::Event(Event::Named { pid, name, exec: false }));
         }
     }
 
@@ -102,7 +102,7 @@ impl<F: FnMut(Located)> Locator<F> {
         for (space, _) in process.former.iter().filter(|(_, left)| time.since(*left) < LONGEST_WALK)
         {
             if let Some(generation) = space.borrow().generation {
-                (self.pass_on)(Located::Remap(Remap { pid, generation, range: start..end, time }));
+                (self.pass_on)(Finished::Remap(Remap { pid, generation, range: start..end, time }));
             }
         }
         let is_new = !process.space.borrow().has(&region);

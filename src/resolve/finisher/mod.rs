@@ -28,25 +28,25 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// What the first stage passes on.
-pub enum Located {
+pub enum Finished {
     Event(Event),
     /// With the files of its frames, which stay open until it has been named.
-    UserStack(Box<LocatedStack>, Vec<Arc<Binary>>),
+    UserStack(Box<FinishedStack>, Vec<Arc<Binary>>),
     Remap(Remap),
     /// The map's process has exited, so this is the last chance to read it.
     JitEnded(Arc<PerfMap>),
 }
 
-impl Located {
+impl Finished {
     /// Whether what came before it may wait no longer.
     pub fn is_due(&self) -> bool {
         matches!(self, Self::Event(Event::Drain(_) | Event::Tick(_)) | Self::JitEnded(_))
     }
 }
 
-pub struct LocatedStack {
+pub struct FinishedStack {
     pub id: StackId,
-    /// The generation whose rules and mappings found these frames.
+    /// The generation whose recipes and mappings found these frames.
     pub generation: Generation,
     pub sites: Vec<(UserFrame, Region)>,
     /// Interpreted frames, each with the index of the site that runs it and its position.
@@ -55,7 +55,7 @@ pub struct LocatedStack {
     pub complete: bool,
 }
 
-pub struct Locator<F> {
+pub struct StackFinisher<F> {
     processes: FxHashMap<Pid, Process>,
     binaries: Binaries,
     unwinder: Unwinder,
@@ -74,7 +74,7 @@ pub struct Locator<F> {
     pass_on: F,
 }
 
-impl<F: FnMut(Located)> Locator<F> {
+impl<F: FnMut(Finished)> StackFinisher<F> {
     pub fn new(kernel: Feedback, known: KnownInterpreters, pass_on: F) -> Self {
         let Feedback { recipes, generations, interpreters, code_sizes } = kernel;
         let anonymous = Module { path: Module::ANONYMOUS.into(), build_id: None, segments: vec![] };
@@ -101,11 +101,11 @@ impl<F: FnMut(Located)> Locator<F> {
             Event::Command(pid) => return self.begin(pid, Rc::default(), None),
             Event::Mapped(mapped) => return self.map(&mapped, &[]),
             Event::Gap => return self.gaps += 1,
-            Event::UserStack(stack) => return self.locate(*stack),
+            Event::UserStack(stack) => return self.finish(*stack),
             Event::CodeRecord { id, generation, record } => {
                 let Some(found) = self.runtimes.of(generation) else { return };
                 let (language, code) = (found.language(), found.interpreter.code(&record));
-                return (self.pass_on)(Located::Event(Event::Code { id, language, code }));
+                return (self.pass_on)(Finished::Event(Event::Code { id, language, code }));
             }
             Event::Named { pid, exec, .. } => match self.processes.get(&pid) {
                 Some(old) if exec => self.begin(pid, Rc::default(), old.parent),
@@ -140,7 +140,7 @@ impl<F: FnMut(Located)> Locator<F> {
             }
             _ => {}
         }
-        (self.pass_on)(Located::Event(event));
+        (self.pass_on)(Finished::Event(event));
     }
 
     /// Starts afresh with a pid.
@@ -156,7 +156,7 @@ impl<F: FnMut(Located)> Locator<F> {
             let _ = self.generations.reassign(pid, born_with, None);
         }
         if let Some(map) = process.perf_map {
-            (self.pass_on)(Located::JitEnded(map));
+            (self.pass_on)(Finished::JitEnded(map));
         }
     }
 
@@ -183,7 +183,7 @@ impl<F: FnMut(Located)> Locator<F> {
             // It forked before the kernel had learned of the parent's new code.
             for range in parent.space.borrow().ranges_unlike(&born_in.borrow()) {
                 let remap = Remap { pid, generation, range, time: Timestamp(0) };
-                (self.pass_on)(Located::Remap(remap));
+                (self.pass_on)(Finished::Remap(remap));
             }
             child.move_to(pid, parent.space.clone(), &mut *self.generations);
         }

@@ -1,16 +1,16 @@
 //! Finishes a user stack, and ties its frames to their regions.
 
-use super::{Located, LocatedStack, Locator};
+use super::{Finished, FinishedStack, StackFinisher};
 use crate::capture::{Copied, MAX_FRAMES, UserStack, Walk};
 use crate::model::{Pid, Tid};
 use crate::resolve::space::{Region, Space};
 use crate::symbols::{Binary, PerfMap};
-use crate::unwind::{Code, Unwound, UserFrame};
+use crate::unwind::{Code, Reach, Unwound, UserFrame};
 use std::cell::RefCell;
 use std::sync::Arc;
 
-impl<F: FnMut(Located)> Locator<F> {
-    pub(super) fn locate(&mut self, stack: UserStack) {
+impl<F: FnMut(Finished)> StackFinisher<F> {
+    pub(super) fn finish(&mut self, stack: UserStack) {
         let UserStack { id, pid, mut generation, mut frames, mut stack_pointers, .. } = stack;
         let thread = self.processes.get(&pid).map_or(Tid(pid.0), |process| process.thread);
         let mut space = self.space_of(pid, thread, generation);
@@ -32,11 +32,14 @@ impl<F: FnMut(Located)> Locator<F> {
             }
             let room = MAX_FRAMES.saturating_sub(frames.len());
             let rest = self.unwind(pid, &space.borrow(), &copied, room, &mut files);
-            for (address, rule) in rest.rules {
-                match copied.anywhere {
-                    true => self.recipes.learn_range(current, address, address..address + 1, rule),
-                    false => self.recipes.learn_place(current, address, rule),
+            for mut lesson in rest.lessons {
+                if let Reach::Range(range) = &mut lesson.reach
+                    && let Some(region) = space.borrow().region_at(lesson.address)
+                {
+                    *range =
+                        range.start.max(region.mapping.start)..range.end.min(region.mapping.end);
                 }
+                self.recipes.learn(current, &lesson, copied.anywhere);
             }
             frames.extend(rest.frames);
             stack_pointers.extend(rest.stack_pointers);
@@ -56,9 +59,9 @@ impl<F: FnMut(Located)> Locator<F> {
         let complete = complete && sites.len() == frames.len() && !stack.interpreted.truncated;
         stack_pointers.truncate(sites.len());
         let interpreted = stack.interpreted.place(&stack_pointers);
-        let stack = LocatedStack { id, generation, sites, interpreted, perf_map, complete };
+        let stack = FinishedStack { id, generation, sites, interpreted, perf_map, complete };
         self.has_lent_files = true;
-        (self.pass_on)(Located::UserStack(Box::new(stack), files));
+        (self.pass_on)(Finished::UserStack(Box::new(stack), files));
     }
 
     /// Unwinds a copy. At a file that is not open, it adds that to `files` and starts again.
