@@ -29,6 +29,8 @@ pub struct Live {
     pub child: Option<Child>,
     /// Where stacks are taken: at the first, or in a storm of switches at the second.
     pub hooks: Vec<Hook>,
+    /// The runtimes whose walkers were loaded before the start.
+    pub walkers: Vec<&'static str>,
     /// The frames whose names came after their waits. Set once `finish` has returned.
     pub late_frames: Arc<OnceLock<Vec<Arc<Frame>>>>,
     pub stopper: Stopper,
@@ -73,7 +75,8 @@ impl Live {
         let kernel = kernel.into_inner().ok_or_else(|| anyhow!("cannot read kernel symbols"))?;
         let header = header(&capture, options, &kernel);
 
-        let Capture { events, feedback, hierarchy, hooks, child, stopper, thread, .. } = capture;
+        let Capture { events, feedback, hierarchy, hooks, walkers, child, stopper, thread, .. } =
+            capture;
         let (to_naming, finished) = sync_channel(NAMING_BACKLOG);
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
@@ -116,6 +119,7 @@ impl Live {
             updates,
             child,
             hooks,
+            walkers,
             late_frames,
             stopper,
             threads: [accounting, finishing, thread],

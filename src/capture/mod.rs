@@ -25,6 +25,7 @@ mod support;
 mod tables;
 mod targets;
 mod thread_list;
+mod verifier;
 mod walkers;
 mod watch;
 
@@ -58,6 +59,8 @@ pub struct Capture {
     pub hierarchy: Hierarchy,
     /// Where stacks are taken: at the first, or in a storm of switches at the second.
     pub hooks: Vec<Hook>,
+    /// The runtimes whose walkers were loaded before the start.
+    pub walkers: Vec<&'static str>,
     pub cpus: u32,
     pub child: Option<Child>,
     pub stopper: Stopper,
@@ -89,7 +92,10 @@ impl Capture {
             _ => None,
         });
         let program = options.scope.command.first().map(|program| &**program);
-        loaded.walkers.load_now(&inspector.forecast(processes.collect(), program));
+        let walkers = match options.all_walkers {
+            true => loaded.walkers.load_now(crate::runtime::ALL),
+            false => loaded.walkers.load_now(&inspector.forecast(processes.collect(), program)),
+        };
         let mut first = loaded.enrol()?;
         let (start, start_wall) = (clock::now(), SystemTime::now());
         loaded.control.start().set(start.0);
@@ -122,6 +128,7 @@ impl Capture {
             feedback,
             hierarchy,
             hooks,
+            walkers,
             cpus,
             child,
             stopper,

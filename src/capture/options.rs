@@ -43,6 +43,8 @@ pub struct Options {
     pub buffer_bytes: Option<usize>,
     /// By default, the best that the kernel has.
     pub hook: Option<Hook>,
+    /// Loads the walkers of all runtimes at the start, not only those that the targets need.
+    pub all_walkers: bool,
     /// Gives up CAP_SYS_ADMIN once the perf events are open.
     pub drop_admin: bool,
     /// Updates may wait for their drain, which spares most wakeups on a quiet machine.
@@ -68,6 +70,7 @@ impl Default for Options {
             map_entries: None,
             buffer_bytes: None,
             hook: None,
+            all_walkers: false,
             drop_admin: false,
             batched: false,
             dwarf_bytes: 64 << 20,

@@ -3,7 +3,7 @@
 use super::options::Hook;
 use anyhow::{Context, Result, bail};
 use libbpf_rs::btf::{Btf, types};
-use libbpf_rs::{PrintLevel, ProgramType, libbpf_sys as sys};
+use libbpf_rs::{ProgramType, libbpf_sys as sys};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use std::path::Path;
@@ -97,9 +97,7 @@ fn switch_arguments(btf: &Btf) -> Option<usize> {
 
 impl Support {
     pub fn probe() -> Self {
-        libbpf_rs::set_print(Some((PrintLevel::Info, |_, message| {
-            tracing::debug!("{}", message.trim_end());
-        })));
+        super::verifier::forward_logs();
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let capabilities = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
         let btf = Btf::from_path(BTF_PATH).ok();

@@ -31,6 +31,7 @@ impl Selection {
 
     /// Keeps the others from being loaded.
     pub fn apply(&self, object: &mut OpenObject) {
+        super::verifier::ask_for_counts(object);
         for mut program in object.progs_mut() {
             if program.name().as_encoded_bytes().starts_with(b"capture_") {
                 let is_used = self.0.iter().any(|&(name, _)| program.name() == name);
@@ -64,13 +65,17 @@ impl Walkers {
         self.start_loading(runtime).0
     }
 
-    /// Loads these walkers side by side, and waits for them.
-    pub fn load_now(self: &Arc<Self>, runtimes: &[&'static Runtime]) {
-        let loads: Vec<_> = runtimes.iter().filter_map(|it| self.start_loading(it).1).collect();
-        loads.into_iter().for_each(|load| drop(load.join()));
+    /// Loads these walkers side by side, and names those that the kernel has taken.
+    pub fn load_now(self: &Arc<Self>, runtimes: &[&'static Runtime]) -> Vec<&'static str> {
+        let loads = runtimes.iter().filter_map(|it| Some((it.name, self.start_loading(it).1?)));
+        let loads = loads.collect::<Vec<_>>().into_iter();
+        loads.filter_map(|(name, load)| load.join().ok()?.then_some(name)).collect()
     }
 
-    fn start_loading(self: &Arc<Self>, runtime: &'static Runtime) -> (u32, Option<JoinHandle<()>>) {
+    fn start_loading(
+        self: &Arc<Self>,
+        runtime: &'static Runtime,
+    ) -> (u32, Option<JoinHandle<bool>>) {
         let mut runtimes = self.runtimes.lock().unwrap_or_else(PoisonError::into_inner);
         let position = runtimes.iter().position(|&name| name == runtime.name);
         let index = NATIVE + 1 + position.unwrap_or(runtimes.len()) as u32;
@@ -80,7 +85,7 @@ impl Walkers {
         runtimes.push(runtime.name);
         let walkers = self.clone();
         let load =
-            move || walkers.load(runtime, index).unwrap_or_else(|why| give_up(runtime, &why));
+            move || walkers.load(runtime, index).map_err(|why| give_up(runtime, &why)).is_ok();
         let thread = std::thread::Builder::new().name("walker".into()).spawn(load);
         (index, thread.map_err(|error| give_up(runtime, &error.into())).ok())
     }

@@ -9,19 +9,28 @@ use std::process::ExitCode;
 /// Says what this kernel and user allow, and which hooks recording would use
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  sudo offcpud check")]
-pub struct Args {}
+pub struct Args {
+    /// Try this place to take stacks at [default: the best that the kernel has]
+    #[arg(long)]
+    hook: Option<Hook>,
+}
 
 /// What the kernel accepted.
 struct Trial {
     hooks: Vec<Hook>,
+    walkers: Vec<&'static str>,
     kernel_addresses: bool,
 }
 
 /// Really starts a recording. Its only target is offcpud, which is never recorded.
-fn try_recording() -> anyhow::Result<Trial> {
+fn try_recording(hook: Option<Hook>) -> anyhow::Result<Trial> {
     let scope = Scope { tids: vec![Tid(std::process::id())], ..Scope::default() };
-    let mut live = Live::start(&Options { scope, ..Options::default() })?;
-    let trial = Trial { hooks: live.hooks.clone(), kernel_addresses: live.header.kernel.is_some() };
+    let mut live = Live::start(&Options { scope, hook, all_walkers: true, ..Options::default() })?;
+    let trial = Trial {
+        hooks: live.hooks.clone(),
+        walkers: live.walkers.clone(),
+        kernel_addresses: live.header.kernel.is_some(),
+    };
     live.stop();
     while live.updates.blocking_recv().is_some() {}
     live.finish()?;
@@ -57,6 +66,7 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
     rows.extend([
         ("Ledger at", "tp_btf/sched_switch, tp_btf/sched_waking".to_owned()),
         ("Stacks at", format!("{}: {when}", places.join(", or in a storm "))),
+        ("Frames of", [&["native code"], &trial.walkers[..]].concat().join(", ")),
         ("Threads", either(support.task_storage, "in task storage, without limit", table)),
         ("Registers", either(support.task_pt_regs, "by bpf_task_pt_regs", "from the kernel stack")),
         ("Addresses", either(trial.kernel_addresses, "the kernel's are visible", hidden)),
@@ -65,8 +75,8 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
 }
 
 /// Prints the findings, and fails as `record` would.
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    let (support, trial) = (Support::probe(), try_recording());
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (support, trial) = (Support::probe(), try_recording(args.hook));
     Output::new(None, &[])?.write(|out| {
         for (label, finding) in rows(&support, trial.as_ref().ok()) {
             writeln!(out, "{label:<12}{finding}")?;

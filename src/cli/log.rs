@@ -3,7 +3,9 @@
 use crate::render::style::wants_colour;
 use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use tracing_subscriber::EnvFilter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// The most bytes of messages that wait for a full-screen view to end.
 const MAX_HELD: usize = 1 << 16;
@@ -18,14 +20,14 @@ struct Backlog {
 
 /// Sends messages to standard error. `OFFCPUD_LOG` chooses which.
 pub fn start() {
-    let filter = EnvFilter::try_from_env("OFFCPUD_LOG").unwrap_or_else(|_| "offcpud=info".into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let chosen = std::env::var("OFFCPUD_LOG").ok().and_then(|text| text.parse().ok());
+    let filter = chosen.unwrap_or_else(|| Targets::new().with_target("offcpud", Level::INFO));
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(|| Sink)
         .with_ansi(wants_colour(&io::stderr()))
         .with_target(false)
-        .without_time()
-        .init();
+        .without_time();
+    tracing_subscriber::registry().with(filter).with(lines).init();
 }
 
 /// While it lives, messages wait, so that they do not tear a full-screen view.

@@ -20,4 +20,5 @@ mod record;
 mod stacks;
 mod support;
 mod symbols;
+mod verifier;
 mod views;

@@ -4,6 +4,7 @@ mod cargo;
 mod container;
 mod debian;
 mod kubernetes;
+mod releases;
 #[path = "../it/support/mod.rs"]
 pub mod support;
 

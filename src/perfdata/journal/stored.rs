@@ -324,6 +324,9 @@ impl From<Header> for model::Header {
     }
 }
 
+/// How many the first release had. Zeros after those are left out.
+const FIRST_COUNTERS: usize = 10;
+
 fn health_counters(health: &mut model::Health) -> [&mut u64; 12] {
     let model::Health {
         captured,
@@ -359,12 +362,15 @@ fn health_counters(health: &mut model::Health) -> [&mut u64; 12] {
 impl From<&model::Drain> for Drain {
     fn from(drain: &model::Drain) -> Self {
         let histogram = |from: &model::Histogram| (from.counts.clone(), nanos(from.sum));
+        let mut health =
+            health_counters(&mut drain.health.clone()).map(|counter| *counter).to_vec();
+        while health.len() > FIRST_COUNTERS && health.pop_if(|counter| *counter == 0).is_some() {}
         Self {
             start: drain.start.0,
             end: drain.end.0,
             end_wall: wall_nanos(drain.end_wall),
             last: drain.last,
-            health: health_counters(&mut drain.health.clone()).map(|counter| *counter).to_vec(),
+            health,
             unattributed: nanos(drain.health.unattributed),
             lengths: histogram(&drain.lengths),
             runqueue: histogram(&drain.runqueue),

@@ -9,7 +9,9 @@ use std::time::Duration;
 fn a_sleep_has_its_user_and_kernel_frames_and_none_of_the_profilers() {
     for flags in [&[][..], &["--hook", "switch-out"], &["--off-cpu-thresh", "1"]] {
         let folded = record(flags, workload("sleeper").args(["5", "40"])).folded();
-        let sleep = folded.heaviest();
+        // Under emulation, it can wait longer for a CPU than it sleeps.
+        let sleeps = folded.under("inner");
+        let sleep = sleeps.heaviest();
         assert_eq!(sleep.comm, "sleeper");
         assert!(sleep.user().windows(3).any(|run| run == ["main", "outer", "inner"]), "{folded}");
         assert_eq!(sleep.user()[0], "_start", "{folded}");
