@@ -1,17 +1,20 @@
 //! What recording costs, beside libbpf-tools' offcputime. `docs/performance.md` has the method.
 
+mod guest;
+mod meter;
 mod pingpong;
 mod profiler;
+mod requests;
 mod series;
 mod servers;
 #[path = "../../tests/it/support/mod.rs"]
 pub mod support;
-mod throughput;
 
 use clap::{Parser, ValueEnum};
-use pingpong::in_c;
+use pingpong::Table;
 use profiler::Profiler;
 use series::Series;
+use std::process::Command;
 use std::time::{Duration, Instant};
 use support::offcpud::Recorder;
 use support::process::{Process, wrapped};
@@ -23,15 +26,18 @@ struct Settings {
     /// The cases to run [default: all]
     cases: Vec<Case>,
     /// How often each profiler takes its turn
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// The length of one turn
-    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    /// The length of one turn. The default has one of offcpud's drains in it
+    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
     turn: Duration,
     /// The profilers to set beside a run without any
     #[arg(long, value_delimiter = ',')]
-    #[arg(default_value = "offcpud,exact,exact-no-wakers,offcputime,perf")]
+    #[arg(default_value = "empty,offcpud,offcputime")]
     profilers: Vec<Profiler>,
+    /// Have the kernel count BPF run time, which makes every program dearer
+    #[arg(long)]
+    run_time: bool,
     /// A further flag for `offcpud record`
     #[arg(long, allow_hyphen_values = true)]
     flag: Vec<String>,
@@ -52,8 +58,12 @@ enum Case {
     OutOfScope,
     /// The first, among many threads and cgroups
     Scale,
-    /// The throughput of Redis and PostgreSQL
-    Throughput,
+    /// The first, on every CPU at once
+    Cores,
+    /// The first, in instructions, on Linux 6.1 under emulation
+    Guest,
+    /// The CPU time of a request to Redis and to PostgreSQL
+    Requests,
     /// The time until recording begins
     Start,
     /// The time to finish a file of 100,000 distinct stacks
@@ -69,19 +79,29 @@ const NO_FRAME_POINTERS: &[&str] = &["-fomit-frame-pointer"];
 fn main() {
     let settings = Settings::parse();
     let cases = if settings.cases.is_empty() { Case::value_variants() } else { &settings.cases };
-    println!("Medians of {} interleaved rounds, with their range.", settings.rounds);
+    println!("Medians of {} interleaved rounds, with 95% intervals.", settings.rounds);
+    let _counting = settings.run_time.then(meter::count_run_time);
+    let in_c = || workload("pingpong");
     for case in cases {
         println!("\n{}", case.to_possible_value().unwrap().get_help().unwrap());
         match case {
-            Case::Fp => pingpong::compare(&settings, &in_c(&[]), None),
-            Case::NoFp => pingpong::compare(&settings, &in_c(NO_FRAME_POINTERS), None),
+            Case::Fp => pingpong::compare(&settings, Table::on_one_cpu(&in_c), None),
+            Case::NoFp => {
+                let built = Workload::new("pingpong.c").flags(NO_FRAME_POINTERS).build();
+                pingpong::compare(&settings, Table::on_one_cpu(&|| Command::new(&built)), None);
+            }
             Case::Python => {
                 let script = support::repository("tests/workloads/pingpong.py");
-                pingpong::compare(&settings, &["/usr/bin/python3".into(), script], None);
+                let python = || wrapped(&["/usr/bin/python3"], &Command::new(&script));
+                pingpong::compare(&settings, Table::on_one_cpu(&python), None);
             }
-            Case::OutOfScope => pingpong::compare(&settings, &in_c(&[]), Some(&idle_process())),
+            Case::OutOfScope => {
+                pingpong::compare(&settings, Table::on_one_cpu(&in_c), Some(&idle_process()));
+            }
             Case::Scale => pingpong::scale(&settings),
-            Case::Throughput => throughput::compare(&settings),
+            Case::Cores => pingpong::compare(&settings, Table::on(meter::cpus(), &in_c), None),
+            Case::Guest => guest::count_instructions(),
+            Case::Requests => requests::compare(&settings),
             Case::Start => start(&settings),
             Case::Stop => stop(&settings),
             Case::Spawn => spawn(&settings),
@@ -170,7 +190,7 @@ fn spawn(settings: &Settings) {
             spawner.args(["500", &settings.turn_argument()]).arg(&child).args(["1", "5"]);
             let mut spawner = Process::spawn(&mut spawner);
             spawner.await_stdout("ready");
-            let attached = profiler.attach(spawner.pid(), &settings.flags());
+            let attached = profiler.attach(&[spawner.pid()], &settings.flags());
             spawner.go();
             let [count, nanoseconds] = numbers(&spawner.await_stdout("started"));
             let outcome = attached.stop();

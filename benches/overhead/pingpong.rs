@@ -1,86 +1,137 @@
 //! The cost of a context switch, between two threads that do nothing else.
 
-use crate::profiler::Profiler;
+use crate::Settings;
+use crate::meter::{self, Meter, Reading, WARM_UP};
+use crate::profiler::{Profiler, cpu_time};
 use crate::series::Series;
 use crate::support::cgroup::Cgroup;
 use crate::support::process::Process;
-use crate::support::workload::{Workload, workload};
-use crate::{Settings, numbers};
-use std::path::PathBuf;
+use crate::support::workload::workload;
+use std::fs;
 use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
-/// Microseconds of CPU time a switch, in each round.
+/// Microseconds a switch, in each round.
 #[derive(Clone, Default)]
 struct Cost {
-    /// The threads' own, which includes the BPF programs.
     threads: Series,
     profiler: Series,
-    both: Series,
-}
-
-pub fn in_c(compiler_flags: &[&str]) -> [PathBuf; 1] {
-    [Workload::new("pingpong.c").flags(compiler_flags).build()]
-}
-
-fn players(settings: &Settings, program: &[PathBuf]) -> Process {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let cpu = (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
-    let arguments = [settings.turn_argument(), cpu.to_string()];
-    let players = Process::spawn(Command::new(&program[0]).args(&program[1..]).args(arguments));
-    players.await_stdout("ready");
-    players
+    bpf: Series,
 }
 
 impl Cost {
-    /// Plays one turn, with the profiler on `target`.
-    fn add_turn(&mut self, mut players: Process, profiler: Profiler, target: u32, flags: &[&str]) {
-        let attached = profiler.attach(target, flags);
-        players.go();
-        let [nanoseconds, switches] = numbers(&players.await_stdout("cost"));
-        let outcome = attached.stop();
-        if target == players.pid() && profiler != Profiler::None {
-            let proof = if profiler == Profiler::Perf { "offcpu-time" } else { "pipe_read" };
-            assert!(outcome.output.contains(proof), "it saw no wait:\n{}", outcome.output);
-        }
-        let own = outcome.cpu.as_nanos() as f64;
-        self.threads.push(nanoseconds / switches / 1e3);
-        self.profiler.push(own / switches / 1e3);
-        self.both.push((nanoseconds + own) / switches / 1e3);
+    fn push(&mut self, Reading { workload, profiler, bpf }: Reading) {
+        self.threads.push(workload);
+        self.profiler.push(profiler);
+        self.bpf.push(bpf);
+    }
+
+    fn both(&self) -> Series {
+        self.threads.plus(&self.profiler)
     }
 }
 
-fn row(cells: [&dyn std::fmt::Display; 6]) {
-    let [name, cells @ .., last] = cells.map(ToString::to_string);
-    println!("  {name:<16} {}{last}", cells.map(|cell| format!("{cell:<25}")).concat());
+/// A pair of players on each of some CPUs.
+pub struct Table<'a> {
+    program: &'a dyn Fn() -> Command,
+    cpus: Vec<usize>,
+    meter: Meter,
 }
 
-/// Sets the profilers side by side, on the players or else on another process.
-pub fn compare(settings: &Settings, program: &[PathBuf], other_target: Option<&Process>) {
-    let profilers = settings.profilers();
+fn switches(process: &Process) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
+    let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).unwrap();
+    let all: String = threads.flatten().map(status).collect();
+    let counts = all.lines().filter_map(|line| Some(line.split_once("ctxt_switches:")?.1));
+    counts.map(|count| count.trim().parse::<f64>().unwrap()).sum()
+}
+
+impl<'a> Table<'a> {
+    pub fn on_one_cpu(program: &'a dyn Fn() -> Command) -> Self {
+        Self::on(meter::cpus().last().copied().into_iter().collect(), program)
+    }
+
+    pub fn on(cpus: Vec<usize>, program: &'a dyn Fn() -> Command) -> Self {
+        Self { program, meter: Meter::on(&cpus), cpus }
+    }
+
+    /// One turn, with the profiler on the players or else on another process.
+    fn play(
+        &mut self,
+        profiler: Profiler,
+        other: Option<&Process>,
+        flags: &[&str],
+        length: Duration,
+    ) -> Reading {
+        let start = |cpu: &usize| Process::spawn((self.program)().arg(cpu.to_string()));
+        let mut pairs: Vec<_> = self.cpus.iter().map(start).collect();
+        pairs.iter().for_each(|pair| drop(pair.await_stdout("ready")));
+        let targets: Vec<_> =
+            other.map_or(pairs.iter().map(Process::pid).collect(), |it| vec![it.pid()]);
+        let attached = profiler.attach(&targets, flags);
+        pairs.iter_mut().for_each(Process::go);
+        sleep(WARM_UP);
+        let totals = || {
+            (pairs.iter().map(cpu_time).sum::<Duration>(), pairs.iter().map(switches).sum::<f64>())
+        };
+        let reading = self.meter.read(&attached, || {
+            let before = totals();
+            sleep(length);
+            let after = totals();
+            (after.0 - before.0, after.1 - before.1)
+        });
+        pairs.iter().for_each(|pair| pair.signal(rustix::process::Signal::STOP));
+        let output = attached.stop().output;
+        if let Some(proof) = profiler.proof().filter(|_| other.is_none()) {
+            assert!(output.contains(proof), "it saw no wait:\n{output}");
+        }
+        reading
+    }
+}
+
+fn row(cells: &[String]) {
+    let rest: String = cells[1..].iter().map(|cell| format!("{cell:<28}")).collect();
+    println!("  {:<22} {}", cells[0], rest.trim_end());
+}
+
+/// Sets the profilers side by side.
+pub fn compare(settings: &Settings, mut table: Table, other_target: Option<&Process>) {
+    let mut profilers = settings.profilers();
+    // Ours alone takes several targets.
+    profilers
+        .retain(|it| table.cpus.len() == 1 || !matches!(it, Profiler::Offcputime | Profiler::Perf));
     let mut costs = vec![Cost::default(); profilers.len()];
     for index in settings.turns(profilers.len()) {
-        let players = players(settings, program);
-        let target = other_target.unwrap_or(&players).pid();
-        costs[index].add_turn(players, profilers[index], target, &settings.flags());
+        costs[index].push(table.play(
+            profilers[index],
+            other_target,
+            &settings.flags(),
+            settings.turn,
+        ));
     }
 
-    let added: Vec<_> = costs.iter().map(|cost| cost.both.minus(&costs[0].both)).collect();
-    let peer = profilers.iter().position(|&profiler| profiler == Profiler::Offcputime);
-    // Out of scope, that would be noise over noise.
-    let peer = peer.filter(|_| other_target.is_none());
-    row([&"", &"µs a switch", &"added", &"of it in user space", &"÷ offcputime's", &"throughput"]);
-    row([&profilers[0], &costs[0].both, &"", &"", &"", &""]);
+    let added: Vec<_> = costs.iter().map(|cost| cost.both().minus(&costs[0].both())).collect();
+    let is_compared = other_target.is_none() && profilers.contains(&Profiler::Offcputime);
+    let standard = if is_compared { Profiler::Offcputime } else { Profiler::Empty };
+    let peer = profilers.iter().position(|&profiler| profiler == standard);
+    let last = if settings.run_time { "BPF run time" } else { "throughput" };
+    println!("  A bare switch takes {:.3} µs.", costs[0].threads);
+    row(&["", "µs added", "of it in user space", &format!("÷ {standard}"), last].map(String::from));
     for (index, cost) in costs.iter().enumerate().skip(1) {
         let ratio = peer.map(|peer| format!("{:.3}", added[index].over(&added[peer])));
-        let throughput = format!("{:.3}", costs[0].threads.over(&cost.threads));
-        let ratio = ratio.unwrap_or_default();
-        row([&profilers[index], &cost.both, &added[index], &cost.profiler, &ratio, &throughput]);
+        let last =
+            if settings.run_time { cost.bpf.clone() } else { costs[0].threads.over(&cost.threads) };
+        let [added, own, last] =
+            [&added[index], &cost.profiler, &last].map(|it| format!("{it:.3}"));
+        row(&[profilers[index].to_string(), added, own, ratio.unwrap_or_default(), last]);
     }
 }
 
 /// Records the players together with crowds of mostly idle threads.
 pub fn scale(settings: &Settings) {
     const CROWDS: [(u32, u32); 3] = [(1, 10), (1, 10_000), (1000, 10_000)];
+    let mut table = Table::on_one_cpu(&|| workload("pingpong"));
     let mut costs = CROWDS.map(|_| [Cost::default(), Cost::default()]);
     for index in settings.turns(CROWDS.len()) {
         let (top, (cgroups, threads)) = (Cgroup::v2(), CROWDS[index]);
@@ -90,22 +141,16 @@ pub fn scale(settings: &Settings) {
         crowd.await_stdout("ready");
         let flags = [&settings.flags()[..], &["-G", top.argument()]].concat();
         for (cost, profiler) in costs[index].iter_mut().zip([Profiler::None, Profiler::Offcpud]) {
-            let players = players(settings, &in_c(&[]));
-            let target = players.pid();
-            cost.add_turn(players, profiler, target, &flags);
+            cost.push(table.play(profiler, None, &flags, settings.turn));
         }
     }
-    let smallest = &costs[0][1].threads;
-    row([
-        &"cgroups, threads",
-        &"µs a switch",
-        &"of it added",
-        &"÷ the first's",
-        &"user space",
-        &"",
-    ]);
+    row(&["cgroups, threads", "µs added in the kernel", "in user space"].map(String::from));
     for ((cgroups, threads), [bare, cost]) in CROWDS.iter().zip(&costs) {
-        let (name, added) = (format!("{cgroups}, {threads}"), cost.threads.minus(&bare.threads));
-        row([&name, &cost.threads, &added, &cost.threads.over(smallest), &cost.profiler, &""]);
+        let added = cost.threads.minus(&bare.threads);
+        row(&[
+            format!("{cgroups}, {threads}"),
+            format!("{added:.3}"),
+            format!("{:.3}", cost.profiler),
+        ]);
     }
 }

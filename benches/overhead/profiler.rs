@@ -2,8 +2,11 @@
 
 use crate::support::offcpud::Recorder;
 use crate::support::process::{Process, stdout_of};
-use crate::support::{scratch, wait_until};
+use crate::support::{bpf, scratch, wait_until};
+use libbpf_rs::{Link, Program};
 use rustix::process::Signal;
+use std::collections::BTreeSet;
+use std::os::fd::AsRawFd;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, fs};
@@ -13,7 +16,15 @@ use tempfile::TempDir;
 pub enum Profiler {
     #[value(skip)]
     None,
+    /// Programs that do nothing, at the switch and the waking
+    Empty,
+    /// The same at the switch alone
+    EmptySwitch,
     Offcpud,
+    NoWakers,
+    NoSampler,
+    /// With stacks always taken at the kprobe
+    Kprobe,
     Exact,
     ExactNoWakers,
     Offcputime,
@@ -24,6 +35,7 @@ pub enum Profiler {
 /// A profiler at work, and the CPU time that it took to get there.
 pub enum Attached {
     None,
+    Empty(Vec<Link>),
     Offcpud(Recorder, Duration),
     Offcputime(Process, Duration),
     Perf(Process, Duration, TempDir),
@@ -60,8 +72,17 @@ impl Profiler {
         self != Self::Perf || env::var_os("PERF").is_some()
     }
 
-    pub fn attach(self, pid: u32, flags: &[&str]) -> Attached {
-        let pid = pid.to_string();
+    /// What its output has if it has seen the waits of a ping-pong.
+    pub fn proof(self) -> Option<&'static str> {
+        match self {
+            Self::None | Self::Empty | Self::EmptySwitch => None,
+            Self::Perf => Some("offcpu-time"),
+            _ => Some("pipe_read"),
+        }
+    }
+
+    pub fn attach(self, pids: &[u32], flags: &[&str]) -> Attached {
+        let pid = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
         let offcpud = |more: &[&str]| {
             let recorder = Recorder::start(&[&["-p", &pid], flags, more].concat());
             let spent = cpu_time(&recorder.process);
@@ -69,7 +90,16 @@ impl Profiler {
         };
         match self {
             Self::None => Attached::None,
+            Self::Empty | Self::EmptySwitch => {
+                let object = bpf::load("empty");
+                let wanted =
+                    object.progs_mut().filter(|it| self == Self::Empty || it.name() == "on_switch");
+                Attached::Empty(wanted.map(|program| program.attach().unwrap()).collect())
+            }
             Self::Offcpud => offcpud(&[]),
+            Self::NoWakers => offcpud(&["--no-wakers"]),
+            Self::NoSampler => offcpud(&["--cpu-hz", "0"]),
+            Self::Kprobe => offcpud(&["--hook", "kprobe"]),
             Self::Exact => offcpud(&["--exact"]),
             Self::ExactNoWakers => offcpud(&["--exact", "--no-wakers"]),
             Self::Offcputime => {
@@ -89,6 +119,37 @@ impl Profiler {
 }
 
 impl Attached {
+    fn process(&self) -> Option<&Process> {
+        match self {
+            Self::None | Self::Empty(_) => None,
+            Self::Offcpud(recorder, _) => Some(&recorder.process),
+            Self::Offcputime(process, _) | Self::Perf(process, ..) => Some(process),
+        }
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        self.process().map(cpu_time).unwrap_or_default()
+    }
+
+    /// The time that the kernel has counted for its BPF programs.
+    pub fn run_time(&self) -> Duration {
+        let holder = self.process().map_or(std::process::id(), Process::pid);
+        let program_id = |entry: fs::DirEntry| {
+            let information = fs::read_to_string(entry.path()).ok()?;
+            information.lines().find_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok())
+        };
+        let descriptors = fs::read_dir(format!("/proc/{holder}/fdinfo")).unwrap().flatten();
+        let time = |id| {
+            let program = Program::fd_from_id(id).ok()?;
+            let text =
+                fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
+            text.lines()
+                .find_map(|line| line.strip_prefix("run_time_ns:")?.trim().parse::<u64>().ok())
+        };
+        let ids: BTreeSet<u32> = descriptors.filter_map(program_id).collect();
+        Duration::from_nanos(ids.into_iter().filter_map(time).sum())
+    }
+
     pub fn stop(self) -> Outcome {
         let interrupt = |process: &Process| {
             process.signal(Signal::INT);
@@ -97,6 +158,10 @@ impl Attached {
         };
         match self {
             Self::None => Outcome::default(),
+            Self::Empty(links) => {
+                drop(links);
+                Outcome::default()
+            }
             Self::Offcpud(recorder, before) => Outcome {
                 cpu: interrupt(&recorder.process) - before,
                 output: recorder.finish().report(&["--format", "folded"]),
@@ -118,8 +183,13 @@ impl fmt::Display for Profiler {
         f.pad(match self {
             Self::None => "no profiler",
             Self::Offcpud => "offcpud",
-            Self::Exact => "offcpud --exact",
-            Self::ExactNoWakers => "… --no-wakers",
+            Self::Empty => "two empty programs",
+            Self::EmptySwitch => "one empty program",
+            Self::NoWakers => "--no-wakers",
+            Self::NoSampler => "--cpu-hz 0",
+            Self::Kprobe => "--hook kprobe",
+            Self::Exact => "--exact",
+            Self::ExactNoWakers => "--exact --no-wakers",
             Self::Offcputime => "offcputime",
             Self::Perf => "perf --off-cpu",
         })

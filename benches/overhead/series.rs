@@ -15,12 +15,8 @@ impl Series {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a - b).collect())
     }
 
-    /// The mean, and its standard error.
-    pub fn mean_and_error(&self) -> (f64, f64) {
-        let count = self.0.len() as f64;
-        let mean = self.0.iter().sum::<f64>() / count;
-        let squares: f64 = self.0.iter().map(|value| (value - mean).powi(2)).sum();
-        (mean, (squares / (count - 1.0) / count).sqrt())
+    pub fn plus(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(a, b)| a + b).collect())
     }
 
     /// The ratio within each round.
@@ -29,7 +25,8 @@ impl Series {
     }
 }
 
-/// `median (least to most)`.
+/// The median, and its 95% confidence interval by order statistics. With fewer than nine rounds,
+/// that is the whole range.
 impl fmt::Display for Series {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut sorted = self.0.clone();
@@ -37,6 +34,9 @@ impl fmt::Display for Series {
         let last = sorted.len() - 1;
         let median = sorted[last / 2].midpoint(sorted[last.div_ceil(2)]);
         let digits = f.precision().unwrap_or(2);
-        write!(f, "{median:.digits$} ({:.digits$} to {:.digits$})", sorted[0], sorted[last])
+        let count = sorted.len() as f64;
+        let outside = ((count + 1.0) / 2.0 - 0.98 * count.sqrt() - 1.0).max(0.0) as usize;
+        let (low, high) = (sorted[outside], sorted[last - outside]);
+        write!(f, "{median:.digits$} ({low:.digits$} to {high:.digits$})")
     }
 }

@@ -49,7 +49,7 @@ fn row(settings: &Settings, name: &str, pid: u32, meanwhile: impl Fn()) {
     let [mut ours, mut theirs] = std::array::from_fn(|_| Series::default());
     for _ in 0..settings.rounds {
         let attached = [Profiler::Offcputime, Profiler::Offcpud]
-            .map(|profiler| profiler.attach(pid, &settings.flags()));
+            .map(|profiler| profiler.attach(&[pid], &settings.flags()));
         let start = Instant::now();
         while start.elapsed() < settings.turn {
             meanwhile();

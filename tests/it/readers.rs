@@ -201,7 +201,7 @@ fn ten_drains_of_a_thousand_idle_threads_stay_under_10_mb() {
 #[test]
 fn the_file_does_not_grow_with_the_number_of_switches() {
     let cpu = rustix::thread::sched_getcpu().to_string();
-    let recording = record(&["--exact"], workload("pingpong").args(["2000", &cpu]));
+    let recording = record(&["--exact"], workload("pingpong").args([&cpu, "2000"]));
     let (size, (_, waits)) = (fs::metadata(&recording.path).unwrap().len(), recording.tally(&[]));
     assert!(size < 1_000_000 && waits > 10_000, "{size} bytes for {waits} waits");
 }

@@ -68,6 +68,13 @@ impl Cgroup {
         fs::write(&file, value).unwrap_or_else(|error| panic!("{value} > {file:?}: {error}"));
     }
 
+    /// What its members have used so far. Only under v2.
+    pub fn cpu_time(&self) -> Duration {
+        let figures = fs::read_to_string(self.directory.join("cpu.stat")).unwrap();
+        let used = figures.lines().find_map(|line| line.strip_prefix("usage_usec "));
+        Duration::from_micros(used.unwrap().parse().unwrap())
+    }
+
     /// `command`, in this cgroup from before its exec.
     pub fn enclose(&self, command: &Command) -> Command {
         let script = r#"echo $$ > "$0/cgroup.procs" && exec "$@""#;

@@ -1,5 +1,6 @@
 //! What the integration tests share.
 
+pub mod bpf;
 pub mod browser;
 pub mod cgroup;
 pub mod daemon;

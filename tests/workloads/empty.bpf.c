@@ -1,0 +1,8 @@
+// Programs that do nothing, for the least that each hook costs.
+#define PROGRAM(place, name)                                                                       \
+    __attribute__((section(place), used)) int name(void *context) { return 0; }
+
+PROGRAM("tp_btf/sched_switch", on_switch)
+PROGRAM("tp_btf/sched_waking", on_waking)
+
+__attribute__((section("license"), used)) char LICENSE[] = "Dual MIT/GPL";
