@@ -1,6 +1,6 @@
 //! A live recording: capture and resolve, joined into a stream of updates.
 
-pub use crate::capture::{Hook, Options, Scope, Stopper, now};
+pub use crate::capture::{Hook, Options, Pace, Scope, Stopper, now};
 
 use crate::batch::{self, Batcher};
 use crate::capture::{Capture, favour_this_thread};
@@ -80,7 +80,7 @@ impl Live {
         let (to_naming, finished) = sync_channel(NAMING_BACKLOG);
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
-        let (stop, batched) = (stopper.clone(), options.batched);
+        let (stop, batched) = (stopper.clone(), options.pace != Pace::Prompt);
         let finishing = spawn("stacks", move || {
             favour_this_thread();
             let batcher = RefCell::new(Batcher::new(|items| {

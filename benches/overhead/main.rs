@@ -133,7 +133,7 @@ impl Settings {
 }
 
 fn idle_process() -> Process {
-    Process::spawn(workload("sleeper").args(["1", "3600000"]))
+    Process::spawn(workload("sleeper").args(["36000", "200"]))
 }
 
 /// The numbers after the first word of a workload's line.

@@ -7,6 +7,7 @@ use crate::series::Series;
 use crate::support::cgroup::Cgroup;
 use crate::support::process::Process;
 use crate::support::workload::workload;
+use rustix::process::Signal;
 use std::fs;
 use std::process::Command;
 use std::thread::sleep;
@@ -37,6 +38,7 @@ pub struct Table<'a> {
     program: &'a dyn Fn() -> Command,
     cpus: Vec<usize>,
     meter: Meter,
+    pairs: Vec<Process>,
 }
 
 fn switches(process: &Process) -> f64 {
@@ -53,7 +55,20 @@ impl<'a> Table<'a> {
     }
 
     pub fn on(cpus: Vec<usize>, program: &'a dyn Fn() -> Command) -> Self {
-        Self { program, meter: Meter::on(&cpus), cpus }
+        Self { program, meter: Meter::on(&cpus), cpus, pairs: Vec::new() }
+    }
+
+    /// Starts new players. Where their memory happens to lie changes their speed by a few percent,
+    /// so they stay for a round.
+    fn seat(&mut self) {
+        self.pairs.clear();
+        let start = |cpu: &usize| Process::spawn((self.program)().arg(cpu.to_string()));
+        self.pairs = self.cpus.iter().map(start).collect();
+        for pair in &mut self.pairs {
+            pair.await_stdout("ready");
+            pair.signal(Signal::STOP);
+            pair.go();
+        }
     }
 
     /// One turn, with the profiler on the players or else on another process.
@@ -64,13 +79,11 @@ impl<'a> Table<'a> {
         flags: &[&str],
         length: Duration,
     ) -> Reading {
-        let start = |cpu: &usize| Process::spawn((self.program)().arg(cpu.to_string()));
-        let mut pairs: Vec<_> = self.cpus.iter().map(start).collect();
-        pairs.iter().for_each(|pair| drop(pair.await_stdout("ready")));
+        let pairs = &self.pairs;
         let targets: Vec<_> =
             other.map_or(pairs.iter().map(Process::pid).collect(), |it| vec![it.pid()]);
         let attached = profiler.attach(&targets, flags);
-        pairs.iter_mut().for_each(Process::go);
+        pairs.iter().for_each(|pair| pair.signal(Signal::CONT));
         sleep(WARM_UP);
         let totals = || {
             (pairs.iter().map(cpu_time).sum::<Duration>(), pairs.iter().map(switches).sum::<f64>())
@@ -81,7 +94,7 @@ impl<'a> Table<'a> {
             let after = totals();
             (after.0 - before.0, after.1 - before.1)
         });
-        pairs.iter().for_each(|pair| pair.signal(rustix::process::Signal::STOP));
+        pairs.iter().for_each(|pair| pair.signal(Signal::STOP));
         let output = attached.stop().output;
         if let Some(proof) = profiler.proof().filter(|_| other.is_none()) {
             assert!(output.contains(proof), "it saw no wait:\n{output}");
@@ -102,7 +115,10 @@ pub fn compare(settings: &Settings, mut table: Table, other_target: Option<&Proc
     profilers
         .retain(|it| table.cpus.len() == 1 || !matches!(it, Profiler::Offcputime | Profiler::Perf));
     let mut costs = vec![Cost::default(); profilers.len()];
-    for index in settings.turns(profilers.len()) {
+    for (turn, index) in settings.turns(profilers.len()).enumerate() {
+        if turn % profilers.len() == 0 {
+            table.seat();
+        }
         costs[index].push(table.play(
             profilers[index],
             other_target,
@@ -139,6 +155,7 @@ pub fn scale(settings: &Settings) {
         crowd.arg(top.argument()).args([cgroups, threads / cgroups, 0].map(|n| n.to_string()));
         let crowd = Process::spawn(&mut top.enclose(&crowd));
         crowd.await_stdout("ready");
+        table.seat();
         let flags = [&settings.flags()[..], &["-G", top.argument()]].concat();
         for (cost, profiler) in costs[index].iter_mut().zip([Profiler::None, Profiler::Offcpud]) {
             cost.push(table.play(profiler, None, &flags, settings.turn));

@@ -20,6 +20,8 @@ pub enum Profiler {
     Empty,
     /// The same at the switch alone
     EmptySwitch,
+    /// The same at the late hook too, from Linux 6.16
+    EmptyLate,
     Offcpud,
     NoWakers,
     NoSampler,
@@ -75,7 +77,7 @@ impl Profiler {
     /// What its output has if it has seen the waits of a ping-pong.
     pub fn proof(self) -> Option<&'static str> {
         match self {
-            Self::None | Self::Empty | Self::EmptySwitch => None,
+            Self::None | Self::Empty | Self::EmptySwitch | Self::EmptyLate => None,
             Self::Perf => Some("offcpu-time"),
             _ => Some("pipe_read"),
         }
@@ -90,10 +92,13 @@ impl Profiler {
         };
         match self {
             Self::None => Attached::None,
-            Self::Empty | Self::EmptySwitch => {
+            Self::Empty | Self::EmptySwitch | Self::EmptyLate => {
                 let object = bpf::load("empty");
+                let count = 2 + usize::from(self == Self::EmptyLate)
+                    - usize::from(self == Self::EmptySwitch);
+                let hooks = &["on_switch", "on_waking", "on_sched_exit"][..count];
                 let wanted =
-                    object.progs_mut().filter(|it| self == Self::Empty || it.name() == "on_switch");
+                    object.progs_mut().filter(|it| hooks.iter().any(|&hook| it.name() == hook));
                 Attached::Empty(wanted.map(|program| program.attach().unwrap()).collect())
             }
             Self::Offcpud => offcpud(&[]),
@@ -185,6 +190,7 @@ impl fmt::Display for Profiler {
             Self::Offcpud => "offcpud",
             Self::Empty => "two empty programs",
             Self::EmptySwitch => "one empty program",
+            Self::EmptyLate => "three empty programs",
             Self::NoWakers => "--no-wakers",
             Self::NoSampler => "--cpu-hz 0",
             Self::Kprobe => "--hook kprobe",

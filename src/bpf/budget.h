@@ -26,14 +26,21 @@ static __always_inline bool is_young(struct hot *hot)
 	return hot->switches < YOUNG_SWITCHES;
 }
 
-static __always_inline u64 quantum_at(struct hot *hot, u64 budget_clock, u64 now)
+static __always_inline u64 cpu_quantum(struct cpu_state *cpu, u64 now)
 {
-	s64 lead = budget_clock - now - settings.burst;
+	s64 lead = cpu->budget_clock - now - settings.burst;
 
-	if (settings.exact || lead <= 0)
+	if (settings.exact || !settings.late_capture || lead <= 0)
 		return 0;
-	return (is_young(hot) ? YOUNG_QUANTUM : LEAST_QUANTUM) +
-	       min(lead >> settings.step_shift, QUANTUM_STEPS);
+	return LEAST_QUANTUM + min(lead >> settings.step_shift, QUANTUM_STEPS);
+}
+
+/* That for a thread's wait, as it ends or is ended on this CPU. */
+static __always_inline u64 quantum_at(struct hot *hot, struct cpu_state *cpu, u64 now)
+{
+	u64 quantum = max(cpu_quantum(cpu, now), hot->least_quantum);
+
+	return quantum && is_young(hot) ? quantum - (LEAST_QUANTUM - YOUNG_QUANTUM) : quantum;
 }
 
 /* Whether a capture that may turn out useless takes nothing from those that are sure. */
@@ -52,13 +59,27 @@ static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 qu
 	else if (quantum && quantum < FINE_QUANTUM)
 		cost <<= FINE_COST_SHIFT;
 	cpu->budget_clock = min(max(cpu->budget_clock, now) + cost, limit);
+	cpu->quantum = cpu_quantum(cpu, now);
 }
 
-/* A wait's lot comes from the nanosecond at which it began, and says nothing of its length. It has
- * only one, so a wait that wins for its blocked time also wins for its whole length. */
+/* A wait wins if it is at least this long. Its lot comes from the nanosecond at which it began, and
+ * says nothing of its length. It has only one, so a wait that wins for its blocked time also wins
+ * for its whole length, and one that loses for a quantum also loses for any larger one. */
+static __always_inline u64 mark_for(struct hot *hot, u64 quantum)
+{
+	return quantum ? (hot->since ^ hot->runtime) * 0x9e3779b97f4a7c15ULL >> (64 - quantum) : 0;
+}
+
 static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 {
-	u64 lot = mix(hot->since, hot->runtime) * 0x9e3779b97f4a7c15ULL;
+	return length >= mark_for(hot, quantum);
+}
 
-	return !quantum || length > lot >> (64 - quantum);
+/* Draws at the start of a wait. Most waits then take one comparison to pass over. */
+static __always_inline void draw(struct hot *hot, struct cpu_state *cpu)
+{
+	u64 quantum = cpu->quantum;
+
+	hot->least_quantum = quantum;
+	hot->mark = is_young(hot) ? 0 : min(mark_for(hot, quantum), settings.threshold);
 }

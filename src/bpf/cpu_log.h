@@ -37,7 +37,7 @@ static __always_inline void identify_rival(struct who *who, u64 task)
 }
 
 /* Logs the task that has just left this CPU. */
-__noinline int log_stint(u32 index)
+__noinline int log_stint(u32 index, u64 now)
 {
 	struct cpu_state *cpu = cpu_at(index);
 	struct cpu_log *log = log_of(index);
@@ -46,7 +46,7 @@ __noinline int log_stint(u32 index)
 	if (!cpu || !log)
 		return 0;
 	stint = stint_at(log, log->count);
-	stint->until = bpf_ktime_get_ns();
+	stint->until = now;
 	identify_rival(&stint->who, cpu->previous);
 	barrier();
 	log->count++;

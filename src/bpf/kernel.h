@@ -32,6 +32,7 @@ enum {
 
 #define ENOSPC 28
 
+#define TASK_INTERRUPTIBLE 0x1
 #define TASK_UNINTERRUPTIBLE 0x2
 #define TASK_STOPPED_OR_TRACED 0xc
 #define TASK_PARKED 0x40
@@ -285,24 +286,26 @@ static __always_inline u32 raw_state(struct task_struct *task)
 	return ((struct task_struct___before_5_14 *)task)->state;
 }
 
-static __always_inline u8 state_of(struct task_struct *task, u32 raw)
+static __always_inline u8 state_of(struct task_struct *task, u64 raw)
 {
 	if (!raw)
 		return STATE_RUNNABLE;
-	if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN))
-		return STATE_STOPPED;
-	if (raw & (TASK_NOLOAD | TASK_PARKED))
-		return STATE_IDLE;
-	if (raw & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT))
-		return STATE_UNINTERRUPTIBLE;
-	/* A waker on another CPU has overwritten the state. */
-	if (raw & TASK_WAKING && BPF_CORE_READ_BITFIELD(task, sched_contributes_to_load))
-		return STATE_UNINTERRUPTIBLE;
+	if (raw != TASK_INTERRUPTIBLE) {
+		if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN))
+			return STATE_STOPPED;
+		if (raw & (TASK_NOLOAD | TASK_PARKED))
+			return STATE_IDLE;
+		if (raw & (TASK_UNINTERRUPTIBLE | TASK_RTLOCK_WAIT))
+			return STATE_UNINTERRUPTIBLE;
+		/* A waker on another CPU has overwritten the state. */
+		if (raw & TASK_WAKING && BPF_CORE_READ_BITFIELD(task, sched_contributes_to_load))
+			return STATE_UNINTERRUPTIBLE;
+	}
 	/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
 	return BPF_CORE_READ_BITFIELD(task, frozen) ? STATE_STOPPED : STATE_INTERRUPTIBLE;
 }
 
-static __always_inline u32 switches_of(struct task_struct *task)
+static __always_inline u64 switches_of(struct task_struct *task)
 {
 	return task->nvcsw + task->nivcsw;
 }
@@ -348,13 +351,16 @@ static __always_inline u32 queue_of(struct task_struct *task)
 	return queue;
 }
 
-/* The scheduler's clock on a task's CPU, as of its last look. It takes no call, but is no
- * CLOCK_MONOTONIC. Without group scheduling nothing leads to it, and ticks of 1 ms or more do. */
+static __always_inline bool has_scheduler_clock(void)
+{
+	return bpf_core_field_exists(((struct task_struct *)0)->se.cfs_rq);
+}
+
+/* The scheduler's clock on a task's CPU, as of its last look. Without group scheduling nothing
+ * leads to it, and ticks of 1 ms or more stand in. */
 static __always_inline u64 scheduler_clock(struct task_struct *task)
 {
-	if (!bpf_core_field_exists(task->se.cfs_rq))
-		return bpf_jiffies64() << 20;
-	return task->se.cfs_rq->rq->clock;
+	return has_scheduler_clock() ? task->se.cfs_rq->rq->clock : bpf_jiffies64() << 20;
 }
 
 /* The scheduler's own sum of a task's time in run queues. */

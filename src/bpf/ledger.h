@@ -7,20 +7,47 @@
 
 static __always_inline bool is_wanted(u8 state, u64 length)
 {
-	return settings.states >> state & 1 && length >= settings.min_length &&
-	       length <= settings.max_length;
+	return !settings.filters || (settings.states >> state & 1 &&
+				     length >= settings.min_length && length <= settings.max_length);
 }
+
+#define TIMES_2(n) n, n
+#define TIMES_8(n) TIMES_2(n), TIMES_2(n), TIMES_2(n), TIMES_2(n)
+#define TIMES_32(n) TIMES_8(n), TIMES_8(n), TIMES_8(n), TIMES_8(n)
+
+/* Where switches come fast, waits are short. */
+static const u8 small_logarithms[256] = {
+	TIMES_2(0),  TIMES_2(1),  TIMES_2(2),  TIMES_2(2),  TIMES_8(3),	 TIMES_8(4),  TIMES_8(4),
+	TIMES_32(5), TIMES_32(6), TIMES_32(6), TIMES_32(7), TIMES_32(7), TIMES_32(7), TIMES_32(7),
+};
 
 static __always_inline void count_in(u64 *histogram, u64 nanoseconds)
 {
-	u64 units = nanoseconds >> 9;
-	/* Where switches come fast, waits are short. The constant lists the logarithms of 0 to 15. */
-	u64 bucket = units < 16 ? 0xffffaa50 >> 2 * units & 3 : log2(units);
+	u64 units = nanoseconds >> 9, bucket;
 
+	barrier_var(units);
+	bucket = likely(units < 256) ? small_logarithms[units] : log2(units);
 	barrier_var(bucket);
-	if (bucket >= HISTOGRAM_BUCKETS)
+	if (unlikely(bucket >= HISTOGRAM_BUCKETS))
 		bucket = HISTOGRAM_BUCKETS - 1;
 	histogram[bucket]++;
+}
+
+static __always_inline void count_wait(struct cpu_state *cpu, u64 length, u64 runqueue)
+{
+	cpu->counters.length_sum += length;
+	cpu->counters.runqueue_sum += runqueue;
+	count_in(cpu->counters.lengths, length);
+	count_in(cpu->counters.runqueues, runqueue);
+}
+
+static __always_inline void enter_lottery(struct hot *hot, u64 length, u64 runqueue)
+{
+	struct lottery *lottery = lottery_of(hot, hot->state);
+
+	lottery->time += length;
+	lottery->runqueue += runqueue;
+	lottery->count++;
 }
 
 static __always_inline void start_queueing(struct hot *hot, struct task_struct *task)
@@ -44,7 +71,7 @@ static __always_inline bool was_throttled(struct hot *hot, struct task_struct *t
 /* The part of a stretch of time that lies inside the recording. */
 static __always_inline u64 recorded(u64 since, u64 end)
 {
-	s64 length = min(end, control.stop) - min(max(since, control.start), control.stop);
+	s64 length = min(end, control.stop) - max(since, control.start);
 
 	return length > 0 ? length : 0;
 }
@@ -55,7 +82,7 @@ static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
 	hot->since = now;
 	hot->switches = switches_of(task);
 	hot->runtime = task->se.sum_exec_runtime;
-	hot->budget_clock = cpu->budget_clock;
+	draw(hot, cpu);
 	hot->cpu = index;
 	hot->state = state;
 	hot->flags = 0;
@@ -76,56 +103,75 @@ static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
 
 /* Whether the thread has waited since `since`, going by the kernel's count of its switches. After
  * a missed switch that is not known, and its next switch-out makes up for the time. */
-static __always_inline bool is_waiting(struct hot *hot, u32 switches)
+static __always_inline bool is_waiting(struct hot *hot, u64 switches)
 {
 	return hot->in_scope && !hot->resumed && (!hot->since || switches == hot->switches);
 }
 
-/* Ends the thread's wait at `end`. It became runnable at `woken_at`, or zero if that is not known.
- * True if it is to be captured, and is in `cpu->closed`. */
-static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u64 now, u64 end,
-				       u64 woken_at)
+/* How much of a wait its thread was ready to run. `woken_at` is zero if that is not known. */
+static __always_inline u64 runqueue_time(struct hot *hot, u64 since, u64 end, u64 woken_at)
 {
-	u64 since = max(hot->since, control.start), length, runqueue = 0, quantum;
-	struct closed *closed = &cpu->closed;
-	struct lottery *lottery;
-	bool alone, by_lot;
+	if (hot->state == STATE_RUNNABLE)
+		return end - since;
+	/* A waking can come just before the switch-out, and can be stale if nothing blocked. */
+	return woken_at ? end - min(max(woken_at, since), end) : 0;
+}
 
+static __always_inline void resume(struct hot *hot, u64 now)
+{
 	hot->resumed = now;
 	if (settings.waking_hook)
 		hot->woken_at = 0;
+}
+
+/* `close_wait`, for a wait that has lost its lot and that no edge of the recording or of a period
+ * touches. In a storm that is nearly every one. False, with nothing done, for any other. */
+static __always_inline bool pass_over(struct hot *hot, struct cpu_state *cpu, u64 now, u64 woken_at)
+{
+	u64 since = hot->since, length = now - since, runqueue;
+
+	if (length >= hot->mark || since < control.charged_before || now >= control.stop ||
+	    !is_wanted(hot->state, length))
+		return false;
+	resume(hot, now);
+	runqueue = runqueue_time(hot, since, now, woken_at);
+	hot->queued += runqueue;
+	enter_lottery(hot, length, runqueue);
+	count_wait(cpu, length, runqueue);
+	cpu->counters.skipped++;
+	return true;
+}
+
+/* Ends the thread's wait at `end`. True if it is to be captured, and is in `cpu->closed`. */
+static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u64 now, u64 end,
+				       u64 woken_at)
+{
+	u64 since = max(hot->since, control.start), length, runqueue, quantum;
+	struct closed *closed = &cpu->closed;
+	bool alone, by_lot;
+
+	resume(hot, now);
 	if (unlikely(end < hot->since))
 		cpu->counters.anomalies++;
 	end = min(end, control.stop);
 	if (unlikely(end <= since))
 		return false;
 	length = end - since;
-	if (hot->state == STATE_RUNNABLE) {
-		runqueue = length;
-		woken_at = 0;
-	} else if (woken_at) {
-		/* A waking can come just before the switch-out, and can be stale if nothing blocked. */
-		runqueue = end - min(max(woken_at, since), end);
-	}
+	runqueue = runqueue_time(hot, since, end, woken_at);
 	hot->queued += runqueue;
 	if (!is_wanted(hot->state, length))
 		return false;
-	cpu->counters.length_sum += length;
-	cpu->counters.runqueue_sum += runqueue;
-	count_in(cpu->counters.lengths, length);
-	count_in(cpu->counters.runqueues, runqueue);
+	count_wait(cpu, length, runqueue);
 
-	if (!settings.waking_hook)
+	if (!settings.waking_hook || hot->state == STATE_RUNNABLE)
 		woken_at = 0;
-	quantum = woken_at ? hot->quantum : quantum_at(hot, cpu->budget_clock, now);
+	quantum = woken_at && hot->fixed_quantum ? hot->fixed_quantum - 1 : quantum_at(hot, cpu, now);
+	quantum &= 63;
 	alone = length >= settings.threshold || since < control.charged_before;
-	by_lot = !alone && !(length >> quantum) && settings.late_capture;
+	by_lot = !alone && !(length >> quantum);
 	if (by_lot) {
-		lottery = lottery_of(hot, hot->state);
-		lottery->time += length;
-		lottery->runqueue += runqueue;
-		lottery->count++;
-		if (likely(!wins(hot, length, quantum))) {
+		enter_lottery(hot, length, runqueue);
+		if (!wins(hot, length, quantum)) {
 			cpu->counters.skipped++;
 			return false;
 		}
@@ -165,20 +211,26 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
  * waker is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
-	u64 now = bpf_ktime_get_ns(), since = max(woken->since, control.start), blocked = 0, quantum;
-	u32 index = bpf_get_smp_processor_id();
-	struct cpu_state *cpu = cpu_at(index);
+	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum;
+	struct cpu_state *cpu;
+	u32 index;
 
+	woken->woken_at = now;
+	woken->fixed_quantum = woken->paid_on = 0;
+	start_queueing(woken, task);
+	if (likely(now - since < woken->mark))
+		return false;
+
+	index = bpf_get_smp_processor_id();
+	cpu = cpu_at(index);
 	if (!cpu)
 		return false;
+	since = max(since, control.start);
 	if (!woken->resumed && now > since)
 		blocked = now - since;
-	quantum = quantum_at(woken, max(cpu->budget_clock, woken->budget_clock), now);
-	woken->woken_at = now;
-	woken->quantum = quantum;
-	woken->paid_on = 0;
-	start_queueing(woken, task);
-	if (likely(blocked < settings.threshold && !wins(woken, blocked, quantum)))
+	quantum = quantum_at(woken, cpu, now);
+	woken->fixed_quantum = quantum + 1;
+	if (blocked < settings.threshold && !wins(woken, blocked, quantum))
 		return false;
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
 		return false;

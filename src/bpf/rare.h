@@ -21,7 +21,7 @@ static __always_inline bool follow_cgroup(struct hot *hot, struct thread *thread
 /* Forgets the thread's switches, since it enters or leaves the scope. */
 static __always_inline void cross(struct hot *hot, struct thread *thread, u64 now)
 {
-	hot->since = hot->resumed = hot->woken_at = 0;
+	hot->since = hot->resumed = hot->woken_at = hot->mark = 0;
 	hot->in_scope = !hot->in_scope;
 	thread->ever_in_scope = true;
 	thread->crossed_at = now;

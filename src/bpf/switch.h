@@ -6,6 +6,7 @@
  * functions on aarch64, so all that these use is inlined. */
 #pragma once
 
+#include "clock.h"
 #include "rare.h"
 
 #define WALKERS(name) MAP(name, BPF_MAP_TYPE_PROG_ARRAY, MAX_WALKERS, u32, u32)
@@ -52,34 +53,38 @@ static __always_inline int jump_to_walker(void *ctx, void *walkers)
 	return 0;
 }
 
-static __always_inline void switch_out(u64 *ctx, struct hot *hot, struct cpu_state *cpu, u32 index,
-				       u64 *now)
+/* A move can only bring a thread into a scope that has cgroups. */
+static __always_inline bool needs_a_look(struct hot *hot, struct task_struct *task)
 {
-	struct task_struct *task = (void *)ctx[1];
+	return (settings.by_cgroup || hot->in_scope) && may_have_moved(hot, task);
+}
+
+static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struct hot *hot,
+				       struct cpu_state *cpu, u32 index, u64 clock, u64 *time)
+{
 	/* A preempted thread is runnable, whatever state it was about to sleep in. */
-	u32 raw = (bool)ctx[0] ? 0 : raw_state(task);
-	bool dead = raw & TASK_DEAD;
+	u64 raw = ctx[0] ? 0 : raw_state(task), now, ran;
 
 	/* A waker on another CPU can have changed the state since the scheduler read it. */
 	if (raw && settings.switch_has_state)
 		raw = ctx[3];
-	if (unlikely(may_have_moved(hot, task)))
+	if (unlikely(needs_a_look(hot, task)))
 		move_running(task);
 	if (hot->in_scope) {
-		*now = bpf_ktime_get_ns();
-		if (unlikely(hot->since && (!hot->resumed || switches_of(task) != hot->switches + 1)))
-			make_up(task, cpu, *now);
+		*time = time_of_switch(cpu, clock);
+		now = max(*time, hot->resumed);
+		if (unlikely(!hot->resumed || switches_of(task) != hot->switches + 1) && hot->since)
+			make_up(task, cpu, now);
 		/* The iterator must never find this stint both added and going on. */
-		u64 ran = hot->ran + recorded(hot->resumed, *now);
-
-		open_wait(hot, task, cpu, index, state_of(task, raw), *now);
+		ran = hot->ran + recorded(hot->resumed, now);
+		open_wait(hot, task, cpu, index, state_of(task, raw), now);
 		barrier();
 		hot->ran = ran;
-	} else {
+	} else if (settings.by_cgroup) {
 		/* Enough to place the wait, should the thread be moved into scope during it. */
 		hot->state = state_of(task, raw);
 	}
-	if (unlikely(dead))
+	if (unlikely(raw & TASK_DEAD))
 		bid_farewell(ctx, task, cpu);
 }
 
@@ -102,33 +107,52 @@ static __noinline void order_capture(void *ctx, struct task_struct *task, struct
 	}
 }
 
-static __always_inline void switch_in(u64 *ctx, struct hot *hot, struct cpu_state *cpu, u64 now)
+static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, struct hot *hot,
+					struct cpu_state *cpu, u64 now)
 {
-	struct task_struct *task = (void *)ctx[2];
-	bool has_moved = may_have_moved(hot, task);
-	u64 left_at = 0;
+	u64 left_at;
 
-	if (!hot->in_scope && !has_moved)
-		return;
-	if (!now)
-		now = bpf_ktime_get_ns();
-	if (unlikely(has_moved))
-		left_at = move_waiting(task, now);
+	if (cpu->by_scheduler_clock || now < hot->since)
+		now = time_after(hot->since);
+	left_at = may_have_moved(hot, task) ? move_waiting(task, now) : 0;
 	if (is_waiting(hot, switches_of(task)) &&
 	    close_wait(hot, cpu, now, left_at ?: now, woken_at_of(hot, task, now))) {
 		if (was_throttled(hot, task, cpu->closed.runqueue))
 			cpu->closed.flags |= WAIT_THROTTLED;
 		order_capture(ctx, task, cpu);
 	}
-	if (unlikely(left_at))
-		hot->in_scope = hot->since = hot->resumed = 0;
+	if (left_at)
+		hot->in_scope = hot->since = hot->resumed = hot->mark = 0;
+}
+
+static __always_inline void switch_in(void *ctx, struct task_struct *task, struct hot *hot,
+				      struct cpu_state *cpu, u64 clock, u64 now)
+{
+	if (!hot->in_scope && !needs_a_look(hot, task))
+		return;
+	if (!now)
+		now = time_of_switch(cpu, clock);
+	if (may_have_moved(hot, task) || hot->resumed || switches_of(task) != hot->switches ||
+	    !pass_over(hot, cpu, now, woken_at_of(hot, task, now)))
+		switch_in_slowly(ctx, task, hot, cpu, now);
+}
+
+/* What a CPU does at one switch in each step of the scheduler's clock. */
+static __noinline void begin_step(struct cpu_state *cpu, u32 index, u64 clock)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	cpu->log_step = clock >> LOG_STEP_SHIFT;
+	cpu->quantum = cpu_quantum(cpu, now);
+	calibrate(cpu, clock, now);
+	log_stint(index, now);
 }
 
 SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
-	u64 step = scheduler_clock(prev) >> LOG_STEP_SHIFT, now = 0;
+	u64 clock = scheduler_clock(prev), now = 0;
 	u32 index = bpf_get_smp_processor_id();
 	struct cpu_state *cpu = cpu_at(index);
 	struct hot *hot;
@@ -140,14 +164,12 @@ int on_switch(u64 *ctx)
 	cpu->running = (u64)next;
 	if (unlikely(cpu->owes_capture))
 		give_up_capture(prev, cpu);
-	if (unlikely(step != cpu->log_step)) {
-		cpu->log_step = step;
-		log_stint(index);
-	}
+	if (unlikely(clock >> LOG_STEP_SHIFT != cpu->log_step))
+		begin_step(cpu, index, clock);
 	if ((hot = hot_of(prev)))
-		switch_out(ctx, hot, cpu, index, &now);
+		switch_out(ctx, prev, hot, cpu, index, clock, &now);
 	if ((hot = hot_of(next)))
-		switch_in(ctx, hot, cpu, now);
+		switch_in(ctx, next, hot, cpu, clock, now);
 	return 0;
 }
 
@@ -166,10 +188,10 @@ int on_waking(u64 *ctx)
 static __always_inline bool switch_in_late(struct cpu_state *cpu)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
-	u32 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
+	u64 switches = BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw);
 	struct thread *thread = thread_of(current_task());
 	struct hot *hot = current_hot();
-	u64 now = bpf_ktime_get_ns();
+	u64 now = time_after(hot ? hot->since : 0);
 
 	cpu->previous = cpu->running;
 	cpu->running = (u64)task;

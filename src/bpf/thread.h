@@ -18,24 +18,27 @@ struct hot {
 		u64 run_delay;
 	};
 	/* The kernel's own count at `since`, which reveals switches that we missed. */
-	u32 switches;
+	u64 switches;
+	/* A wait that is shorter than this is sure to lose its lot. */
+	u64 mark;
 	/* The run queue whose `throttled_clock` was noted. */
 	u32 queue;
 	u16 cpu;
-	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
-	u16 paid_on;
 	u8 state;
 	u8 flags;
-	u8 in_scope;
-	/* The logarithm of the quantum that its waking fixed, or zero. */
-	u8 quantum;
 
+	u8 in_scope;
+	/* Its CPU's quantum at `since`. */
+	u8 least_quantum;
+	/* One more than the quantum that its waking fixed, or zero. */
+	u16 fixed_quantum;
+	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
+	u32 paid_on;
 	/* Its time on a CPU until `since`, and in run queues until `resumed`. */
 	u64 ran;
 	u64 queued;
-	/* The kernel's own count of its CPU time, and its CPU's budget clock, at `since`. */
+	/* The kernel's own count of its CPU time, at `since`. */
 	u64 runtime;
-	u64 budget_clock;
 	u64 throttled_clock;
 	/* See `lottery_of`. */
 	struct lottery lotteries[STATE_COUNT];
@@ -53,7 +56,7 @@ struct hot_slot {
 	u32 claims;
 	u32 displaced;
 	struct hot hot;
-	u64 unused[4];
+	u64 unused[3];
 };
 
 _Static_assert(sizeof(struct hot_slot) == 256, "a slot has whole cache lines");

@@ -82,7 +82,9 @@ struct settings {
 	u8 switch_has_state;
 	/* Without it, run-queue time comes from the scheduler's own accounts. */
 	u8 waking_hook;
-	u8 unused[2];
+	/* Some states or lengths are left out. */
+	u8 filters;
+	u8 unused;
 };
 
 /* Written by user space while the programs run. */
@@ -272,6 +274,11 @@ struct cpu_state {
 	/* `closed` is the running task's, and waits for the late hook or the interrupt. */
 	u64 owes_capture;
 	u64 budget_clock;
+	/* The quantum, as of a step of the log ago at most. */
+	u64 quantum;
+	/* See clock.h. */
+	u64 by_scheduler_clock;
+	u64 clock_offset;
 	/* The step of the scheduler's clock in which the CPU's log was last written. */
 	u64 log_step;
 	struct counters counters;
@@ -282,6 +289,8 @@ struct cpu_state {
 	u64 polls;
 	u64 copied;
 	u64 copies;
+	u64 calibrated_at;
+	u64 unused[4];
 };
 
 enum record_kind {

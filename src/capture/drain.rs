@@ -7,7 +7,7 @@ use super::feedback::Inspector;
 use super::late_hook::LateHook;
 use super::load::Loaded;
 use super::maps::take_entries;
-use super::options::Options;
+use super::options::{Options, Pace};
 use super::perf_events::Sampler;
 use super::pump::Pump;
 use super::sequencer::WAIT_DELAY;
@@ -24,7 +24,7 @@ use std::time::{Duration, SystemTime};
 const YOUNG: Duration = Duration::from_millis(500);
 /// How often to see to the [`Upkeep`], and to look for a wish to drain.
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
-const UPKEEP_EVERY_IF_BATCHED: Duration = Duration::from_millis(500);
+const UPKEEP_EVERY_AT_LEISURE: Duration = Duration::from_millis(500);
 
 /// What is seen to between drains: CPUs that come online, skipped hooks, and storms of switches.
 pub struct Upkeep {
@@ -91,7 +91,11 @@ impl<'a> Drainer<'a> {
             self.loaded.control.stop().set(deadline.0);
         }
         let deadline = deadline.unwrap_or(Timestamp(u64::MAX));
-        let pause = if self.options.batched { UPKEEP_EVERY_IF_BATCHED } else { UPKEEP_EVERY };
+        let pause = if self.options.pace == Pace::Leisurely {
+            UPKEEP_EVERY_AT_LEISURE
+        } else {
+            UPKEEP_EVERY
+        };
         loop {
             upkeep.late_hook.adapt(self.loaded);
             let due = after(self.period_start, self.options.drain_every).min(deadline);

@@ -178,6 +178,7 @@ impl Plan<'_> {
 
         let control = Control(Words::map(&MapHandle::try_from(&skeleton.maps.data_control)?)?);
         control.start().set(u64::MAX);
+        control.charged_before().set(u64::MAX);
         control.stop().set(u64::MAX);
         let maps = Maps::new(&skeleton, totals)?;
         self.targets.entries().iter().try_for_each(|target| maps.add_target(target))?;
@@ -264,6 +265,10 @@ impl Plan<'_> {
             command: (!options.scope.command.is_empty()).into(),
             children: (!options.scope.no_children).into(),
             kernel_threads: options.scope.kernel_threads.into(),
+            filters: (!options.states.is_empty()
+                || !options.min_length.is_zero()
+                || options.max_length.is_some())
+            .into(),
             exact: options.exact.into(),
             wakers: options.wakers.into(),
             waking_hook: (options.wakers || !support.accounts_run_queues()).into(),

@@ -33,7 +33,7 @@ pub use cgroups::Hierarchy;
 pub use clock::now;
 pub use event::*;
 pub use feedback::*;
-pub use options::{Hook, Options, Scope};
+pub use options::{Hook, Options, Pace, Scope};
 pub use priority::favour_this_thread;
 pub use skeleton::MAX_FRAMES;
 pub use support::Support;
@@ -78,7 +78,7 @@ impl Capture {
         // Every binary in use is held open. The command gets the limit that we were given.
         let descriptors = support::allow_descriptors();
         let targets = targets::Targets::find(&options.scope)?;
-        let mut watch = watch::Watch::new(&targets, options.batched)?;
+        let mut watch = watch::Watch::new(&targets, options.pace)?;
         let support = Support::probe();
         support.require()?;
         let (loaded, late_hook) = Loaded::new(options, &targets, &support, kernel)?;
@@ -98,6 +98,7 @@ impl Capture {
         };
         let mut first = loaded.enrol()?;
         let (start, start_wall) = (clock::now(), SystemTime::now());
+        loaded.control.charged_before().set(start.0);
         loaded.control.start().set(start.0);
         let child = targets::spawn(&options.scope.command, descriptors)?;
         if let Some(child) = &child {
@@ -119,7 +120,7 @@ impl Capture {
             pump.send_all(first)?;
             let upkeep = drain::Upkeep::new(late_hook, sampler);
             let drainer = drain::Drainer::new(&loaded, &pump, &options, inspector, start);
-            pump.run_during(options.batched, || drainer.run(watch, upkeep))
+            pump.run_during(options.pace, || drainer.run(watch, upkeep))
         })?;
         Ok(Self {
             start,

@@ -47,8 +47,7 @@ pub struct Options {
     pub all_walkers: bool,
     /// Gives up CAP_SYS_ADMIN once the perf events are open.
     pub drop_admin: bool,
-    /// Updates may wait for their drain, which spares most wakeups on a quiet machine.
-    pub batched: bool,
+    pub pace: Pace,
     /// How much DWARF naming may hold. The default suits a daemon.
     pub dwarf_bytes: u64,
 }
@@ -72,7 +71,7 @@ impl Default for Options {
             hook: None,
             all_walkers: false,
             drop_admin: false,
-            batched: false,
+            pace: Pace::Batched,
             dwarf_bytes: 64 << 20,
         }
     }
@@ -86,6 +85,17 @@ impl Options {
     pub fn wants(&self, state: State) -> bool {
         self.states.is_empty() || self.states.contains(&state)
     }
+}
+
+/// How promptly things are seen to. Waking a thread costs more than most events do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    /// Each wait is passed on as it ends.
+    Prompt,
+    /// Updates may wait for their drain, but new code is followed at once.
+    Batched,
+    /// New code may wait for a moment too, which spares most wakeups on a quiet machine.
+    Leisurely,
 }
 
 /// Where stacks are taken, best first.

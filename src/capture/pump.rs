@@ -4,6 +4,7 @@ use super::buffers::Buffers;
 use super::clock;
 use super::event::{Event, RawWait, StackId};
 use super::load::Loaded;
+use super::options::Pace;
 use super::sequencer::{SLACK, Sequencer};
 use super::shared::Control;
 use super::skeleton::c;
@@ -74,26 +75,30 @@ impl<'a> Pump<'a> {
     }
 
     /// Pumps on a thread of its own while `work` runs.
-    pub fn run_during(&self, batched: bool, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn run_during(&self, pace: Pace, work: impl FnOnce() -> Result<()>) -> Result<()> {
         let done = AtomicBool::new(false);
         thread::scope(|scope| {
             let pump = thread::Builder::new().name("pump".into());
-            let pump = pump.spawn_scoped(scope, || self.run(batched, &done))?;
+            let pump = pump.spawn_scoped(scope, || self.run(pace, &done))?;
             let outcome = work();
             done.store(true, Relaxed);
             outcome.and(pump.join().map_err(|_| anyhow!("the thread that reads buffers failed"))?)
         })
     }
 
-    fn run(&self, batched: bool, done: &AtomicBool) -> Result<()> {
+    fn run(&self, pace: Pace, done: &AtomicBool) -> Result<()> {
         let control = &self.loaded.control;
         while !done.load(Relaxed) {
             let mut input = lock(&self.input);
             let (Input { buffers, sequencer }, now) = (&mut *input, clock::now());
             let events = sequencer.turn(now, self.stop(), || read(buffers, control));
+            let is_due = |event: &Event| event.is_urgent() || matches!(event, Event::Tick(_));
+            let is_due = pace == Pace::Prompt || events.iter().any(is_due);
             self.send_all(events)?;
-            lock(&self.output).flush();
-            let (rest, bell) = (sequencer.rest(now, batched), buffers.bell()?);
+            if is_due {
+                lock(&self.output).flush();
+            }
+            let (rest, bell) = (sequencer.rest(now, pace), buffers.bell()?);
             drop(input);
             bell.wait(rest);
             // However busy the buffers are, they are read in batches.
@@ -169,7 +174,7 @@ impl<'a> Pump<'a> {
     }
 
     /// Sends an event, after the stacks that it takes from the stack-trace map. It goes out with
-    /// the next drain or turn of the pump, at the latest.
+    /// the next drain or tick, at the latest.
     pub fn send(&self, event: Event) -> Result<()> {
         if let Event::Wait(wait) = &event {
             self.send_all(kernel_stacks(wait).filter_map(|id| self.kernel_stack(id)))?;

@@ -5,6 +5,7 @@ use super::clock::nanoseconds;
 use super::decode::{self, Decoder};
 use super::event::Event;
 use super::merge::Merge;
+use super::options::Pace;
 use super::sideband::{self, Record};
 use crate::model::Timestamp;
 use std::time::Duration;
@@ -16,7 +17,9 @@ pub const SLACK: Duration = Duration::from_millis(1);
 pub const WAIT_DELAY: Duration = Duration::from_millis(20);
 /// How long quiet buffers go unread.
 const IDLE: Duration = Duration::from_millis(25);
-/// How often the stream has a tick. Where updates are batched, quiet buffers go unread for as long.
+/// After this long without a new thread or mapping, the next one is not likely to come soon.
+const SETTLED: Duration = Duration::from_secs(2);
+/// How often the stream has a tick. At leisure, quiet buffers go unread for as long.
 /// A stack copy still rings the bell, and so brings in the mappings before it.
 const TICK: Duration = Duration::from_millis(300);
 
@@ -28,15 +31,23 @@ pub struct Sequencer {
     pub lost_records: u64,
     /// The time of the latest event that must not wait for a batch.
     urgent_until: Timestamp,
+    new_code_at: Timestamp,
     last_tick: Timestamp,
 }
 
 impl Sequencer {
     /// While it is held, it queues up to `capacity` bytes.
     pub fn new(capacity: usize, now: Timestamp) -> Self {
-        let (decoder, merge, urgent_until) =
-            (Decoder::default(), Merge::new(capacity), Timestamp(0));
-        Self { decoder, merge, held: false, lost_records: 0, urgent_until, last_tick: now }
+        let (decoder, merge, urgent_until) = (Decoder::default(), Merge::new(capacity), now);
+        Self {
+            decoder,
+            merge,
+            held: false,
+            lost_records: 0,
+            urgent_until,
+            new_code_at: now,
+            last_tick: now,
+        }
     }
 
     /// One turn of the pump, which began at `now`: takes what `read` finds in the buffers, and
@@ -61,13 +72,18 @@ impl Sequencer {
     }
 
     /// How long the pump may rest after that turn, unless a buffer fills.
-    pub fn rest(&self, now: Timestamp, batched: bool) -> Duration {
+    pub fn rest(&self, now: Timestamp, pace: Pace) -> Duration {
         let oldest = self.merge.oldest().filter(|_| !self.held);
-        let is_urgent = oldest.is_some_and(|time| time <= self.urgent_until);
-        if batched && !is_urgent {
-            return (TICK + SLACK).saturating_sub(now.since(self.last_tick));
+        let due = oldest.filter(|&time| pace == Pace::Prompt || time <= self.urgent_until);
+        let until_tick = (TICK + SLACK).saturating_sub(now.since(self.last_tick));
+        match (due, pace) {
+            (Some(due), _) => due.since(now).min(IDLE),
+            (None, Pace::Leisurely) => until_tick,
+            (None, Pace::Batched) if now.since(self.new_code_at) > SETTLED => {
+                until_tick.min(4 * IDLE)
+            }
+            (None, _) => IDLE,
         }
-        oldest.map_or(IDLE, |due| due.since(now).min(IDLE))
     }
 
     /// Queues the records of one CPU after another. The recording stops, or stopped, at `stop`.
@@ -83,6 +99,9 @@ impl Sequencer {
             }
             if event.is_urgent() {
                 self.urgent_until = self.urgent_until.max(time);
+            }
+            if matches!(event, Event::Mapped(_) | Event::Task { .. }) {
+                self.new_code_at = self.new_code_at.max(time);
             }
             self.merge.push(time, event, std::mem::take(&mut bytes));
         }
@@ -166,13 +185,16 @@ mod tests {
     }
 
     #[test]
-    fn a_batched_pump_rests_until_the_next_tick_unless_an_event_is_urgent() {
+    fn a_leisurely_pump_rests_until_the_next_tick_unless_an_event_is_urgent() {
         let (mut sequencer, now) =
             (Sequencer::new(usize::MAX, Timestamp(0)), Timestamp(MICROSECOND));
         sequencer.take(&[wait(now.0, now.0)], NEVER);
-        assert!(sequencer.rest(now, false) <= WAIT_DELAY && sequencer.rest(now, true) > TICK / 2);
+        assert!(
+            sequencer.rest(now, Pace::Prompt) <= WAIT_DELAY
+                && sequencer.rest(now, Pace::Leisurely) > TICK / 2
+        );
         sequencer.take(&[task(now.0, 0)], NEVER);
-        assert_eq!(sequencer.rest(now, true), Duration::ZERO);
+        assert_eq!(sequencer.rest(now, Pace::Leisurely), Duration::ZERO);
 
         let later = Timestamp(nanoseconds(TICK + SLACK));
         assert!(matches!(sequencer.turn(later, NEVER, Vec::new)[..], [.., Event::Tick(_)]));

@@ -1,5 +1,6 @@
 //! Waits for a reason to stop: the targets are gone, or someone says so.
 
+use super::options::Pace;
 use super::targets::{Targets, is_alive};
 use crate::model::{Pid, Tid};
 use anyhow::{Context, Result};
@@ -46,10 +47,10 @@ fn pidfd(pid: Pid) -> Result<OwnedFd> {
 }
 
 impl Watch {
-    pub fn new(targets: &Targets, batched: bool) -> Result<Self> {
+    pub fn new(targets: &Targets, pace: Pace) -> Result<Self> {
         Ok(Self {
             stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?), Arc::default()),
-            look_every: if batched { Duration::MAX } else { LOOK_EVERY },
+            look_every: if pace == Pace::Leisurely { Duration::MAX } else { LOOK_EVERY },
             endless: targets.all,
             processes: targets.pids.iter().copied().map(pidfd).collect::<Result<_>>()?,
             threads: targets.tids.clone(),

@@ -6,6 +6,7 @@
 //! of a run, so totals hold and only the times of single waits are lost. Stalls keep theirs, except
 //! for the pieces of one long wait, where nothing is lost.
 
+use super::brief_runs::BriefRuns;
 use super::series::{Key, Keys};
 use crate::analysis::{Classifier, Rules, Verdict};
 use crate::model::period::{Gatherer, Period};
@@ -66,12 +67,13 @@ struct Compactor {
     /// The steady-looking series of the held period that are in no run.
     candidates: FxHashMap<Key, f64>,
     runs: FxHashMap<Key, Run>,
+    brief: BriefRuns,
 }
 
 impl Compactor {
     fn new(rules: Rules) -> Self {
-        let (keys, candidates, runs) = Default::default();
-        Self { classifier: Classifier::new(rules), keys, held: None, candidates, runs }
+        let (keys, candidates, runs, brief) = Default::default();
+        Self { classifier: Classifier::new(rules), keys, held: None, candidates, runs, brief }
     }
 
     /// Returns the periods that are complete now.
@@ -97,11 +99,13 @@ impl Compactor {
         absorb(&mut self.runs, &mut period, &mut self.keys);
         shares.retain(|key, _| !self.runs.contains_key(key));
         self.candidates = shares;
-        with_runs(self.held.replace(period), ended)
+        let brief = if adjoins { None } else { self.brief.take() };
+        self.brief.absorb(&mut period);
+        with_runs(self.held.replace(period), ended, brief)
     }
 
-    fn finish(self) -> Vec<Period> {
-        with_runs(self.held, self.runs.into_iter().collect())
+    fn finish(mut self) -> Vec<Period> {
+        with_runs(self.held, self.runs.into_iter().collect(), self.brief.take())
     }
 
     /// The series of a period that may be summed, with their shares of it.
@@ -166,10 +170,14 @@ impl Run {
 }
 
 /// A period, followed by one for each start among the runs that ended with it.
-fn with_runs(period: Option<Period>, mut runs: Vec<(Key, Run)>) -> Vec<Period> {
+fn with_runs(
+    period: Option<Period>,
+    mut runs: Vec<(Key, Run)>,
+    brief: Option<(Timestamp, Vec<Update>)>,
+) -> Vec<Period> {
     let Some(period) = period else { return Vec::new() };
     runs.sort_unstable_by_key(|(key, _)| *key);
-    let mut by_start: BTreeMap<Timestamp, Vec<Update>> = BTreeMap::new();
+    let mut by_start = BTreeMap::from_iter(brief);
     for (_, Run { start, sums, open, .. }) in runs {
         by_start.entry(start).or_default().extend(sums.into_iter().chain(open).map(Update::Wait));
     }

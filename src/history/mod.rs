@@ -5,6 +5,7 @@
 //! only then deletes the original. So after a kill every period is in one file or in two, and
 //! readers prefer the closed one.
 
+mod brief_runs;
 pub mod clip;
 pub mod compact;
 mod disk;

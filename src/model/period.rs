@@ -1,6 +1,6 @@
 //! The updates of one drain.
 
-use super::{Drain, Update, Wait};
+use super::{Drain, Running, Update, Wait};
 use std::time::Duration;
 
 /// How long before its period a wait's time can lie: capture leaves young waits to the next drain.
@@ -42,6 +42,13 @@ impl Period {
 
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
         self.updates.iter().filter_map(Update::wait)
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Running> {
+        self.updates.iter().filter_map(|update| match update {
+            Update::Running(running) => Some(running),
+            _ => None,
+        })
     }
 
     /// The stream that this period was gathered from.

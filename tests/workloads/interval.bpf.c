@@ -3,7 +3,6 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-const volatile struct settings settings = {.states = 0xff, .max_length = ~0ULL};
 volatile struct control control = {.stop = ~0ULL};
 
 // Takes the start and the end. Returns the time added, shifted by 8, and the anomalies counted.

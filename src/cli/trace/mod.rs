@@ -91,6 +91,8 @@ async fn trace(args: Args) -> anyhow::Result<ExitCode> {
         scope,
         duration: args.duration,
         threshold: args.min_block_time,
+        pace: crate::live::Pace::Prompt,
+        cpu_hz: 0,
         ..args.tuning.options()
     })?;
     say(&format!("Tracing waits of {} or more.", duration(args.min_block_time)));

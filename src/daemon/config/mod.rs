@@ -23,6 +23,7 @@ use std::time::Duration;
 const DEFAULT_FILE: &str = "/etc/offcpud/offcpud.toml";
 const DEFAULT_STATE_DIR: &str = "/var/lib/offcpud";
 const DEFAULT_PORT: u16 = 9747;
+const DEFAULT_CPU_HZ: u32 = 19;
 const DAY: u64 = 24 * 60 * 60;
 
 /// The file's keys. `docs/daemon.md` explains them.
@@ -63,6 +64,8 @@ pub struct Capture {
     pub wakers: bool,
     #[serde(deserialize_with = "values::count")]
     pub budget: NonZeroU32,
+    #[serde(deserialize_with = "values::hertz")]
+    pub cpu_hz: u32,
     #[serde(deserialize_with = "values::count_up_to::<_, { live::Options::MAX_MAP_ENTRIES }>")]
     pub map_entries: Option<u32>,
 }
@@ -119,6 +122,7 @@ impl Default for Capture {
             exact,
             wakers,
             budget: NonZeroU32::new(budget).unwrap_or(NonZeroU32::MIN),
+            cpu_hz: DEFAULT_CPU_HZ,
             map_entries: None,
         }
     }
@@ -227,9 +231,10 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
         exact: capture.exact,
         wakers: capture.wakers,
         budget: capture.budget.get(),
+        cpu_hz: capture.cpu_hz,
         map_entries: capture.map_entries,
         drop_admin: true,
-        batched: true,
+        pace: live::Pace::Leisurely,
         ..live::Options::default()
     }
 }

@@ -27,13 +27,14 @@ impl fmt::Display for Config {
             exact,
             wakers,
             budget,
+            cpu_hz,
             map_entries,
         } = capture;
         let pids: Vec<_> = pids.iter().map(|pid| pid.0).collect();
         writeln!(f, "\n[capture]\npids = {pids:?}\ncgroups = {}", paths(cgroups))?;
         writeln!(f, "units = {}\nkernel_threads = {kernel_threads}", Value::from(units.clone()))?;
         writeln!(f, "interval = {}\noff_cpu_thresh = {}", time(interval), time(off_cpu_thresh))?;
-        writeln!(f, "exact = {exact}\nwakers = {wakers}\nbudget = {budget}")?;
+        writeln!(f, "exact = {exact}\nwakers = {wakers}\nbudget = {budget}\ncpu_hz = {cpu_hz}")?;
         map_entries.iter().try_for_each(|entries| writeln!(f, "map_entries = {entries}"))?;
 
         let History { enabled, max_age, max_size, segment_length } = history;

@@ -90,6 +90,14 @@ pub fn count_up_to<'de, D: Deserializer<'de>, const MOST: u32>(
     })
 }
 
+pub fn hertz<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    const MOST: u32 = crate::live::Options::MAX_CPU_HZ;
+    scalar(deserializer, |text| {
+        let number = text.parse().ok().filter(|&number| number <= MOST);
+        number.with_context(|| format!("give a whole number up to {MOST}, or 0 for no samples"))
+    })
+}
+
 pub fn pids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pid>, D::Error> {
     #[derive(Deserialize)]
     struct Id(#[serde(deserialize_with = "count_up_to::<_, { 1 << 22 }>")] Option<u32>);

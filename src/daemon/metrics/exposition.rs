@@ -71,6 +71,12 @@ impl Scrape {
                 }
             }
         }
+        let help = "Time that threads spent on a CPU.";
+        let mut family =
+            out.encode_descriptor("running_seconds", help, None, MetricType::Counter)?;
+        for (path, counters) in cgroups() {
+            put(&mut family, &[("cgroup", path)], counters.running, false)?;
+        }
         let help = "Off-CPU time by what the stacks say it was for.";
         let mut family =
             out.encode_descriptor("wait_reason_seconds", help, None, MetricType::Counter)?;

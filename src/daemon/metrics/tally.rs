@@ -14,13 +14,15 @@ pub struct Counters<T> {
     /// Both as `State::ALL`.
     pub seconds: [T; State::ALL.len()],
     pub waits: [T; State::ALL.len()],
+    pub running: T,
     /// As `Reason::ALL`: not idle, then idle.
     pub reasons: [[T; 2]; Reason::ALL.len()],
 }
 
 impl<T> Counters<T> {
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.seconds.iter_mut().chain(&mut self.waits).chain(self.reasons.as_flattened_mut())
+        let by_state = self.seconds.iter_mut().chain(&mut self.waits);
+        by_state.chain([&mut self.running]).chain(self.reasons.as_flattened_mut())
     }
 }
 
@@ -45,6 +47,10 @@ impl Tally {
     pub fn of(period: &Period, classifier: &mut Classifier) -> Self {
         let mut tally = Self::default();
         period.waits().for_each(|wait| tally.add(wait, classifier));
+        for running in period.running() {
+            let share = tally.cgroups.entry(running.cgroup.path.clone()).or_default();
+            share.counters.running += running.duration.as_secs_f64();
+        }
         tally
     }
 

@@ -69,6 +69,7 @@ impl Cgroup {
     }
 
     /// What its members have used so far. Only under v2.
+    #[allow(dead_code, reason = "benchmarks use it")]
     pub fn cpu_time(&self) -> Duration {
         let figures = fs::read_to_string(self.directory.join("cpu.stat")).unwrap();
         let used = figures.lines().find_map(|line| line.strip_prefix("usage_usec "));
