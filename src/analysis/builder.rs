@@ -6,8 +6,8 @@ use super::intern::Interners;
 use super::stats::mean;
 use super::{Classifier, Entry, Moment, Profile, Recording, Rules, Stats, judge};
 use crate::model::{
-    Blocking, Delivery, Drain, Header, Health, Meanwhile, Queueing, Standing, State, ThreadWaker,
-    Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
+    Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Queueing, Standing, State,
+    ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -28,6 +28,7 @@ pub struct ProfileBuilder {
     entries: Vec<Entry>,
     /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
     open: FxHashMap<Tid, Wait>,
+    dormant: Dormant,
     direct: BinaryHeap<Reverse<(Moment, usize)>>,
     left_off_timeline: u64,
     header: Option<Header>,
@@ -64,6 +65,7 @@ impl ProfileBuilder {
     pub fn add(&mut self, update: &Update) {
         match update {
             Update::Wait(wait) => self.add_wait(wait),
+            Update::Dormant(dormant) => self.dormant = dormant.clone(),
             Update::Drain(drain) => self.add_drain(drain),
             Update::Running(_) | Update::Life(_) => {}
         }
@@ -100,6 +102,7 @@ impl ProfileBuilder {
     }
 
     fn add_drain(&mut self, drain: &Drain) {
+        std::mem::take(&mut self.dormant).pieces(drain).for_each(|piece| self.add_wait(&piece));
         let (start, end) = (self.wall(drain.start), self.wall(drain.end));
         self.coverage.add(start, end, drain.end.since(drain.start));
         self.health.add(&drain.health);

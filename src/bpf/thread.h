@@ -42,6 +42,11 @@ struct hot {
 	u64 throttled_clock;
 	/* See `lottery_of`. */
 	struct lottery lotteries[STATE_COUNT];
+
+	/* The open wait that user space has a description of. Only the iterator writes it. */
+	struct {
+		u64 serial, since, cgroup;
+	} described;
 };
 
 /* A flag that stays in the kernel: the wait is a new thread's first. */
@@ -56,7 +61,6 @@ struct hot_slot {
 	u32 claims;
 	u32 displaced;
 	struct hot hot;
-	u64 unused[3];
 };
 
 _Static_assert(sizeof(struct hot_slot) == 256, "a slot has whole cache lines");
@@ -118,8 +122,6 @@ struct thread {
 	struct cgroup_move own_move, group_move;
 	/* When a switch last found that it had entered or left the scope. */
 	u64 crossed_at;
-	/* The open wait that user space has a description of. Only the iterator writes it. */
-	u64 described_since;
 
 	/* What was captured of its latest wait, and of the waking at `waker_at`. */
 	struct stacks stacks;

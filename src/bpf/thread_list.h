@@ -54,13 +54,14 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 		record->state = STATE_STOPPED;
 }
 
-static __always_inline void describe_open_wait(struct seq_file *out, struct scratch *s,
+/* False if that did not fit. */
+static __always_inline bool describe_open_wait(struct seq_file *out, struct scratch *s,
 					       struct task_struct *task, struct thread *thread,
-					       u64 since, u8 state)
+					       u64 since)
 {
 	int bytes = bpf_get_task_stack(task, s->stack.frames, MAX_FRAMES * sizeof(u64), 0);
 	struct open_record *open = &s->open;
-	u64 file = 0, size;
+	u64 file = 0, size, state = s->thread.state;
 
 	__builtin_memset(open, 0, __builtin_offsetof(struct open_record, registers));
 	open->head = (struct head){ RECORD_OPEN, sizeof(*open) };
@@ -94,46 +95,51 @@ static __always_inline void describe_open_wait(struct seq_file *out, struct scra
 		if (size <= sizeof(s->path))
 			bpf_seq_write(out, &s->path, size);
 	}
-	bpf_seq_write(out, open, sizeof(*open));
+	return !bpf_seq_write(out, open, sizeof(*open));
 }
 
-static __always_inline bool is_where_it_was(struct task_struct *task, struct thread *thread,
-					    struct hot *hot)
+/* The id of a task's cgroup. In v2 it takes no call. */
+static __always_inline u64 cgroup_id_of(struct task_struct *task)
 {
-	return !may_have_moved(hot, task) || id_of(cgroup_of((u64)task->cgroups)) == thread->cgroup;
+	if (settings.controller < 0)
+		return task->cgroups->dfl_cgrp->kn->id;
+	return id_of(cgroup_of((u64)task->cgroups));
 }
 
 /* Whether a thread sleeps on in the wait that its last record told of, which was an ordinary one. */
-static __always_inline bool is_unchanged(struct task_struct *task, struct thread *thread,
-					 struct hot *hot)
+static __always_inline bool is_unchanged(struct task_struct *task, struct hot *hot)
 {
 	u32 raw = raw_state(task);
 
 	return hot->in_scope && !hot->resumed && raw && !(raw & (TASK_FROZEN | TASK_WAKING)) &&
-	       thread->described_since == max(hot->since, control.start) &&
+	       hot->described.since == max(hot->since, control.start) &&
 	       (!hot->since || switches_of(task) == hot->switches) &&
-	       is_where_it_was(task, thread, hot);
+	       cgroup_id_of(task) == hot->described.cgroup;
 }
 
 SEC("iter/task")
 int list_threads(struct bpf_iter__task *ctx)
 {
-	struct scratch *s = scratch_of(SLOT_ITERATOR);
 	struct seq_file *out = ctx->meta->seq;
 	struct task_struct *task = ctx->task;
 	struct unchanged_record unchanged;
+	u64 since, switches, cgroup;
 	struct thread *thread;
+	struct scratch *s;
 	struct hot *hot;
-	u64 since;
 
-	if (!s || !task || !(thread = thread_of(task)) || thread->dead || !(hot = hot_of(task)))
+	if (!task || !(hot = hot_of(task)))
 		return 0;
-	if (is_unchanged(task, thread, hot)) {
+	if (is_unchanged(task, hot)) {
 		unchanged = (struct unchanged_record){ { RECORD_UNCHANGED, sizeof(unchanged) },
-						       thread->serial };
+						       hot->described.serial };
 		bpf_seq_write(out, &unchanged, sizeof(unchanged));
 		return 0;
 	}
+	if (!(s = scratch_of(SLOT_ITERATOR)) || !(thread = thread_of(task)) || thread->dead)
+		return 0;
+	switches = switches_of(task);
+	cgroup = cgroup_id_of(task);
 	fill_thread_record(&s->thread, task, thread, hot);
 	/* A switch-out ends the stint before it adds it. */
 	barrier();
@@ -141,15 +147,32 @@ int list_threads(struct bpf_iter__task *ctx)
 	since = s->thread.since;
 	if (!since && !s->thread.ran && !thread->ever_in_scope)
 		return 0;
+	s->thread.task = untyped(task);
+	s->thread.switches = switches;
 	/* A record that does not fit is written again, into the next buffer. */
 	if (bpf_seq_write(out, &s->thread, sizeof(s->thread)))
 		return 0;
-	thread->described_since = 0;
+	hot->described.since = 0;
 	if (!since || hot->resumed || since >= control.charged_before)
 		return 0;
-	if (since >= control.describe_from)
-		describe_open_wait(out, s, task, thread, since, s->thread.state);
-	else if (is_where_it_was(task, thread, hot) && s->thread.state == hot->state)
-		thread->described_since = since;
+	if (since >= control.describe_from && !describe_open_wait(out, s, task, thread, since))
+		return 0;
+	if (!s->thread.end && s->thread.state == hot->state && s->thread.woken_at < since) {
+		hot->described.serial = thread->serial;
+		hot->described.cgroup = cgroup;
+		hot->described.since = since;
+	}
 	return 0;
+}
+
+/* Whether a task has been off the CPU since it had made so many switches. User space runs it, once
+ * it has read the task's memory. The task may have been freed. */
+SEC("raw_tp")
+int has_slept_on(u64 *arguments)
+{
+	struct task_struct *task = (void *)arguments[0];
+
+	if (bpf_core_field_exists(task->on_cpu) && BPF_CORE_READ_BITFIELD_PROBED(task, on_cpu))
+		return false;
+	return BPF_CORE_READ(task, nvcsw) + BPF_CORE_READ(task, nivcsw) == arguments[1];
 }

@@ -397,6 +397,9 @@ struct thread_record {
 	u32 inner_tid;
 	u64 born;
 	u64 read_at;
+	/* For `has_slept_on`. */
+	u64 task;
+	u64 switches;
 	/* Its open wait. `since` is zero if it runs; `end` is set if the wait is over but has not
 	 * been delivered. */
 	u64 since;

@@ -1,5 +1,6 @@
 //! One perf buffer per online CPU, for the BPF programs' records and the kernel's sideband.
 
+use super::options::Pace;
 use super::perf_events::{explain, online_cpus};
 use super::sideband::SAMPLE_TYPE;
 use anyhow::{Context, Result};
@@ -13,13 +14,16 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 /// The reader is woken for this much, such as a stack copy. Less waits for its time-out.
-const WAKE_AT_BYTES: u32 = 2048;
+const WAKE_AT_BYTES: usize = 2048;
+/// At leisure, it is woken for this part of a buffer.
+const LEISURELY_PART: usize = 16;
 
 /// The buffers of all CPUs that were online when they were opened.
 pub struct Buffers {
     raw: NonNull<sys::perf_buffer>,
     cpus: Vec<c_int>,
     bytes: usize,
+    pub pace: Pace,
     /// Where libbpf's callback leaves records. Boxed, since libbpf keeps its address.
     inbox: Box<RefCell<Vec<Vec<u8>>>>,
 }
@@ -44,10 +48,10 @@ unsafe extern "C" fn take(
 impl Buffers {
     /// Opens buffers of `wanted` bytes each, a power of two, and enters them in the BPF map. Where
     /// locked memory does not suffice they are smaller, down to `least`.
-    pub fn open(map: &MapHandle, wanted: usize, least: usize) -> Result<Self> {
+    pub fn open(map: &MapHandle, wanted: usize, least: usize, pace: Pace) -> Result<Self> {
         let mut bytes = wanted;
         loop {
-            let error = match Self::open_with(map, bytes) {
+            let error = match Self::open_with(map, bytes, pace) {
                 Ok(buffers) => return Ok(buffers),
                 Err(error) => error,
             };
@@ -64,7 +68,7 @@ impl Buffers {
         self.bytes
     }
 
-    fn open_with(map: &MapHandle, bytes: usize) -> io::Result<Self> {
+    fn open_with(map: &MapHandle, bytes: usize, pace: Pace) -> io::Result<Self> {
         let mut attr = sys::perf_event_attr {
             type_: sys::PERF_TYPE_SOFTWARE,
             size: size_of::<sys::perf_event_attr>() as u32,
@@ -74,7 +78,8 @@ impl Buffers {
             ..Default::default()
         };
         attr.__bindgen_anon_1.sample_period = 1;
-        attr.__bindgen_anon_2.wakeup_watermark = WAKE_AT_BYTES;
+        attr.__bindgen_anon_2.wakeup_watermark =
+            if pace == Pace::Leisurely { bytes / LEISURELY_PART } else { WAKE_AT_BYTES } as u32;
         attr.set_watermark(1);
         attr.set_use_clockid(1);
         attr.set_sample_id_all(1);
@@ -102,7 +107,7 @@ impl Buffers {
             sys::perf_buffer__new_raw(map, pages as _, &mut attr, Some(take), inbox, &options)
         };
         let raw = NonNull::new(raw).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { raw, cpus, bytes, inbox })
+        Ok(Self { raw, cpus, bytes, pace, inbox })
     }
 
     /// Enters the buffers in the BPF map again.

@@ -14,13 +14,14 @@ use super::sequencer::WAIT_DELAY;
 use super::skeleton::{Shared, c};
 use super::thread_list::{Cut, ThreadList};
 use super::watch::Watch;
+use crate::model::period::REACH;
 use crate::model::{Drain, Health, Histogram, Timestamp};
 use anyhow::Result;
 use libbpf_rs::MapCore;
 use std::time::{Duration, SystemTime};
 
 /// An open wait younger than this is left for the next drain. It will mostly have ended by then,
-/// and nobody has to read its stack from outside.
+/// and nobody has to read its stack from outside. At leisure, it is half a period.
 const YOUNG: Duration = Duration::from_millis(500);
 /// How often to see to the [`Upkeep`], and to look for a wish to drain.
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
@@ -96,6 +97,10 @@ impl<'a> Drainer<'a> {
         } else {
             UPKEEP_EVERY
         };
+        let young = match self.options.pace {
+            Pace::Leisurely => YOUNG.max(self.options.drain_every / 2).min(REACH - YOUNG),
+            _ => YOUNG,
+        };
         loop {
             upkeep.late_hook.adapt(self.loaded);
             let due = after(self.period_start, self.options.drain_every).min(deadline);
@@ -109,7 +114,7 @@ impl<'a> Drainer<'a> {
                 tracing::warn!("a CPU came online, and its stacks are being lost: {error:#}");
             }
             if hurried || now >= due {
-                self.drain(now, if hurried { Duration::ZERO } else { YOUNG }, false)?;
+                self.drain(now, if hurried { Duration::ZERO } else { young }, false)?;
             }
         }
     }

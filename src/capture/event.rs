@@ -6,6 +6,7 @@ use crate::model::{
 use crate::runtime::{Code, CodeId, CodeRecord, InterpretedStack};
 use crate::symbols::Identity;
 use crate::unwind::{Registers, StackCopy, UserFrame};
+use rustc_hash::FxHashSet;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -62,6 +63,7 @@ pub enum Event {
     Wait(Box<RawWait>),
     Sample(Box<RawSample>),
     Ledger(Box<Ledger>),
+    Dormancy(Box<Dormancy>),
     Drain(Box<Drain>),
 }
 
@@ -265,6 +267,18 @@ pub struct Ledger {
     /// Lost waits that may have been charged in part. Each stays until a later one displaces it.
     pub lost_spans: [Option<Span>; 2],
     pub open: Option<OpenWait>,
+}
+
+/// What a drain says of the threads that get no ledger because they sleep on. Any other word of
+/// such a thread ends that.
+#[derive(Default)]
+pub struct Dormancy {
+    /// These have slept since their ledgers of the last drain.
+    pub begun: Vec<Serial>,
+    /// These were dormant, and have not been found.
+    pub unlisted: Vec<Serial>,
+    /// Those that have a dormant thread.
+    pub processes: FxHashSet<Pid>,
 }
 
 /// Time that reaches user space in no other way. The figures only grow.

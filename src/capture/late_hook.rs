@@ -63,7 +63,7 @@ impl LateHook {
                     let heard = || loaded.maps.cpus.counters().interrupts_heard;
                     let comes = |_| {
                         let before = heard();
-                        run_once(&programs.try_interrupt, 0);
+                        run_once(&programs.try_interrupt, &[0]);
                         heard() > before
                     };
                     ensure!((0..3).all(comes), "a CPU's interrupt of itself is not traced");

@@ -6,7 +6,7 @@ use super::decode::{self, Decoder};
 use super::event::Event;
 use super::late_hook::LateHook;
 use super::maps::{self, Maps};
-use super::options::{Hook, Options};
+use super::options::{Hook, Options, Pace};
 use super::programs::Programs;
 use super::shared::{Control, Words};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder, OpenOffcpuSkel, c};
@@ -81,13 +81,13 @@ impl Loaded {
     }
 
     /// Opens the perf buffers, of this size or else of one that suits the machine.
-    pub fn open_buffers(&self, bytes: Option<usize>) -> Result<Buffers> {
+    pub fn open_buffers(&self, bytes: Option<usize>, pace: Pace) -> Result<Buffers> {
         let (wanted, least) = match bytes {
             Some(bytes) => (bytes, bytes),
             None => (((16 << 20) / self.cpus).clamp(256 << 10, 2 << 20), 32 << 10),
         };
         let [wanted, least] = [wanted, least].map(usize::next_power_of_two);
-        let buffers = Buffers::open(&self.maps.buffers, wanted, least)?;
+        let buffers = Buffers::open(&self.maps.buffers, wanted, least, pace)?;
         self.control.copy_allowance().set(buffers.bytes() as u64 / 2);
         Ok(buffers)
     }

@@ -83,7 +83,7 @@ impl Capture {
         support.require()?;
         let (loaded, late_hook) = Loaded::new(options, &targets, &support, kernel)?;
         let sampler = perf_events::Sampler::start(&loaded.programs, options.cpu_hz)?;
-        let buffers = loaded.open_buffers(options.buffer_bytes)?;
+        let buffers = loaded.open_buffers(options.buffer_bytes, options.pace)?;
         let feedback = tables::feedback(&loaded)?;
 
         // What a target forks before the first pass reaches it is there for the second.

@@ -2,7 +2,7 @@
 
 use super::event::AddressSpace;
 use super::feedback::CodeSizes;
-use super::skeleton::OffcpuSkel;
+use super::skeleton::{OffcpuSkel, c};
 use anyhow::Result;
 use libbpf_rs::{Program, libbpf_sys as sys};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -12,6 +12,7 @@ pub struct Programs {
     /// The hooks for forks and execs. Since 7.0 they can be preempted, and until such a run goes
     /// on, the kernel skips that program on that CPU.
     lifecycle: [OwnedFd; 2],
+    has_slept_on: OwnedFd,
     pub code_size: CodeSize,
     /// `None` unless running threads are sampled.
     pub on_cpu_clock: Option<OwnedFd>,
@@ -31,9 +32,15 @@ impl Programs {
         let sampler = Some(&programs.on_cpu_clock).filter(|program| program.autoload());
         Ok(Self {
             lifecycle: [keep(&programs.on_new_task)?, keep(&programs.on_exec)?],
+            has_slept_on: keep(&programs.has_slept_on)?,
             code_size: CodeSize(Arc::new(keep(&programs.count_code_pages)?)),
             on_cpu_clock: sampler.map(|program| keep(program)).transpose()?,
         })
+    }
+
+    /// Whether a thread has been off the CPU since this record of it.
+    pub fn has_slept_on(&self, thread: &c::thread_record) -> bool {
+        run_once(&self.has_slept_on, &[thread.task, thread.switches]) == Some(1)
     }
 
     /// How many forks and execs the kernel has run no hook for.
@@ -52,20 +59,20 @@ fn information(program: &OwnedFd) -> sys::bpf_prog_info {
 }
 
 /// Runs a raw_tp program on this CPU, and returns its result.
-pub fn run_once(program: impl AsFd, argument: u64) -> Option<u32> {
+pub fn run_once(program: impl AsFd, arguments: &[u64]) -> Option<u32> {
     let mut options = sys::bpf_test_run_opts {
         sz: size_of::<sys::bpf_test_run_opts>() as _,
-        ctx_in: (&raw const argument).cast(),
-        ctx_size_in: size_of::<u64>() as u32,
+        ctx_in: arguments.as_ptr().cast(),
+        ctx_size_in: size_of_val(arguments) as u32,
         ..Default::default()
     };
-    // SAFETY: the options and the argument that they point to outlive the call.
+    // SAFETY: the options and the arguments that they point to outlive the call.
     let status = unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut options) };
     (status == 0).then_some(options.retval)
 }
 
 impl CodeSizes for CodeSize {
     fn of(&self, space: AddressSpace) -> Option<u32> {
-        run_once(&*self.0, space.0)
+        run_once(&*self.0, &[space.0])
     }
 }

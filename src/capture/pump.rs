@@ -146,7 +146,7 @@ impl<'a> Pump<'a> {
     /// Opens the buffers anew, for the CPUs that are online now.
     pub fn reopen(&self) -> Result<()> {
         let (Loaded { maps, control, .. }, mut input) = (self.loaded, lock(&self.input));
-        let fresh = Buffers::open(&maps.buffers, input.buffers.bytes(), 0)?;
+        let fresh = Buffers::open(&maps.buffers, input.buffers.bytes(), 0, input.buffers.pace)?;
         control.copy_allowance().set(fresh.bytes() as u64 / 2);
         self.catch_up(&mut input, Timestamp(0))?;
         // Closing the old buffers empties the BPF map.

@@ -20,7 +20,6 @@ const IDLE: Duration = Duration::from_millis(25);
 /// After this long without a new thread or mapping, the next one is not likely to come soon.
 const SETTLED: Duration = Duration::from_secs(2);
 /// How often the stream has a tick. At leisure, quiet buffers go unread for as long.
-/// A stack copy still rings the bell, and so brings in the mappings before it.
 const TICK: Duration = Duration::from_millis(300);
 
 pub struct Sequencer {

@@ -1,13 +1,13 @@
 //! Lists the threads at a drain: their ledgers, and the waits that are still open.
 //!
-//! A thread may wake while its memory is being read. So what was read is kept only if a second
-//! pass finds the thread in the same wait. If not, the wait has ended and brings its own stacks.
+//! A thread may wake while its memory is being read. So what was read is kept only if the
+//! thread has not run since it was listed. If not, the wait has ended and brings its own stacks.
 
 use super::decode::{self, Decoder, nonzero};
 use super::event::*;
 use super::feedback::Inspector;
 use super::load::Loaded;
-use super::options::Options;
+use super::options::{Options, Pace};
 use super::pump::Pump;
 use super::skeleton::{Shared, c};
 use crate::model::{Object, Pid, Serial, State, Tid, Timestamp, WaitId};
@@ -29,12 +29,29 @@ pub struct ThreadList<'a> {
     pump: &'a Pump<'a>,
     options: &'a Options,
     inspector: Box<dyn Inspector>,
-    /// Each thread's latest record, and the pass that last listed it. Of a thread that sleeps on,
-    /// the kernel only says that it does.
-    records: FxHashMap<Serial, (Box<c::thread_record>, u64)>,
-    passes: u64,
+    threads: FxHashMap<Serial, Listed>,
+    drains: u64,
     /// The futexes of open waits that may be for a mutex, whose owner can change.
     mutexes: FxHashMap<WaitId, u64>,
+}
+
+/// A thread's latest record. Of one that sleeps on, the kernel only says that it does.
+struct Listed {
+    record: Box<c::thread_record>,
+    /// A copy, since most records are not looked at.
+    pid: Pid,
+    /// The last drain that found the thread, and the last at which its record was new.
+    found_in: u64,
+    changed_in: u64,
+    rest: Rest,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Rest {
+    Active,
+    /// Its last ledger charged a wait that needs no more attention while it goes on.
+    Drowsy,
+    Dormant,
 }
 
 fn wait_of(thread: &c::thread_record) -> WaitId {
@@ -62,55 +79,86 @@ impl<'a> ThreadList<'a> {
         options: &'a Options,
         inspector: Box<dyn Inspector>,
     ) -> Self {
-        let (records, mutexes) = Default::default();
-        Self { loaded, pump, options, inspector, records, passes: 0, mutexes }
+        let (threads, mutexes) = Default::default();
+        Self { loaded, pump, options, inspector, threads, drains: 0, mutexes }
     }
 
-    /// Sends a ledger for every thread.
+    /// Sends a ledger for every thread but the dormant ones.
     pub fn send_ledgers(&mut self, cut: Cut) -> Result<()> {
         self.inspector.begin_drain();
-        let first_pass = self.passes + 1;
-        let output = self.pass()?;
+        let output = self.list()?;
         let mut descriptions = self.describe(&output, cut)?;
         let owners = self.find_owners();
-        if !descriptions.is_empty() || !owners.is_empty() {
-            self.loaded.control.describe_from().set(u64::MAX);
-            self.pass()?;
+        let (mut dormancy, mut threads) = (Dormancy::default(), std::mem::take(&mut self.threads));
+        for (&serial, listed) in &mut threads {
+            let was = std::mem::replace(&mut listed.rest, Rest::Active);
+            if listed.found_in != self.drains {
+                dormancy.unlisted.extend((was == Rest::Dormant).then_some(serial));
+            } else if was != Rest::Active && listed.changed_in != self.drains && !cut.last {
+                dormancy.begun.extend((was == Rest::Drowsy).then_some(serial));
+                dormancy.processes.insert(listed.pid);
+                listed.rest = Rest::Dormant;
+            } else {
+                let id = wait_of(&listed.record);
+                let ledger =
+                    self.ledger(&listed.record, cut, descriptions.remove(&id), owners.get(&id));
+                if ledger.open.as_ref().is_some_and(|open| self.may_lie_dormant(id, open)) {
+                    listed.rest = Rest::Drowsy;
+                }
+                self.pump.send(Event::Ledger(ledger))?;
+            }
         }
         // The iterator can pass a thread by, so its record is kept for a little longer.
-        self.records.retain(|_, (_, pass)| *pass + 4 >= first_pass);
-        for thread in self.listed() {
-            let mut ledger = decode::ledger(thread, cut.end);
-            ledger.read_at = ledger.read_at.max(cut.end);
-            ledger.open = self.open_wait(thread, cut).map(|open| OpenWait {
-                description: descriptions.remove(&wait_of(thread)),
-                owner: owners.get(&wait_of(thread)).copied(),
-                ..open
-            });
-            self.pump.send(Event::Ledger(ledger))?;
+        threads.retain(|_, listed| listed.found_in + 4 >= self.drains);
+        self.threads = threads;
+        self.pump.send(Event::Dormancy(Box::new(dormancy)))
+    }
+
+    fn ledger(
+        &self,
+        thread: &c::thread_record,
+        cut: Cut,
+        description: Option<Description>,
+        owner: Option<&Tid>,
+    ) -> Box<Ledger> {
+        let mut ledger = decode::ledger(thread, cut.end);
+        ledger.read_at = ledger.read_at.max(cut.end);
+        let was_read = description.is_some() || owner.is_some();
+        if !was_read || self.loaded.programs.has_slept_on(thread) {
+            let open = self.open_wait(thread, cut);
+            ledger.open = open.map(|open| OpenWait { description, owner: owner.copied(), ..open });
         }
-        Ok(())
+        ledger
+    }
+
+    fn may_lie_dormant(&self, id: WaitId, open: &OpenWait) -> bool {
+        let is_long =
+            |piece: Piece| !piece.last && piece.until.since(id.since) >= self.options.threshold;
+        self.options.pace == Pace::Leisurely
+            && open.piece.is_some_and(is_long)
+            && open.runnable_since.is_none()
+            && !self.mutexes.contains_key(&id)
     }
 
     /// Runs the iterator, brings the records up to date, and returns all that it wrote.
-    fn pass(&mut self) -> Result<Vec<u8>> {
+    fn list(&mut self) -> Result<Vec<u8>> {
         let output = self.loaded.list_threads()?;
-        self.passes += 1;
+        self.drains += 1;
+        let (found_in, changed_in) = (self.drains, self.drains);
         for (kind, bytes) in decode::records(&output) {
             if kind == c::record_kind::RECORD_THREAD {
                 let record = Box::new(c::thread_record::read(bytes));
-                self.records.insert(Serial(record.serial), (record, self.passes));
+                let (serial, pid) = (Serial(record.serial), Pid(record.who.pid));
+                self.threads.insert(
+                    serial,
+                    Listed { record, pid, found_in, changed_in, rest: Rest::Active },
+                );
             } else if kind == c::record_kind::RECORD_UNCHANGED {
                 let serial = Serial(c::unchanged_record::read(bytes).serial);
-                self.records.entry(serial).and_modify(|(_, pass)| *pass = self.passes);
+                self.threads.entry(serial).and_modify(|listed| listed.found_in = found_in);
             }
         }
         Ok(output)
-    }
-
-    /// The threads that the last pass found.
-    fn listed(&self) -> impl Iterator<Item = &c::thread_record> {
-        self.records.values().filter(|(_, pass)| *pass == self.passes).map(|(record, _)| &**record)
     }
 
     /// Sends the definitions of the waits that the iterator has described.
@@ -152,16 +200,18 @@ impl<'a> ThreadList<'a> {
 
     fn find_owners(&mut self) -> FxHashMap<WaitId, Tid> {
         let mut owners = FxHashMap::default();
-        let waiter =
-            |id: &WaitId| self.records.get(&id.thread).filter(|(it, _)| wait_of(it) == *id);
-        self.mutexes.retain(|id, _| waiter(id).is_some());
+        let is_open =
+            |id: &WaitId| self.threads.get(&id.thread).is_some_and(|it| wait_of(&it.record) == *id);
+        self.mutexes.retain(|id, _| is_open(id));
         if self.mutexes.is_empty() {
             return owners;
         }
+        let listed =
+            self.threads.values().filter(|it| it.found_in == self.drains).map(|it| &it.record);
         let by_inner_id: FxHashMap<_, _> =
-            self.listed().map(|t| ((t.inner_namespace, t.inner_tid), Tid(t.who.tid))).collect();
+            listed.map(|t| ((t.inner_namespace, t.inner_tid), Tid(t.who.tid))).collect();
         for (id, &address) in &self.mutexes {
-            let (thread, _) = &self.records[&id.thread];
+            let thread = &self.threads[&id.thread].record;
             let inner =
                 self.inspector.mutex_owner(Pid(thread.who.pid), Tid(thread.who.tid), address);
             if let Some(&owner) =

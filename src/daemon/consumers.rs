@@ -1,8 +1,7 @@
 //! The two threads that see every period.
 
-use super::metrics::Tally;
+use super::metrics::Tallier;
 use super::{Daemon, process};
-use crate::analysis::Classifier;
 use crate::history::Store;
 use crate::model::period::Period;
 use anyhow::{Result, anyhow};
@@ -22,14 +21,14 @@ const POLL: Duration = Duration::from_millis(5);
 /// Adds periods to the metrics.
 pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
     let mut settings = daemon.settings.subscribe();
-    let mut classifier = Classifier::new(settings.borrow_and_update().rules.clone());
+    let mut tallier = Tallier::new(settings.borrow_and_update().rules.clone());
     let mut trimmed = None::<Instant>;
     let (mut stored, mut stored_at) = (daemon.stored_until.subscribe(), Instant::now());
     while let Some(period) = periods.blocking_recv() {
         if settings.has_changed().unwrap_or(false) {
-            classifier = Classifier::new(settings.borrow_and_update().rules.clone());
+            tallier = Tallier::new(settings.borrow_and_update().rules.clone());
         }
-        let tally = Tally::of(&period, &mut classifier);
+        let tally = tallier.tally(&period);
         let limits = &daemon.settings().config.metrics;
         daemon.metrics().add(tally, &period.drain, limits, Instant::now());
         // The directory is read without the lock, which scrapes need.

@@ -42,7 +42,7 @@ impl Period {
                     self.updates.extend(clipper.running(running).map(Update::Running))
                 }
                 Update::Life(life) if window.contains(&life.time) => self.updates.push(update),
-                Update::Life(_) | Update::Drain(_) => {}
+                Update::Life(_) | Update::Dormant(_) | Update::Drain(_) => {}
             }
         }
         let kept = start.max(window.start).min(window.end)..end.min(window.end);

@@ -1,16 +1,18 @@
 //! Compaction: what a thread does steadily is stored once, not at every drain.
 //!
 //! A series is a thread's waits in one stack and state, on one object. It is steady while it takes
-//! about the same share of each period. Its waits in those periods are then summed into a run, which
+//! about the same share of its thread's time. Its waits in those periods are then summed into a run, which
 //! is stored as a period of its own that overlaps them and follows the last. A window takes its share
 //! of a run, so totals hold and only the times of single waits are lost. Stalls keep theirs, except
-//! for the pieces of one long wait, where nothing is lost.
+//! for the pieces of one long wait, where nothing is lost. A dormant wait becomes one such piece.
 
 use super::brief_runs::BriefRuns;
 use super::series::{Key, Keys};
 use crate::analysis::{Classifier, Rules, Verdict};
 use crate::model::period::{Gatherer, Period};
-use crate::model::{ByAddress, Delivery, Drain, Timestamp, Update, Wait, WaitKind};
+use crate::model::{
+    ByAddress, Changes, Delivery, Dormant, Drain, Timestamp, Update, Wait, WaitKind,
+};
 use crate::perfdata::{Layout, Reader, Writer};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -68,12 +70,24 @@ struct Compactor {
     candidates: FxHashMap<Key, f64>,
     runs: FxHashMap<Key, Run>,
     brief: BriefRuns,
+    /// Those of the held period, and since when each has been dormant.
+    dormant: Dormant,
+    dormant_since: Vec<Timestamp>,
 }
 
 impl Compactor {
     fn new(rules: Rules) -> Self {
-        let (keys, candidates, runs, brief) = Default::default();
-        Self { classifier: Classifier::new(rules), keys, held: None, candidates, runs, brief }
+        let (keys, candidates, runs, brief, dormant, dormant_since) = Default::default();
+        Self {
+            classifier: Classifier::new(rules),
+            keys,
+            held: None,
+            candidates,
+            runs,
+            brief,
+            dormant,
+            dormant_since,
+        }
     }
 
     /// Returns the periods that are complete now.
@@ -85,7 +99,11 @@ impl Compactor {
         };
         let ended =
             |key: &Key, run: &mut Run| !continues(key, run.share) || run.sums.len() > KINDS_LIMIT;
-        let ended = self.runs.extract_if(ended).collect();
+        let mut ended: Vec<_> = self.runs.extract_if(ended).collect();
+        if !adjoins {
+            ended.extend(self.follow_dormant(Dormant::default(), period.drain.start));
+        }
+        ended.extend(self.follow_dormant(std::mem::take(&mut period.dormant), period.drain.start));
         if let Some(held) = &mut self.held {
             let mut begun: FxHashMap<Key, Run> = (self.candidates.drain())
                 .filter(|(key, share)| continues(key, *share))
@@ -105,16 +123,48 @@ impl Compactor {
     }
 
     fn finish(mut self) -> Vec<Period> {
-        with_runs(self.held, self.runs.into_iter().collect(), self.brief.take())
+        let mut ended = self.follow_dormant(Dormant::default(), Timestamp(0));
+        ended.extend(self.runs);
+        with_runs(self.held, ended, self.brief.take())
+    }
+
+    /// Takes the dormant waits of a period that begins at `start`. Those of the held period that
+    /// are not among them become runs.
+    fn follow_dormant(&mut self, dormant: Dormant, start: Timestamp) -> Vec<(Key, Run)> {
+        let earlier = std::mem::replace(&mut self.dormant, dormant);
+        let Changes { ended, begun } = self.dormant.changes_since(&earlier);
+        let mut runs = Vec::new();
+        for (&at, held) in ended.iter().zip(self.held.iter().cycle()) {
+            let start = self.dormant_since[at];
+            let piece = earlier.0[at].going_on_through(&Drain { start, ..held.drain.clone() });
+            runs.push((
+                self.keys.of(&piece),
+                Run { start, share: 1.0, sums: Vec::new(), open: Some(piece) },
+            ));
+        }
+        let mut position = 0..;
+        self.dormant_since
+            .retain(|_| position.next().is_none_or(|at| ended.binary_search(&at).is_err()));
+        self.dormant_since.extend(begun.iter().map(|_| start));
+        runs
     }
 
     /// The series of a period that may be summed, with their shares of it.
     fn shares(&mut self, period: &Period) -> FxHashMap<Key, f64> {
         let length = period.length().max(Duration::from_nanos(1));
-        let mut all: FxHashMap<Key, Series> = FxHashMap::default();
+        let (mut all, mut threads) = (FxHashMap::<Key, Series>::default(), FxHashMap::default());
+        // Young waits are left to the next period, so a thread has more in some than in others.
+        let waited = period.waits().map(|wait| (wait.thread.tid, wait.duration));
+        for (tid, time) in waited.chain(period.running().map(|it| (it.thread.tid, it.duration))) {
+            *threads.entry(tid).or_insert(1e-9) += time.as_secs_f64();
+        }
         for wait in period.waits() {
             let series = all.entry(self.keys.of(wait)).or_default();
-            series.share += wait.duration.div_duration_f64(length);
+            let whole = match wait.is_single() {
+                true => threads[&wait.thread.tid],
+                false => length.as_secs_f64(),
+            };
+            series.share += wait.duration.as_secs_f64() / whole;
             series.runqueue += wait.runqueue.div_duration_f64(length);
             series.eventful |= (!wait.open || wait.count > 0 || wait.longest < length)
                 && self.classifier.classify(wait).verdict == Verdict::Stall;
@@ -126,8 +176,14 @@ impl Compactor {
 
 /// Moves the waits that belong to `runs` out of the period.
 fn absorb(runs: &mut FxHashMap<Key, Run>, period: &mut Period, keys: &mut Keys) {
-    let belongs =
-        |update: &mut Update| update.wait().is_some_and(|w| runs.contains_key(&keys.of(w)));
+    // A wait that reaches back before its run keeps its place.
+    let is_inside =
+        |wait: &Wait, run: &Run| !wait.is_single() || wait.time.since(run.start) >= wait.duration;
+    let belongs = |update: &mut Update| {
+        update
+            .wait()
+            .is_some_and(|wait| runs.get(&keys.of(wait)).is_some_and(|run| is_inside(wait, run)))
+    };
     let mut waits: Vec<_> = period.updates.extract_if(.., belongs).collect();
     waits.sort_by_key(|update| update.wait().map(|wait| (wait.open, wait.time)));
     for update in waits {
@@ -184,7 +240,11 @@ fn with_runs(
     let Drain { end, end_wall, .. } = period.drain;
     let runs = by_start.into_iter().map(|(start, updates)| {
         let (last, health, lengths, runqueue) = Default::default();
-        Period { updates, drain: Drain { start, end, end_wall, last, health, lengths, runqueue } }
+        Period {
+            updates,
+            dormant: Dormant::default(),
+            drain: Drain { start, end, end_wall, last, health, lengths, runqueue },
+        }
     });
     std::iter::once(period).chain(runs).collect()
 }

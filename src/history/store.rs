@@ -5,8 +5,8 @@ use super::disk::Disk;
 use super::files::{self, Segment, Stage, millis};
 use crate::analysis::Rules;
 use crate::daemon::config::History;
+use crate::model::Header;
 use crate::model::period::Period;
-use crate::model::{Header, Update};
 use crate::perfdata::{Layout, Reader, Writer};
 use anyhow::{Context, Result, bail};
 use rustix::fs::{FlockOperation, flock};
@@ -85,9 +85,7 @@ impl Store {
                 self.begin(header, period)?
             }
         };
-        let mut stream =
-            period.updates.iter().cloned().chain([Update::Drain(period.drain.clone())]);
-        if let Err(error) = stream.try_for_each(|update| open.writer.write(update)) {
+        if let Err(error) = open.writer.write_period(period) {
             if open.length.is_zero() {
                 self.delete(open.segment);
             } else {

@@ -38,7 +38,7 @@ impl Whereabouts {
                         let known = threads.entry(wait.thread.tid).or_default();
                         known.placed_waits.extend(placed_part(wait));
                     }
-                    Update::Running(_) | Update::Drain(_) => {}
+                    _ => {}
                 }
             }
         }

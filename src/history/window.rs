@@ -147,7 +147,7 @@ impl Periods {
                 continue;
             };
             let updates = reader.by_ref().map_while(|update| update.inspect_err(skip).ok());
-            let Some(period) = periods(updates).next() else {
+            let Some(period) = periods(updates).next().map(Period::unfolded) else {
                 self.current = None;
                 continue;
             };
@@ -187,7 +187,7 @@ fn open(directory: &Path, segment: Segment) -> Result<Reader> {
 /// segment has been deleted meanwhile, the period that is being cut is all that is known.
 fn whereabouts_in(directory: &Path, segment: Segment, being_cut: &Period) -> Whereabouts {
     match open(directory, segment) {
-        Ok(reader) => Whereabouts::of(periods(reader.map_while(Result::ok))),
+        Ok(reader) => Whereabouts::of(periods(reader.map_while(Result::ok)).map(Period::unfolded)),
         Err(_) => Whereabouts::of([being_cut]),
     }
 }
@@ -207,11 +207,11 @@ fn clock_offset(time: Timestamp, wall: SystemTime) -> i64 {
 }
 
 fn shift(period: &mut Period, nanos: i64) {
-    let times = period.updates.iter_mut().map(|update| match update {
-        Update::Wait(wait) => &mut wait.time,
-        Update::Running(running) => &mut running.time,
-        Update::Life(life) => &mut life.time,
-        Update::Drain(drain) => &mut drain.end,
+    let times = period.updates.iter_mut().filter_map(|update| match update {
+        Update::Wait(wait) => Some(&mut wait.time),
+        Update::Running(running) => Some(&mut running.time),
+        Update::Life(life) => Some(&mut life.time),
+        Update::Dormant(_) | Update::Drain(_) => None,
     });
     for time in times.chain([&mut period.drain.start, &mut period.drain.end]) {
         time.0 = time.0.saturating_add_signed(nanos);

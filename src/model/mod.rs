@@ -2,6 +2,7 @@
 //!
 //! A recording, live or from a file, is a [`Header`] and then a stream of [`Update`]s.
 
+mod dormant;
 mod ids;
 mod likeness;
 mod name;
@@ -11,6 +12,7 @@ mod stack;
 mod stream;
 mod wait;
 
+pub use dormant::{Changes, Dormant};
 pub use ids::{CgroupId, Pid, Serial, Tid, Timestamp};
 pub use likeness::{Blocking, ByAddress, Likeness, Numbering, Queueing, Standing};
 pub use name::Name;

@@ -1,31 +1,36 @@
 //! The updates of one drain.
 
-use super::{Drain, Running, Update, Wait};
+use super::{Dormant, Drain, Running, Update, Wait};
 use std::time::Duration;
 
 /// How long before its period a wait's time can lie: capture leaves young waits to the next drain.
-pub const REACH: Duration = Duration::from_secs(1);
+pub const REACH: Duration = Duration::from_secs(6);
 
 /// All that one drain closes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Period {
-    /// Without the drain.
+    /// All but the two below.
     pub updates: Vec<Update>,
+    pub dormant: Dormant,
     pub drain: Drain,
 }
 
 /// Gathers a stream into periods.
 #[derive(Default)]
-pub struct Gatherer(Vec<Update>);
+pub struct Gatherer(Vec<Update>, Dormant);
 
 impl Gatherer {
     /// The period that `update` completes, if it is a drain.
     pub fn add(&mut self, update: Update) -> Option<Period> {
-        let Update::Drain(drain) = update else {
-            self.0.push(update);
-            return None;
-        };
-        Some(Period { updates: std::mem::take(&mut self.0), drain })
+        match update {
+            Update::Drain(drain) => {
+                let Self(updates, dormant) = std::mem::take(self);
+                return Some(Period { updates, dormant, drain });
+            }
+            Update::Dormant(dormant) => self.1 = dormant,
+            other => self.0.push(other),
+        }
+        None
     }
 }
 
@@ -40,6 +45,14 @@ impl Period {
         self.drain.end.since(self.drain.start)
     }
 
+    /// Puts the pieces of its dormant waits among its updates.
+    pub fn unfolded(mut self) -> Self {
+        let dormant = std::mem::take(&mut self.dormant);
+        self.updates.extend(dormant.pieces(&self.drain).map(Update::Wait));
+        self
+    }
+
+    /// Without the dormant ones.
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
         self.updates.iter().filter_map(Update::wait)
     }
@@ -53,7 +66,8 @@ impl Period {
 
     /// The stream that this period was gathered from.
     pub fn into_stream(self) -> impl Iterator<Item = Update> {
-        self.updates.into_iter().chain([Update::Drain(self.drain)])
+        let dormant = (!self.dormant.0.is_empty()).then_some(Update::Dormant(self.dormant));
+        self.updates.into_iter().chain(dormant).chain([Update::Drain(self.drain)])
     }
 }
 
@@ -74,7 +88,11 @@ pub mod tests {
         let (last, health, lengths, runqueue) = Default::default();
         let (start, end, end_wall) = (at(start), at(end), wall(end));
         let drain = Drain { start, end, end_wall, last, health, lengths, runqueue };
-        Period { updates: waits.into_iter().map(Update::Wait).collect(), drain }
+        Period {
+            updates: waits.into_iter().map(Update::Wait).collect(),
+            dormant: Dormant::default(),
+            drain,
+        }
     }
 
     pub fn born(tid: u32, millis: u64) -> Update {

@@ -1,6 +1,6 @@
 //! A recording as a stream: what live capture yields, a file stores and a reader yields again.
 
-use super::{BuildId, Name, Pid, Running, Tid, Timestamp, Wait};
+use super::{BuildId, Dormant, Name, Pid, Running, Tid, Timestamp, Wait};
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 
@@ -36,13 +36,15 @@ pub struct KernelImage {
 
 /// One item of the stream.
 ///
-/// Direct waits come as they end, in time order. Dumped waits, the pieces of open waits and
-/// running time come in no order, just before the [`Drain`] that closes their period. Their times can lie a few
-/// milliseconds outside that period.
+/// Direct waits come as they end, in time order. All else comes in no order, just before the
+/// [`Drain`] that closes its period. A wait can begin up to [`REACH`](super::period::REACH) before that
+/// period, and end a few milliseconds after it.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
     Wait(Wait),
     Running(Running),
+    /// Only the daemon has these, and only history's open segment stores them.
+    Dormant(Dormant),
     Life(Life),
     Drain(Drain),
 }

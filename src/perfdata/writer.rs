@@ -4,7 +4,8 @@ use super::abi::{Put, record};
 use super::container::{Container, Storage};
 use super::journal::{self, Encoder};
 use super::view::View;
-use crate::model::{Frame, Header, Update};
+use crate::model::period::Period;
+use crate::model::{Dormant, Frame, Header, Update};
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ pub struct Writer<S = File> {
     view: View,
     layout: Layout,
     pending: Vec<Update>,
+    dormant: Dormant,
     records: Vec<u8>,
     late_frames: Vec<u8>,
     failure: Option<io::ErrorKind>,
@@ -55,6 +57,7 @@ impl<S: Storage> Writer<S> {
             view: View::new(header.start, raw),
             layout,
             pending: Vec::new(),
+            dormant: Dormant::default(),
             records: Vec::new(),
             late_frames: Vec::new(),
             failure: None,
@@ -65,11 +68,36 @@ impl<S: Storage> Writer<S> {
     pub fn write(&mut self, update: Update) -> io::Result<()> {
         self.check()?;
         let drained = matches!(update, Update::Drain(_));
+        // Other readers need the pieces.
+        if self.layout != Layout::WithoutSamples {
+            match &update {
+                Update::Dormant(dormant) => {
+                    self.dormant = dormant.clone();
+                    return Ok(());
+                }
+                Update::Drain(drain) => self
+                    .pending
+                    .extend(std::mem::take(&mut self.dormant).pieces(drain).map(Update::Wait)),
+                _ => {}
+            }
+        }
         self.pending.push(update);
         if drained || self.pending.len() >= ROUND_LIMIT {
             self.write_round(drained).inspect_err(|error| self.failure = Some(error.kind()))?;
         }
         Ok(())
+    }
+
+    /// Writes a period whose updates are in use elsewhere, to a file without samples.
+    pub fn write_period(&mut self, period: &Period) -> io::Result<()> {
+        self.check()?;
+        let stretch = self.encoder.encode(&period.updates);
+        journal::put_carriers(
+            &mut self.records,
+            &stretch.inspect_err(|error| self.failure = Some(error.kind()))?,
+        );
+        self.write(Update::Dormant(period.dormant.clone()))?;
+        self.write(Update::Drain(period.drain.clone()))
     }
 
     /// Gives names to frames that were written before they had them. Readers see these only once

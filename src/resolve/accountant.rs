@@ -1,82 +1,29 @@
 //! The second stage: names what the first has finished, and yields each thread's time as waits.
 
-use super::accounts::{Accounts, Holder};
+use super::accounts::Holder;
 use super::catalog::Catalog;
 use super::finisher::Finished;
-use super::running::{RunningAccount, Settlement};
-use crate::capture::{
-    Event, Hierarchy, Ledger, Options, RawSample, RawWait, TaskEvent, Who, is_alive,
-};
-use crate::model::{Drain, Frame, Life, LifeEvent, Running, Serial, Tid, Timestamp, Update};
+use super::running::Settlement;
+use super::threads::{Threads, Tracked};
+use crate::capture::{Event, Hierarchy, Ledger, Options, RawSample, RawWait, TaskEvent};
+use crate::model::{Drain, Frame, Life, LifeEvent, Running, Update};
 use crate::symbols::Namer;
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A thread that has not been heard of for this many drains is looked for in /proc. The record of
-/// its exit may have been lost, or the iterator may have passed it by.
-const SILENT_DRAINS: u32 = 4;
-
-struct Tracked {
-    accounts: Accounts,
-    running: RunningAccount,
-    tid: Tid,
-    /// Drains since it was last heard of.
-    silent_for: u32,
-    /// The latest time that any record has told of it.
-    heard_at: Timestamp,
-    exited: Option<Timestamp>,
-}
-
-impl Tracked {
-    /// Its ledger counts from its birth, so it would all be yielded again if it came back.
-    fn can_be_forgotten(&self) -> bool {
-        match self.exited {
-            // Its last waits can fall in the period after its exit.
-            Some(_) => self.silent_for > 1,
-            None => self.silent_for > SILENT_DRAINS && !is_alive(self.tid),
-        }
-    }
-}
-
 pub struct Accountant<F> {
     catalog: Catalog,
-    threads: FxHashMap<Serial, Box<Tracked>>,
-    threshold: Duration,
+    threads: Threads,
     cpu_hz: u32,
     has_warned: bool,
     emit: F,
-}
-
-/// The thread that a record is about, which tells of times up to `time`.
-fn hear_of<'a>(
-    threads: &'a mut FxHashMap<Serial, Box<Tracked>>,
-    (serial, who): (Serial, &Who),
-    time: Timestamp,
-    threshold: Duration,
-) -> &'a mut Tracked {
-    let tracked = threads.entry(serial).or_insert_with(|| {
-        let accounts = Accounts::new(serial, threshold);
-        let running = RunningAccount::default();
-        Box::new(Tracked {
-            accounts,
-            running,
-            tid: who.tid,
-            silent_for: 0,
-            heard_at: time,
-            exited: None,
-        })
-    });
-    (tracked.tid, tracked.silent_for) = (who.tid, 0);
-    tracked.heard_at = tracked.heard_at.max(time);
-    tracked
 }
 
 impl<F: FnMut(Update)> Accountant<F> {
     pub fn new(namer: Namer, hierarchy: Hierarchy, options: &Options, emit: F) -> Self {
         let Options { threshold, cpu_hz, .. } = *options;
         let catalog = Catalog::new(namer, hierarchy);
-        Self { catalog, threads: FxHashMap::default(), threshold, cpu_hz, has_warned: false, emit }
+        Self { catalog, threads: Threads::new(threshold), cpu_hz, has_warned: false, emit }
     }
 
     /// Ends the recording, and gives the frames whose names came after their waits.
@@ -114,6 +61,14 @@ impl<F: FnMut(Update)> Accountant<F> {
                 Event::Wait(raw) => self.wait(&raw),
                 Event::Sample(raw) => self.sample(&raw),
                 Event::Ledger(ledger) => self.ledger(&ledger),
+                Event::Dormancy(dormancy) => {
+                    dormancy.begun.iter().for_each(|&serial| self.threads.lay_dormant(serial));
+                    dormancy.unlisted.iter().for_each(|&serial| self.threads.rouse(serial));
+                    // That keeps them from being forgotten.
+                    for pid in &dormancy.processes {
+                        catalog.process_names.get(pid);
+                    }
+                }
                 Event::Drain(drain) => self.drain(*drain),
                 _ => {}
             },
@@ -122,9 +77,8 @@ impl<F: FnMut(Update)> Accountant<F> {
 
     fn wait(&mut self, raw: &RawWait) {
         let wait = self.catalog.wait(raw);
-        let thread = (raw.serial, &raw.who);
         let Tracked { accounts, running, .. } =
-            hear_of(&mut self.threads, thread, raw.sum.last_end, self.threshold);
+            self.threads.hear_of(raw.serial, &raw.who, raw.sum.last_end);
         running.note_stack(&wait.stack);
         match raw.since {
             None => accounts.add(wait, raw.sum),
@@ -144,8 +98,7 @@ impl<F: FnMut(Update)> Accountant<F> {
             duration: Duration::ZERO,
             samples: raw.count,
         };
-        let thread = (raw.serial, &raw.who);
-        hear_of(&mut self.threads, thread, raw.last, self.threshold).running.add(sample);
+        self.threads.hear_of(raw.serial, &raw.who, raw.last).running.add(sample);
     }
 
     fn ledger(&mut self, ledger: &Ledger) {
@@ -163,8 +116,7 @@ impl<F: FnMut(Update)> Accountant<F> {
                 catalog.object(found.object.as_ref()),
             )
         });
-        let tracked =
-            hear_of(&mut self.threads, (ledger.serial, who), ledger.read_at, self.threshold);
+        let tracked = self.threads.hear_of(ledger.serial, who, ledger.read_at);
         tracked.running.follow(ledger.ran);
         tracked.accounts.enter(ledger, holder, place, &mut |wait| (self.emit)(Update::Wait(wait)));
         if ledger.exited {
@@ -176,7 +128,7 @@ impl<F: FnMut(Update)> Accountant<F> {
 
     fn drain(&mut self, mut drain: Drain) {
         let mut running = Settlement::new(self.cpu_hz);
-        self.threads.retain(|_, tracked| {
+        let dormant = self.threads.drain(drain.end, |tracked| {
             if let Some((holder, time)) = tracked.accounts.holder() {
                 let emit = &mut |running| (self.emit)(Update::Running(running));
                 running.take(&mut tracked.running, holder, *time, emit);
@@ -184,9 +136,10 @@ impl<F: FnMut(Update)> Accountant<F> {
             let lived_until = tracked.exited.unwrap_or(tracked.heard_at);
             tracked.accounts.settle(lived_until, &mut |wait| (self.emit)(Update::Wait(wait)));
             drain.health.anomalies += tracked.accounts.take_anomalies();
-            tracked.silent_for += 1;
-            !tracked.can_be_forgotten()
         });
+        if !dormant.0.is_empty() {
+            (self.emit)(Update::Dormant(dormant));
+        }
         running.finish(&mut |running| (self.emit)(Update::Running(running)));
         if drain.health.anomalies > 0 && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!("a thread's time could not be true, which is a fault in offcpud");

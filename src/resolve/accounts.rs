@@ -30,6 +30,7 @@ struct Charged {
     until: Timestamp,
     counted: bool,
     place: Option<Described>,
+    last_piece: Option<Arc<Wait>>,
 }
 
 /// Whose time a ledger is.
@@ -172,6 +173,7 @@ impl Accounts {
             until: since,
             counted: false,
             place: None,
+            last_piece: None,
         });
         charged.place = place.or(charged.place.take());
         let piece = open.piece.filter(|_| !charged.counted)?;
@@ -184,7 +186,7 @@ impl Accounts {
         }
         let longest = piece.until.since(since);
         self.yielded += piece.until.since(from);
-        Some(Wait {
+        let piece = Wait {
             kind: WaitKind::Piece(WaitId { thread: self.serial, since }),
             delivery: if longest >= self.threshold { Delivery::Direct } else { Delivery::Dumped },
             cpu: open.cpu,
@@ -198,7 +200,21 @@ impl Accounts {
             throttled: open.throttled,
             object,
             ..bare(holder, &stack, open.state, piece.until, piece.until.since(from))
-        })
+        };
+        charged.last_piece = Some(Arc::new(piece.clone()));
+        Some(piece)
+    }
+
+    /// The last piece of its open wait, if that reaches `time`.
+    pub fn piece_until(&self, time: Timestamp) -> Option<Arc<Wait>> {
+        self.charged.as_ref()?.last_piece.clone().filter(|piece| piece.open && piece.time == time)
+    }
+
+    /// Its open wait has been yielded as a dormant one until then.
+    pub fn lay_dormant_until(&mut self, time: Timestamp) {
+        if let Some(charged) = &mut self.charged {
+            self.yielded += time.since(std::mem::replace(&mut charged.until, time));
+        }
     }
 
     /// Whose time it is, as of the latest ledger and its time.

@@ -22,6 +22,7 @@ mod stacks;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 pub use accountant::Accountant;
 pub use finisher::{Finished, StackFinisher};

@@ -39,7 +39,7 @@ impl Summary {
                 self.length += drain.end.since(drain.start);
                 self.health.add(&drain.health);
             }
-            Update::Running(_) | Update::Life(_) => {}
+            _ => {}
         }
     }
 

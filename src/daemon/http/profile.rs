@@ -82,7 +82,8 @@ async fn next_seconds(
             let period = periods.blocking_recv().context("the capture stopped or ran ahead")?;
             let ended = period.drain.end >= window.end || period.drain.last;
             let threads = Whereabouts::of(period.is_cut_by(&window).then_some(&*period));
-            let inside = Arc::unwrap_or_clone(period).clip(&window, Origin::Drain, &threads);
+            let inside =
+                Arc::unwrap_or_clone(period).unfolded().clip(&window, Origin::Drain, &threads);
             inside.into_iter().flat_map(Period::into_stream).for_each(|u| builder.add(&u));
             if ended {
                 let mut profile = builder.finish();

@@ -11,14 +11,14 @@ mod tests;
 
 pub use exposition::exposition;
 pub use identity::pods;
-pub use tally::Tally;
+pub use tally::Tallier;
 
 use super::config;
 use crate::model::{Drain, Health, Histogram, Name};
 use identity::Identity;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
-use tally::{Counters, HANGS};
+use tally::{Counters, HANGS, Tally};
 
 /// The label of the cgroups beyond the limit. Paths begin with a slash.
 const OTHER: &str = "other";

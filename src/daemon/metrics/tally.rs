@@ -1,9 +1,11 @@
 //! What one period adds to the metrics.
 
-use crate::analysis::{Classifier, Reason, Verdict};
+use crate::analysis::{Classifier, Reason, Rules, Verdict};
 use crate::model::period::Period;
-use crate::model::{Ending, Name, State, Wait};
+use crate::model::{Changes, Dormant, Ending, Name, State, Wait};
 use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// The kinds of open wait whose longest is a gauge.
 pub const HANGS: [&str; 2] = ["uninterruptible", "lock"];
@@ -27,7 +29,7 @@ impl<T> Counters<T> {
 }
 
 /// A cgroup's part of a period.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Share {
     pub counters: Counters<f64>,
     /// In seconds, as `HANGS`.
@@ -35,7 +37,7 @@ pub struct Share {
 }
 
 /// A period's waits, summed. Times are in seconds.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
     pub cgroups: FxHashMap<Name, Share>,
     pub all: f64,
@@ -43,10 +45,34 @@ pub struct Tally {
     pub lost: f64,
 }
 
-impl Tally {
-    pub fn of(period: &Period, classifier: &mut Classifier) -> Self {
-        let mut tally = Self::default();
-        period.waits().for_each(|wait| tally.add(wait, classifier));
+/// Tallies one period after another.
+pub struct Tallier {
+    classifier: Classifier,
+    dormant: Dormant,
+    /// What the dormant waits add in a second.
+    rate: Tally,
+    /// Those of them that count as hangs, by their addresses.
+    hangs: FxHashMap<usize, Arc<Wait>>,
+}
+
+impl Tallier {
+    pub fn new(rules: Rules) -> Self {
+        let (dormant, rate, hangs) = Default::default();
+        Self { classifier: Classifier::new(rules), dormant, rate, hangs }
+    }
+
+    pub fn tally(&mut self, period: &Period) -> Tally {
+        self.follow(&period.dormant);
+        let (mut tally, seconds) = (self.rate.clone(), period.length().as_secs_f64());
+        let counters = tally.cgroups.values_mut().flat_map(|share| share.counters.iter_mut());
+        let totals = [&mut tally.all, &mut tally.complete, &mut tally.lost];
+        counters.chain(totals).for_each(|counter| *counter *= seconds);
+        for hang in self.hangs.values() {
+            tally.add(&hang.going_on_through(&period.drain), 0.0, &mut self.classifier);
+        }
+        for wait in period.waits() {
+            tally.add(wait, 1.0, &mut self.classifier);
+        }
         for running in period.running() {
             let share = tally.cgroups.entry(running.cgroup.path.clone()).or_default();
             share.counters.running += running.duration.as_secs_f64();
@@ -54,8 +80,29 @@ impl Tally {
         tally
     }
 
-    fn add(&mut self, wait: &Wait, classifier: &mut Classifier) {
-        let seconds = wait.duration.as_secs_f64();
+    fn follow(&mut self, dormant: &Dormant) {
+        let earlier = std::mem::replace(&mut self.dormant, dormant.clone());
+        let Changes { ended, begun } = dormant.changes_since(&earlier);
+        let ended = ended.iter().map(|&at| (&earlier.0[at], -1.0));
+        for (wait, sign) in ended.chain(begun.iter().map(|wait| (wait, 1.0))) {
+            let (duration, runqueue) = (Duration::from_secs(1), Duration::ZERO);
+            let second = Wait { duration, runqueue, ..Wait::clone(wait) };
+            let is_hang = self.rate.add(&second, sign, &mut self.classifier);
+            if self.hangs.remove(&Arc::as_ptr(wait).addr()).is_none() && is_hang {
+                self.hangs.insert(Arc::as_ptr(wait).addr(), wait.clone());
+            }
+        }
+        self.rate.cgroups.retain(|_, share| {
+            share.longest_open = Default::default();
+            share.counters.seconds.iter().any(|&threads| threads > 0.0)
+        });
+    }
+}
+
+impl Tally {
+    /// Adds a wait so many times, and says whether it is a hang.
+    fn add(&mut self, wait: &Wait, times: f64, classifier: &mut Classifier) -> bool {
+        let seconds = times * wait.duration.as_secs_f64();
         self.all += seconds;
         match wait.stack.ending {
             Ending::Complete => self.complete += seconds,
@@ -64,17 +111,19 @@ impl Tally {
         }
         let share = self.cgroups.entry(wait.cgroup.path.clone()).or_default();
         share.counters.seconds[wait.state as usize] += seconds;
-        share.counters.waits[wait.state as usize] += wait.count as f64;
+        share.counters.waits[wait.state as usize] += times * wait.count as f64;
+        let mut is_hang = false;
         for part in classifier.parts(wait) {
             let (reason, idle) = (part.class.reason, part.class.verdict == Verdict::Idle);
             share.counters.reasons[reason as usize][usize::from(idle)] +=
-                part.duration.as_secs_f64();
+                times * part.duration.as_secs_f64();
             let hangs = [wait.state == State::Uninterruptible, reason == Reason::Lock && !idle];
             for (longest, hangs) in share.longest_open.iter_mut().zip(hangs) {
                 if hangs && wait.open {
-                    *longest = longest.max(wait.longest.as_secs_f64());
+                    (*longest, is_hang) = (longest.max(wait.longest.as_secs_f64()), true);
                 }
             }
         }
+        is_hang
     }
 }

@@ -1,5 +1,4 @@
 use super::*;
-use crate::analysis::Classifier;
 use crate::analysis::samples::{stack, thread, wait};
 use crate::model::period::tests::period;
 use crate::model::{Cgroup, CgroupId, State, Wait};
@@ -21,7 +20,7 @@ impl Bench {
 
     fn add(&mut self, second: u64, waits: Vec<Wait>) {
         let period = period(0, 3000, waits);
-        let tally = Tally::of(&period, &mut Classifier::default());
+        let tally = Tallier::new(Default::default()).tally(&period);
         let now = self.start + Duration::from_secs(second);
         self.metrics.add(tally, &period.drain, &self.limits, now);
     }

@@ -4,9 +4,9 @@ use super::ENTRY_LIMIT;
 use super::extras::{self, Found};
 use super::stored::{self, Id, flag, kind, tag};
 use crate::model::{
-    BuildId, Cgroup, CgroupId, Delivery, Frame, Header, Language, Mapping, Meanwhile, Module, Name,
-    Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread, ThreadWaker, Tid, Timestamp,
-    Update, Wait, WaitKind, Waker, WakerTime,
+    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Mapping,
+    Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread,
+    ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use anyhow::{Context, Result, bail, ensure};
 use postcard::from_bytes;
@@ -25,6 +25,8 @@ pub struct Decoder {
     /// Those of the last wait and of the last running time.
     time: u64,
     running_time: u64,
+    dormant: Dormant,
+    begun: Vec<Arc<Wait>>,
     tables: Tables,
 }
 
@@ -63,6 +65,21 @@ impl Decoder {
                 kind::WAIT => Update::Wait(self.tables.wait(extras::split(body)?, &mut self.time)?),
                 kind::RUNNING => {
                     Update::Running(self.tables.running(from_bytes(body)?, &mut self.running_time)?)
+                }
+                kind::DORMANT_WAIT => {
+                    self.begun
+                        .push(Arc::new(self.tables.wait(extras::split(body)?, &mut self.time)?));
+                    continue;
+                }
+                kind::DORMANT => {
+                    let gaps = from_bytes::<Vec<usize>>(body)?.into_iter();
+                    let ended = gaps.scan(0usize, |at, gap| {
+                        *at = at.saturating_add(gap);
+                        Some(*at)
+                    });
+                    let begun = &std::mem::take(&mut self.begun);
+                    self.dormant = self.dormant.changed(Changes { ended: ended.collect(), begun });
+                    Update::Dormant(self.dormant.clone())
                 }
                 kind::LIFE => Update::Life(from_bytes::<stored::Life>(body)?.into()),
                 kind::DRAIN => Update::Drain(from_bytes::<stored::Drain>(body)?.into()),

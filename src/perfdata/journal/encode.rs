@@ -4,8 +4,8 @@ use super::ENTRY_LIMIT;
 use super::extras::Extras;
 use super::stored::{self, Id, flag, kind, nanos, tag};
 use crate::model::{
-    Cgroup, Delivery, Frame, Header, Mapping, Module, Name, Object, Peer, Running, Segment, Stack,
-    Symbol, Thread, ThreadWaker, Update, Wait, Waker,
+    Cgroup, Changes, Delivery, Dormant, Frame, Header, Mapping, Module, Name, Object, Peer,
+    Running, Segment, Stack, Symbol, Thread, ThreadWaker, Update, Wait, Waker,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -40,6 +40,9 @@ pub struct Encoder {
     /// Those of the last wait and of the last running time.
     time: u64,
     running_time: u64,
+    dormant: Dormant,
+    /// The stacks of this period and of the last, which mostly come again. They are kept alive.
+    stacks: [FxHashMap<usize, (Arc<Stack>, Id)>; 2],
     by_content: [FxHashMap<Box<[u8]>, Id>; kind::DEFINITIONS],
     /// Addresses identify values only while one call of `encode` borrows them.
     by_address: [FxHashMap<(usize, usize), Id>; kind::DEFINITIONS],
@@ -49,15 +52,20 @@ impl Encoder {
     /// The next stretch of the journal.
     pub fn encode(&mut self, updates: &[Update]) -> io::Result<Vec<u8>> {
         if self.definitions() > DEFINITION_LIMIT {
-            self.by_content = Default::default();
+            (self.by_content, self.stacks) = Default::default();
             self.put(kind::FORGET, &());
         }
         for update in updates {
             match update {
-                Update::Wait(wait) => self.put_wait(wait),
+                Update::Wait(wait) => self.put_wait(kind::WAIT, wait),
+                Update::Dormant(dormant) => self.put_dormant(dormant),
                 Update::Running(running) => self.put_running(running),
                 Update::Life(life) => self.put(kind::LIFE, &stored::Life::from(life)),
-                Update::Drain(drain) => self.put(kind::DRAIN, &stored::Drain::from(drain)),
+                Update::Drain(drain) => {
+                    self.put(kind::DRAIN, &stored::Drain::from(drain));
+                    self.stacks.swap(0, 1);
+                    self.stacks[0].clear();
+                }
             }
         }
         self.by_address = Default::default();
@@ -177,7 +185,17 @@ impl Encoder {
         })
     }
 
-    fn stack(&mut self, stack: &Stack) -> Id {
+    fn stack(&mut self, stack: &Arc<Stack>) -> Id {
+        let address = Arc::as_ptr(stack).addr();
+        if let Some(&(_, id)) = self.stacks[0].get(&address) {
+            return id;
+        }
+        let known = self.stacks[1].remove(&address);
+        let known = known.unwrap_or_else(|| (stack.clone(), self.define_stack(stack)));
+        self.stacks[0].entry(address).or_insert(known).1
+    }
+
+    fn define_stack(&mut self, stack: &Stack) -> Id {
         let Stack { kernel, user, ending } = stack;
         self.define(kind::STACK, stack, |this| stored::Stack {
             kernel: kernel.iter().map(|frame| this.frame(frame)).collect(),
@@ -238,7 +256,7 @@ impl Encoder {
         }
     }
 
-    fn put_wait(&mut self, wait: &Wait) {
+    fn put_wait(&mut self, kind: u8, wait: &Wait) {
         let whole = wait.longest == wait.duration;
         let flags = [
             (wait.delivery == Delivery::Direct, flag::DIRECT),
@@ -268,7 +286,7 @@ impl Encoder {
         self.time = wait.time.0;
         let extras = self.extras_of(wait);
         self.serialize(&stored, &extras);
-        self.put_body(kind::WAIT);
+        self.put_body(kind);
     }
 
     fn extras_of(&mut self, wait: &Wait) -> Extras {
@@ -285,6 +303,16 @@ impl Encoder {
             .with(tag::WAIT_KIND, kind)
             .with(tag::WAIT_RIVALS, rivals)
             .with(tag::WAIT_WAKER_TIME, waker_time)
+    }
+
+    fn put_dormant(&mut self, dormant: &Dormant) {
+        let earlier = std::mem::replace(&mut self.dormant, dormant.clone());
+        let Changes { ended, begun } = dormant.changes_since(&earlier);
+        begun.iter().for_each(|wait| self.put_wait(kind::DORMANT_WAIT, wait));
+        let gaps = ended.iter().scan(0, |last, &at| Some(at - std::mem::replace(last, at)));
+        if !dormant.0.is_empty() || !ended.is_empty() {
+            self.put(kind::DORMANT, &gaps.collect::<Vec<_>>());
+        }
     }
 
     fn put_running(&mut self, running: &Running) {

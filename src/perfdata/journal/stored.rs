@@ -31,6 +31,10 @@ pub mod kind {
     /// Drops all definitions, so that ids begin at zero again.
     pub const FORGET: u8 = 36;
     pub const RUNNING: u8 = 37;
+    /// Stored like a wait. It is the last piece of one that the next `DORMANT` adds.
+    pub const DORMANT_WAIT: u8 = 38;
+    /// The dormant waits of a period, as the gaps between the positions that have left the last list.
+    pub const DORMANT: u8 = 39;
 }
 
 /// The optional fields of each kind of entry.

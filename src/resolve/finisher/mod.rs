@@ -128,6 +128,11 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
                     }
                 }
             }
+            Event::Dormancy(ref dormancy) => {
+                for &pid in &dormancy.processes {
+                    self.processes.entry(pid).and_modify(|process| process.alive = true);
+                }
+            }
             Event::Tick(time) => {
                 self.tick(time);
                 if !std::mem::take(&mut self.has_lent_files) {
