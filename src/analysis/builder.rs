@@ -4,18 +4,21 @@ use super::classify::split;
 use super::coverage::Coverage;
 use super::intern::Interners;
 use super::stats::mean;
-use super::{Classifier, Entry, Moment, Profile, Recording, Rules, Stats, judge};
+use super::{Classifier, Entry, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge};
 use crate::model::{
-    Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Queueing, Standing, State,
-    ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
+    Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, Queueing, Running,
+    Standing, State, ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 /// How many direct waits the timelines hold. The longest stay.
 const MAX_TIMELINE: usize = 50_000;
+/// How many rivals an entry names, beside the one that its waits have in common.
+const MAX_RIVALS: usize = 256;
 
 /// Builds a [`Profile`] in memory that grows with the distinct waits, not with their number.
 ///
@@ -43,6 +46,8 @@ pub struct ProfileBuilder {
 enum Key {
     Blocked(Standing, Blocking),
     Ready(Standing, Queueing),
+    /// A thread, a cgroup and a stack.
+    Running([usize; 3]),
 }
 
 impl ProfileBuilder {
@@ -67,7 +72,8 @@ impl ProfileBuilder {
             Update::Wait(wait) => self.add_wait(wait),
             Update::Dormant(dormant) => self.dormant = dormant.clone(),
             Update::Drain(drain) => self.add_drain(drain),
-            Update::Running(_) | Update::Life(_) => {}
+            Update::Running(running) => self.add_running(running),
+            Update::Life(_) => {}
         }
     }
 
@@ -96,7 +102,9 @@ impl ProfileBuilder {
             (self.header, self.health, self.left_off_timeline);
         let recording =
             Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
-        let mut profile = Profile { recording, entries, hidden: Vec::new(), why_empty: None };
+        let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
+        let (view, hidden, why_empty) = Default::default();
+        let mut profile = Profile { recording, entries, view, aside, hidden, why_empty };
         judge::revise(&mut profile);
         profile
     }
@@ -108,6 +116,34 @@ impl ProfileBuilder {
         self.health.add(&drain.health);
         if drain.last {
             self.close_open_waits();
+        }
+    }
+
+    fn add_running(&mut self, running: &Running) {
+        let (Running { thread, cgroup, stack, .. }, known) = (running, &mut self.known);
+        let key = Key::Running([known.thread(thread), known.cgroup(cgroup), known.stack(stack)]);
+        let at = *self.index.entry(key).or_insert(self.entries.len());
+        if at == self.entries.len() {
+            let stack = known.stacks.shared(stack);
+            let (thread, cgroup) = (known.threads.shared(thread), known.cgroups.shared(cgroup));
+            let class = self.classifier.classify_running(&stack);
+            self.entries.push(Entry::new(thread, cgroup, stack, State::Runnable, class));
+        }
+        let stats = &mut self.entries[at].stats;
+        stats.time = stats.time.saturating_add(running.duration);
+        stats.samples = stats.samples.saturating_add(running.samples);
+    }
+
+    /// Shares run-queue time out among those who had the CPU.
+    fn add_rivals(&mut self, entry: usize, wait: &Wait, time: Duration) {
+        for rival in &wait.rivals {
+            let (rival, time) = (self.known.threads.shared(rival), time / wait.rivals.len() as u32);
+            let rivals = &mut self.entries[entry].rivals;
+            match rivals.iter().position(|known| Arc::ptr_eq(&known.of, &rival)) {
+                Some(at) => rivals[at].time = rivals[at].time.saturating_add(time),
+                None if rivals.len() < MAX_RIVALS => rivals.push(Share { of: rival, time }),
+                None => {}
+            }
         }
     }
 
@@ -169,8 +205,12 @@ impl ProfileBuilder {
         if wait.delivery == Delivery::Direct && !wait.longest.is_zero() {
             self.keep_direct(moment, at);
         }
+        if never_blocked {
+            self.add_rivals(at, wait, first);
+        }
         if !after.is_zero() {
             let at = self.entry(wait, true);
+            self.add_rivals(at, wait, after);
             let stats = &mut self.entries[at].stats;
             stats.wakeups = stats.wakeups.saturating_add(wait.count);
             add_time(stats, wait, after, after, Moment { length: moment.runqueue, ..moment });
@@ -205,24 +245,17 @@ impl ProfileBuilder {
             true => self.classifier.classify_runqueue(&wait),
             false => self.classifier.classify(&wait),
         };
-        let rival = wait.rival().filter(|_| ready).map(|rival| self.known.threads.shared(rival));
         let waker = wait.waker.filter(|_| !ready).map(|waker| self.shared_waker(waker));
+        let thread = self.known.threads.shared(&wait.thread);
+        let cgroup = self.known.cgroups.shared(&wait.cgroup);
         self.entries.push(Entry {
-            thread: self.known.threads.shared(&wait.thread),
-            cgroup: self.known.cgroups.shared(&wait.cgroup),
-            stack: wait.stack,
-            state: wait.state,
-            class,
             object: wait.object.filter(|_| !ready).map(|object| self.known.objects.shared(&object)),
             waker_site: match &waker {
                 Some(Waker::Thread(waker)) => Some(self.classifier.site(&waker.stack)),
                 _ => None,
             },
             waker,
-            rival,
-            stats: Stats::default(),
-            timeline: Vec::new(),
-            still_waiting: false,
+            ..Entry::new(thread, cgroup, wait.stack, wait.state, class)
         });
         self.index.insert(key, self.entries.len() - 1);
         self.entries.len() - 1

@@ -109,6 +109,12 @@ impl Classifier {
         Class { reason, verdict: Verdict::Stall, frame: None, evidence, what: None, site }
     }
 
+    /// The class of running time.
+    pub fn classify_running(&mut self, stack: &Arc<Stack>) -> Class {
+        let (reason, verdict, site) = (Reason::Running, Verdict::Running, self.site(stack));
+        Class { reason, verdict, frame: None, evidence: None, what: None, site }
+    }
+
     /// Splits a wait into one or two parts, whose durations and counts add up to its own.
     pub fn parts(&mut self, wait: &Wait) -> SmallVec<[Part; 2]> {
         let (first, second) = split(wait);

@@ -29,9 +29,48 @@ pub struct Filter {
     /// Leave out idle time
     #[arg(long)]
     pub no_idle: bool,
+    /// Add running time, so that each thread's total is its life
+    #[arg(long, conflicts_with = "on_cpu")]
+    pub wall: bool,
+    /// Show running time alone
+    #[arg(long)]
+    pub on_cpu: bool,
+}
+
+/// Which kinds of time a report shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum View {
+    #[default]
+    OffCpu,
+    OnCpu,
+    Wall,
+}
+
+impl View {
+    pub fn shows(self, reason: Reason) -> bool {
+        self == Self::Wall || (self == Self::OnCpu) == (reason == Reason::Running)
+    }
+
+    /// To go before "time".
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::OffCpu => "Off-CPU",
+            Self::OnCpu => "On-CPU",
+            Self::Wall => "Wall-clock",
+        }
+    }
 }
 
 impl Filter {
+    pub fn view(&self) -> View {
+        match self {
+            Self { on_cpu: true, .. } => View::OnCpu,
+            _ if self.wall || self.reasons.contains(&Reason::Running) => View::Wall,
+            _ => View::OffCpu,
+        }
+    }
+
     /// Whether time of this class passes, for an entry or one part of a wait.
     pub fn keeps(&self, thread: &Thread, cgroup: &Cgroup, stack: &Stack, class: &Class) -> bool {
         fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
@@ -52,7 +91,7 @@ impl Filter {
 
     /// Each condition that is given, as its flag with values and as a filter of its own.
     pub(super) fn conditions(&self) -> Vec<(String, Self)> {
-        let Self { pids, tids, comms, cgroups, reasons, grep, no_idle } = self.clone();
+        let Self { pids, tids, comms, cgroups, reasons, grep, no_idle, .. } = self.clone();
         let ids = |lists| IdList::ids(lists).map(|id| id.to_string()).collect();
         let reason_names = reasons.iter().map(|reason| reason.name().to_owned()).collect();
         let pattern = grep.iter().map(Regex::to_string).collect();

@@ -83,7 +83,7 @@ impl Graph<'_> {
 
 fn off_cpu_by_program<'a>(graph: &Graph<'a>) -> FxHashMap<&'a str, Duration> {
     let mut sums: FxHashMap<&str, Duration> = FxHashMap::default();
-    for node in &graph.nodes {
+    for node in graph.nodes.iter().filter(|node| node.class().reason != Reason::Running) {
         let sum = sums.entry(&node.entries[0].thread.process).or_default();
         *sum = sum.saturating_add(node.stats.time);
     }

@@ -69,7 +69,8 @@ impl<'a> Graph<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let mut by_site = Groups::default();
         for (at, entry) in profile.unfiltered().enumerate() {
-            by_site.add(activity(entry, at >= profile.entries.len()), [entry]);
+            by_site
+                .add(activity(entry, at >= profile.entries.len() + profile.aside.len()), [entry]);
         }
         let mut by_lock = Groups::default();
         for (mut activity, entries) in by_site.groups {
@@ -213,7 +214,11 @@ fn link(nodes: &mut [Node<'_>]) {
     let mut by_wait = FxHashMap::default();
     let mut still_waiting: FxHashMap<Tid, (usize, &Entry)> = FxHashMap::default();
     for (at, node) in nodes.iter().enumerate() {
-        for &entry in node.entries.iter().filter(|entry| entry.is_first_part()) {
+        for &entry in node
+            .entries
+            .iter()
+            .filter(|entry| entry.is_first_part() && entry.class.reason != Reason::Running)
+        {
             let key = (entry.thread.tid, address(&entry.stack), entry.state == State::Runnable);
             by_wait.entry(key).or_insert(at);
             if entry.still_waiting {

@@ -16,7 +16,7 @@ type Budgets = FxHashMap<Tid, Vec<Share<usize>>>;
 /// Adds what elimination shows to the edges of the locks that were often contended.
 pub(super) fn infer(nodes: &mut [Node<'_>], length: Duration) {
     let mut budgets = Budgets::default();
-    for (at, node) in nodes.iter().enumerate() {
+    for (at, node) in nodes.iter().enumerate().filter(|it| it.1.class().reason != Reason::Running) {
         for entry in &node.entries {
             let budget = budgets.entry(entry.thread.tid).or_default();
             match budget.last_mut().filter(|last| last.of == at) {

@@ -33,7 +33,7 @@ pub use builder::{ProfileBuilder, wall_clock};
 pub use classify::Classifier;
 pub use deadlock::Deadlock;
 pub use diff::{Change, Diff, StackChange};
-pub use filter::Filter;
+pub use filter::{Filter, View};
 pub use findings::{Finding, findings};
 pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
 pub use graph::{Edge, Graph, Step};
@@ -43,7 +43,7 @@ pub use labels::{interrupt_label, object_label, pool, thread_label, waker_label}
 pub use node::{Node, Share, WakerGroup, tally};
 pub use profile::{Entry, Profile, Recording, Totals};
 pub use reason::{Class, Reason, Site, Verdict};
-pub use rows::{By, Row, rows};
+pub use rows::{By, Row, rows, rows_of};
 pub use rules::Rules;
 pub use sieve::Sieve;
 pub use stats::{Moment, Stats};

@@ -97,7 +97,8 @@ impl<'a> Node<'a> {
 
     /// Who had the CPU that they wanted.
     pub fn rivals(&self) -> Vec<Share<&'a Thread>> {
-        self.tally(|entry| entry.rival.as_deref().map(|rival| (rival, rival)))
+        let rivals = self.entries.iter().flat_map(|entry| &entry.rivals);
+        tally(rivals.map(|rival| (&*rival.of, &*rival.of, rival.time)))
     }
 
     /// Who held the mutexes for which they still waited at the end.

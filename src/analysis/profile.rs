@@ -1,7 +1,8 @@
 //! A recording summed up: what every report is made from.
 
-use super::{Class, Filter, Moment, Sieve, Site, Stats, Verdict};
+use super::{Class, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View};
 use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,8 +11,11 @@ use std::time::{Duration, SystemTime};
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub recording: Recording,
-    /// All time that passed the filters, each nanosecond once. The longest in total comes first.
+    /// All time in view that passed the filters, each nanosecond once. The longest in total comes first.
     pub entries: Vec<Entry>,
+    pub view: View,
+    /// What passed them, but is not of the kind that the view shows.
+    pub aside: Vec<Entry>,
     /// What the filters took out. The wait-for graph still leads through it.
     pub(super) hidden: Vec<Entry>,
     /// If the filters took out everything, a clause that names them.
@@ -35,7 +39,8 @@ pub struct Recording {
     pub unfinished: bool,
 }
 
-/// The blocked time, or the run-queue time, of the waits that agree in all of these fields.
+/// The blocked time, or the run-queue time, of the waits that agree in all of these fields. Or else
+/// a thread's running time at one stack.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub thread: Arc<Thread>,
@@ -49,8 +54,8 @@ pub struct Entry {
     pub waker: Option<Waker>,
     /// Where a waking thread stood in its own code.
     pub waker_site: Option<Arc<Site>>,
-    /// Only with run-queue time.
-    pub rival: Option<Arc<Thread>>,
+    /// Only with run-queue time: who had the CPU, as far as that is known.
+    pub rivals: Vec<Share<Arc<Thread>>>,
     pub stats: Stats,
     /// The direct waits and the longest one, in time order, without estimates. Empty for the
     /// run-queue time after a block, which is part of the blocked entry's moments.
@@ -60,9 +65,40 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// One without time, of which nothing else is known.
+    pub(super) fn new(
+        thread: Arc<Thread>,
+        cgroup: Arc<Cgroup>,
+        stack: Arc<Stack>,
+        state: State,
+        class: Class,
+    ) -> Self {
+        let (object, waker, waker_site, rivals, stats, timeline, still_waiting) =
+            Default::default();
+        Self {
+            thread,
+            cgroup,
+            stack,
+            state,
+            class,
+            object,
+            waker,
+            waker_site,
+            rivals,
+            stats,
+            timeline,
+            still_waiting,
+        }
+    }
+
     /// Whether its waits begin and count here, unlike the run-queue time after a block.
     pub fn is_first_part(&self) -> bool {
         self.state == State::Runnable || !self.class.reason.is_cpu()
+    }
+
+    /// Who had the CPU for longest.
+    pub fn rival(&self) -> Option<&Thread> {
+        self.rivals.iter().max_by_key(|rival| rival.time).map(|rival| &*rival.of)
     }
 
     /// The waker, if that is a thread.
@@ -79,9 +115,11 @@ impl Entry {
 pub struct Totals {
     pub time: Duration,
     pub count: u64,
+    pub samples: u64,
     pub stall: Duration,
     pub unclear: Duration,
     pub idle: Duration,
+    pub running: Duration,
     /// The part of `time` that is a window's share of sums.
     pub estimated: Duration,
 }
@@ -93,10 +131,12 @@ impl Totals {
             Verdict::Stall => &mut self.stall,
             Verdict::Unclear => &mut self.unclear,
             Verdict::Idle => &mut self.idle,
+            Verdict::Running => &mut self.running,
         };
         *share = share.saturating_add(entry.stats.time);
         self.time = self.time.saturating_add(entry.stats.time);
         self.estimated = self.estimated.saturating_add(entry.stats.estimated);
+        self.samples = self.samples.saturating_add(entry.stats.samples);
         self.count = self.count.saturating_add(entry.stats.count);
     }
 }
@@ -110,14 +150,26 @@ pub struct Endings {
 }
 
 impl Profile {
-    /// Takes out of `entries` what the filter does not keep.
+    /// Leaves in `entries` what the filter keeps and shows.
     pub fn filter(&mut self, filter: &Filter) {
-        let mut sieve = Sieve::new(filter);
-        let unwanted = |entry: &mut Entry| {
-            !sieve.keeps(&entry.thread, &entry.cgroup, &entry.stack, &entry.class)
-        };
-        self.hidden.extend(self.entries.extract_if(.., unwanted));
-        self.why_empty = sieve.why_empty();
+        self.view = filter.view();
+        self.entries.append(&mut self.aside);
+        self.entries.sort_by_key(|entry| Reverse(entry.stats.time));
+        self.aside
+            .extend(self.entries.extract_if(.., |entry| !self.view.shows(entry.class.reason)));
+        let [mut shown, mut unseen] = [(); 2].map(|()| Sieve::new(filter));
+        for (entries, sieve) in [(&mut self.entries, &mut shown), (&mut self.aside, &mut unseen)] {
+            let unwanted = |entry: &mut Entry| {
+                !sieve.keeps(&entry.thread, &entry.cgroup, &entry.stack, &entry.class)
+            };
+            self.hidden.extend(entries.extract_if(.., unwanted));
+        }
+        self.why_empty = shown.why_empty();
+    }
+
+    /// Whether it holds any running time, shown or not.
+    pub fn has_running_time(&self) -> bool {
+        self.unfiltered().any(|entry| entry.class.reason == Reason::Running)
     }
 
     /// The sums over `entries`.
@@ -142,8 +194,13 @@ impl Profile {
         endings
     }
 
-    /// `entries`, then what the filters took out.
+    /// All that passed the filters.
+    pub fn passing(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter().chain(&self.aside)
+    }
+
+    /// That, then what the filters took out.
     pub(super) fn unfiltered(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().chain(&self.hidden)
+        self.passing().chain(&self.hidden)
     }
 }

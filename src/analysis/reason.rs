@@ -35,11 +35,13 @@ pub enum Reason {
     Throttled,
     Stopped,
     Other,
+    // No wait: time on a CPU.
+    Running,
 }
 
 impl Reason {
     /// Every reason, each at the index `reason as usize`.
-    pub const ALL: [Self; 15] = [
+    pub const ALL: [Self; 16] = [
         Self::Lock,
         Self::Gil,
         Self::Condvar,
@@ -55,6 +57,7 @@ impl Reason {
         Self::Throttled,
         Self::Stopped,
         Self::Other,
+        Self::Running,
     ];
 
     /// The word for it in flags, rules, reports and metrics.
@@ -75,6 +78,7 @@ impl Reason {
             Self::Throttled => "throttled",
             Self::Stopped => "stopped",
             Self::Other => "other",
+            Self::Running => "running",
         }
     }
 
@@ -95,6 +99,7 @@ impl Reason {
             Self::Throttled => "the cgroup's CPU quota",
             Self::Stopped => "a stop signal or debugger to let go",
             Self::Other => "something else",
+            Self::Running => "nothing",
         }
     }
 
@@ -111,6 +116,9 @@ pub enum Verdict {
     Stall,
     Unclear,
     Idle,
+    /// No wait: time on a CPU.
+    #[serde(skip_deserializing)]
+    Running,
 }
 
 impl Verdict {
@@ -120,6 +128,7 @@ impl Verdict {
             Self::Stall => "stall",
             Self::Unclear => "unclear",
             Self::Idle => "idle",
+            Self::Running => "running",
         }
     }
 }

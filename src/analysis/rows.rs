@@ -46,10 +46,16 @@ enum Identity {
     Text(Option<Pid>, String),
 }
 
+/// Why an entry may lack a waker and an object: 1 for run-queue time, 2 for running time.
+fn absence(entry: &Entry) -> usize {
+    let reason = entry.class.reason;
+    usize::from(reason.is_cpu()) + 2 * usize::from(reason == Reason::Running)
+}
+
 impl By {
     /// An entry's key. `lines` is as for [`shown_frames`], `addresses` as for [`object_label`].
     pub fn key(self, entry: &Entry, lines: bool, addresses: bool) -> String {
-        let absent = if entry.class.reason.is_cpu() { "[cpu]" } else { "[none]" };
+        let absent = ["[none]", "[cpu]", "[running]"][absence(entry)];
         match self {
             Self::Reason => entry.class.reason.name().to_owned(),
             Self::Thread => thread_label(&entry.thread),
@@ -68,7 +74,7 @@ impl By {
 
     /// Equal for entries that surely share a row, and cheap.
     fn shortcut(self, entry: &Entry) -> (usize, usize) {
-        let cpu = usize::from(entry.class.reason.is_cpu());
+        let cpu = absence(entry);
         match self {
             Self::Reason => (entry.class.reason as usize, 0),
             Self::Thread | Self::Process => (address(&entry.thread), 0),
@@ -98,10 +104,20 @@ impl By {
 
 /// Sums a profile's entries by a key. The longest in total comes first.
 pub fn rows(profile: &Profile, by: By, lines: bool, addresses: bool) -> Vec<Row<'_>> {
+    rows_of(profile.entries.iter(), by, lines, addresses)
+}
+
+/// The same for any entries of one profile.
+pub fn rows_of<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    by: By,
+    lines: bool,
+    addresses: bool,
+) -> Vec<Row<'a>> {
     let mut rows: Vec<Row> = Vec::new();
     let mut shortcuts = FxHashMap::default();
     let mut identities = FxHashMap::default();
-    for entry in &profile.entries {
+    for entry in entries {
         let at = *shortcuts.entry(by.shortcut(entry)).or_insert_with(|| {
             let (key, thread) = (by.key(entry, lines, addresses), by.thread(entry));
             let identity = match by {

@@ -37,6 +37,8 @@ pub struct Stats {
     pub count: u64,
     /// Waits whose run-queue time is here, and that count elsewhere.
     pub wakeups: u64,
+    /// The samples that running time rests on.
+    pub samples: u64,
     /// The run-queue time that followed this blocked time. It is in another `time`, not in this.
     pub queued_after: Duration,
     /// The part of `time` in waits that were not seen to end.
@@ -62,6 +64,7 @@ impl Stats {
         self.time = self.time.saturating_add(other.time);
         self.count = self.count.saturating_add(other.count);
         self.wakeups = self.wakeups.saturating_add(other.wakeups);
+        self.samples = self.samples.saturating_add(other.samples);
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
         self.queued_after = self.queued_after.saturating_add(other.queued_after);
         self.sampled |= other.sampled;

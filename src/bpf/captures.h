@@ -121,6 +121,7 @@ int capture_sample(void *ctx)
 		return 0;
 	/* These stacks are too many for the stack-trace map, whose slots the waits need. */
 	read_kernel_stack(ctx, s, SLOT_SAMPLE, false);
+	s->stack.kind = STACK_KERNEL_SAMPLE;
 	if (s->stack.depth)
 		stacks.kernel = define_stack(ctx, s, SLOT_SAMPLE, false);
 	if (load_registers(s, current_task(), thread))

@@ -327,6 +327,8 @@ struct wait_record {
 
 enum stack_kind {
 	STACK_KERNEL,
+	/* That of a running thread, which has none of our frames. */
+	STACK_KERNEL_SAMPLE,
 	STACK_COMPLETE,
 	STACK_TRUNCATED,
 	/* To be finished from the chunks and registers that came before under the same id. */

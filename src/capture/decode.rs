@@ -102,8 +102,9 @@ impl Decoder {
     fn stack(&mut self, record: &c::stack_record) -> Event {
         let (id, kind) = (StackId(record.id), c::stack_kind(record.kind.into()));
         let frames = record.frames.iter().copied().take(record.depth.into());
-        if kind == c::stack_kind::STACK_KERNEL {
-            return Event::KernelStack { id, frames: frames.collect() };
+        let of_sample = kind == c::stack_kind::STACK_KERNEL_SAMPLE;
+        if of_sample || kind == c::stack_kind::STACK_KERNEL {
+            return Event::KernelStack { id, frames: frames.collect(), of_sample };
         }
         let Parts { registers, memory, interpreted, mut stack_pointers, .. } =
             self.parts.remove(&record.id).unwrap_or_default();

@@ -43,6 +43,7 @@ pub enum Event {
     KernelStack {
         id: StackId,
         frames: Vec<u64>,
+        of_sample: bool,
     },
     /// An interpreted function as the kernel found it, which only its interpreter can read.
     CodeRecord {

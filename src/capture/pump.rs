@@ -198,7 +198,8 @@ impl<'a> Pump<'a> {
         let map = &self.loaded.maps.kernel_stacks;
         let bytes = map.lookup(&slot.to_ne_bytes(), MapFlags::ANY).ok()??;
         let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-        Some(Event::KernelStack { id, frames: words.take_while(|&word| word != 0).collect() })
+        let frames = words.take_while(|&word| word != 0).collect();
+        Some(Event::KernelStack { id, frames, of_sample: false })
     }
 }
 

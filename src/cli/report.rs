@@ -18,6 +18,7 @@ Examples:
   offcpud report                              the findings in offcpu.data
   offcpud report --by thread --no-idle        which threads waited
   offcpud report --reason lock --stacks       the stacks of lock waits
+  offcpud report --on-cpu                     where the threads ran
   offcpud report -o report.html               a flame graph and a timeline
   offcpud report a.data b.data -o all.json    two recordings, merged
   offcpud report --since 03:10 --until 03:15  from the daemon's history";
@@ -91,7 +92,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut profile = read()?;
     profile.filter(&args.filter);
     let report_says_it = format == Format::Text && output.path().is_none();
-    if let Some(why) = profile.why_empty.as_ref().filter(|_| !report_says_it) {
+    let lack = profile.why_empty.clone().or_else(|| summary::missing_view(&profile));
+    if let Some(why) = lack.filter(|_| !report_says_it) {
         tracing::warn!("{why}");
     }
     if let Some(estimate) = summary::estimate(&profile).filter(|_| format == Format::Folded) {

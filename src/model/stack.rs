@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// Where a thread stood. Both parts run from the innermost frame outward.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
-    /// Without the profiler's frames and the scheduler's own (`__sched`) functions.
+    /// That of a wait lacks the profiler's frames and the scheduler's own (`__sched`) functions.
     pub kernel: Vec<Arc<Frame>>,
     pub user: Vec<Arc<Frame>>,
     pub ending: Ending,

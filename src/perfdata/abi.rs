@@ -7,8 +7,21 @@ pub const MAGIC: &[u8; 8] = b"PERFILE2";
 pub const FILE_HEADER_SIZE: usize = 104;
 pub const RECORD_HEADER_SIZE: usize = 8;
 pub const EVENT_NAME: &str = "offcpu-time";
-/// The id of the one event in our files.
+/// The id of that event in our files.
 pub const EVENT_ID: u64 = 1;
+
+/// An event in our files.
+pub struct Event {
+    pub id: u64,
+    pub name: &'static str,
+    pub config: u64,
+}
+
+/// Only an export of running time has the second.
+pub const EVENTS: [Event; 2] = [
+    Event { id: EVENT_ID, name: EVENT_NAME, config: CONFIG_BPF_OUTPUT },
+    Event { id: 2, name: "cpu-clock", config: 0 },
+];
 pub const TYPE_SOFTWARE: u32 = 1;
 pub const CONFIG_BPF_OUTPUT: u64 = 10;
 pub const BUILD_ID_SIZE: usize = 20;

@@ -8,6 +8,7 @@
 
 use super::abi::{self, Put, feature, field, flag, misc, record};
 use super::journal;
+use super::writer::Layout;
 use crate::model::{BuildId, Header, Pid, Tid, Timestamp};
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +20,6 @@ use std::path::PathBuf;
 const ATTR_SIZE: usize = 128;
 const SECTION_SIZE: usize = 16;
 const IDS_OFFSET: usize = abi::FILE_HEADER_SIZE;
-const ATTR_OFFSET: usize = IDS_OFFSET + 8;
 const KERNEL_NAME: &str = "[kernel.kallsyms]";
 
 /// Where a file's bytes go. Tests put a disk here that fails.
@@ -46,6 +46,7 @@ pub struct Container<S> {
     storage: S,
     data_offset: u64,
     data_size: u64,
+    events: u64,
     /// The offset and size of each feature.
     features: BTreeMap<u32, (u64, u64)>,
     kernel_build_id: Vec<u8>,
@@ -56,19 +57,27 @@ impl<S: Storage> Container<S> {
     pub fn create(
         mut storage: S,
         header: &Header,
-        raw: bool,
+        layout: Layout,
         mut records: Vec<u8>,
     ) -> io::Result<Self> {
-        let attr = attr(raw);
+        let events = &abi::EVENTS[..if layout == Layout::WithCpuClock { 2 } else { 1 }];
         let mut head = vec![0; abi::FILE_HEADER_SIZE];
-        head.u64(abi::EVENT_ID).padded(&attr, ATTR_SIZE).u64(IDS_OFFSET as u64).u64(8);
+        head.extend(events.iter().flat_map(|event| event.id.to_le_bytes()));
+        let mut descriptions = Vec::new();
+        descriptions.u32(events.len() as u32).u32(ATTR_SIZE as u32);
+        for (event, ids_offset) in events.iter().zip((IDS_OFFSET as u64..).step_by(8)) {
+            let attr = attr(event, layout == Layout::Full);
+            head.padded(&attr, ATTR_SIZE).u64(ids_offset).u64(8);
+            descriptions.padded(&attr, ATTR_SIZE).u32(1).extend(sized_text(event.name));
+            descriptions.u64(event.id);
+        }
 
         let mut kernel_build_id = Vec::new();
         if let Some(id) = header.kernel.as_ref().and_then(|kernel| kernel.build_id.as_ref()) {
             put_build_id(&mut kernel_build_id, misc::KERNEL, KERNEL_NAME.as_bytes(), id);
         }
         let mut features = BTreeMap::new();
-        for (bit, body) in fixed_features(header, &attr, &kernel_build_id) {
+        for (bit, body) in fixed_features(header, descriptions, &kernel_build_id) {
             features.insert(bit, (head.len() as u64, body.len() as u64));
             head.padded(&body, body.len().next_multiple_of(8));
         }
@@ -76,7 +85,14 @@ impl<S: Storage> Container<S> {
 
         put_preamble(&mut records, header);
         let data_offset = head.len() as u64;
-        let mut file = Self { storage, data_offset, data_size: 0, features, kernel_build_id };
+        let mut file = Self {
+            storage,
+            data_offset,
+            data_size: 0,
+            events: events.len() as u64,
+            features,
+            kernel_build_id,
+        };
         file.append(&mut records)?;
         Ok(file)
     }
@@ -140,7 +156,7 @@ impl<S: Storage> Container<S> {
         let attrs_size = (ATTR_SIZE + SECTION_SIZE) as u64;
         let mut header = abi::MAGIC.to_vec();
         header.u64(abi::FILE_HEADER_SIZE as u64).u64(attrs_size);
-        header.u64(ATTR_OFFSET as u64).u64(attrs_size);
+        header.u64(IDS_OFFSET as u64 + 8 * self.events).u64(attrs_size * self.events);
         header.u64(self.data_offset).u64(self.data_size);
         header.padded(&[], SECTION_SIZE).u64(if with_features { bits } else { 0 });
         header.resize(abi::FILE_HEADER_SIZE, 0);
@@ -148,7 +164,7 @@ impl<S: Storage> Container<S> {
     }
 }
 
-fn attr(raw: bool) -> Vec<u8> {
+fn attr(event: &abi::Event, raw: bool) -> Vec<u8> {
     const CLOCKID_OFFSET: usize = 92;
     let fields = field::IDENTIFIER
         | field::IP
@@ -170,24 +186,20 @@ fn attr(raw: bool) -> Vec<u8> {
         | flag::USE_CLOCKID;
     let (period, read_format) = (1, 0);
     let mut attr = Vec::new();
-    attr.u32(abi::TYPE_SOFTWARE).u32(ATTR_SIZE as u32).u64(abi::CONFIG_BPF_OUTPUT);
+    attr.u32(abi::TYPE_SOFTWARE).u32(ATTR_SIZE as u32).u64(event.config);
     attr.u64(period).u64(fields).u64(read_format).u64(flags);
     attr.resize(CLOCKID_OFFSET, 0);
     attr.u32(libc::CLOCK_MONOTONIC as u32).resize(ATTR_SIZE, 0);
     attr
 }
 
-fn fixed_features(header: &Header, attr: &[u8], build_ids: &[u8]) -> [(u32, Vec<u8>); 9] {
+fn fixed_features(header: &Header, events: Vec<u8>, build_ids: &[u8]) -> [(u32, Vec<u8>); 9] {
     let version = format!("offcpud {} (format {})", env!("CARGO_PKG_VERSION"), journal::VERSION);
     let mut cpus = Vec::new();
     cpus.u32(header.cpus).u32(header.cpus);
     let mut command_line = Vec::new();
     command_line.u32(header.command_line.len() as u32);
     command_line.extend(header.command_line.iter().flat_map(|word| sized_text(word)));
-    let mut events = Vec::new();
-    events.u32(1).u32(ATTR_SIZE as u32).padded(attr, ATTR_SIZE).u32(1);
-    events.extend(sized_text(abi::EVENT_NAME));
-    events.u64(abi::EVENT_ID);
     let mut clock = Vec::new();
     clock.u32(1).u32(libc::CLOCK_MONOTONIC as u32);
     clock.u64(journal::wall_nanos(header.start_wall)).u64(header.start.0);

@@ -2,7 +2,10 @@
 
 use super::abi::{self, Put, misc, record};
 use super::announce::{self, Announcer};
-use crate::model::{BuildId, Delivery, Life, LifeEvent, Stack, Tid, Timestamp, Update, Wait};
+use super::writer::Layout;
+use crate::model::{
+    BuildId, Delivery, Life, LifeEvent, Running, Stack, Tid, Timestamp, Update, Wait,
+};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,6 +16,7 @@ const FRAME_LIMIT: usize = 1000;
 
 /// One or more waits of one thread, cgroup and stack.
 struct Sample<'a> {
+    event: &'static abi::Event,
     longest: &'a Wait,
     period: u64,
 }
@@ -24,7 +28,7 @@ enum Item<'a> {
 
 /// Writes rounds of samples whose times never go back.
 pub struct View {
-    raw: bool,
+    layout: Layout,
     announcer: Announcer,
     /// Exits wait for the drain, which brings their threads' last waits.
     exits: Vec<Life>,
@@ -32,8 +36,8 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(start: Timestamp, raw: bool) -> Self {
-        Self { raw, announcer: Announcer::new(start), exits: Vec::new(), chain: Vec::new() }
+    pub fn new(start: Timestamp, layout: Layout) -> Self {
+        Self { layout, announcer: Announcer::new(start), exits: Vec::new(), chain: Vec::new() }
     }
 
     pub fn build_ids(&self) -> &BTreeMap<PathBuf, BuildId> {
@@ -49,7 +53,18 @@ impl View {
         if !drained {
             self.exits.extend(lives.extract_if(.., |life| life.event == LifeEvent::Exited));
         }
-        for (time, item) in in_order(lives, samples(updates)) {
+        // perf needs the same to be said of running time as of a wait.
+        let as_wait = |update: &Update| match update {
+            Update::Running(it) if self.layout == Layout::WithCpuClock => {
+                let Running { thread, cgroup, stack, time, cpu, duration, .. } = it.clone();
+                Some(Wait { cpu, ..Wait::plain(thread, cgroup, stack, time, duration) })
+            }
+            _ => None,
+        };
+        let running: Vec<_> = updates.iter().filter_map(as_wait).collect();
+        let mut all = samples(&abi::EVENTS[0], updates.iter().filter_map(Update::wait));
+        all.extend(samples(&abi::EVENTS[1], running.iter()));
+        for (time, item) in in_order(lives, all) {
             match item {
                 Item::Life(life) => self.announcer.put_life(out, &life),
                 Item::Sample(sample) => self.put_sample(out, &sample, time),
@@ -66,10 +81,10 @@ impl View {
         // perf takes the address from the chain's second entry, so the mode must be that frame's.
         let cpumode = if stack.kernel.is_empty() { misc::USER } else { misc::KERNEL };
         out.record(record::SAMPLE, cpumode, |out| {
-            out.u64(abi::EVENT_ID).extend_from_slice(&chain[8..16]);
+            out.u64(sample.event.id).extend_from_slice(&chain[8..16]);
             out.u32(thread.pid.0).u32(thread.tid.0).u64(time.0).u32(*cpu).u32(0);
             out.u64(sample.period).u64(entries).extend_from_slice(chain);
-            if self.raw {
+            if self.layout == Layout::Full {
                 out.u32(chain.len() as u32 + 4 * 8 + 4).u32(thread.pid.0).u32(thread.tid.0);
                 out.u64(sample.period).u64(entries).extend_from_slice(chain);
                 out.u64(cgroup.id.0).u32(0);
@@ -80,11 +95,13 @@ impl View {
 }
 
 /// One sample for each direct wait, and one for all dumped waits that perf cannot tell apart.
-fn samples(updates: &[Update]) -> Vec<Sample<'_>> {
+fn samples<'a>(
+    event: &'static abi::Event,
+    waits: impl Iterator<Item = &'a Wait>,
+) -> Vec<Sample<'a>> {
     let mut samples: Vec<Sample> = Vec::new();
     let mut sums = FxHashMap::default();
-    for update in updates {
-        let Update::Wait(wait) = update else { continue };
+    for wait in waits {
         let index = match wait.delivery {
             Delivery::Direct => samples.len(),
             Delivery::Dumped => *sums
@@ -93,7 +110,7 @@ fn samples(updates: &[Update]) -> Vec<Sample<'_>> {
         };
         let period = super::journal::nanos(wait.duration);
         match samples.get_mut(index) {
-            None => samples.push(Sample { longest: wait, period }),
+            None => samples.push(Sample { event, longest: wait, period }),
             Some(sum) => {
                 sum.period = sum.period.saturating_add(period);
                 if wait.longest > sum.longest.longest {

@@ -22,6 +22,8 @@ pub enum Layout {
     Full,
     /// Samples without it: `perf script` up to 6.12 prints it as a hex dump.
     WithoutRaw,
+    /// The same, and running time as a second event.
+    WithCpuClock,
     /// No samples, which take twenty times the room of the journal.
     WithoutSamples,
 }
@@ -48,13 +50,12 @@ impl<S: Storage> Writer<S> {
 
     /// Begins a recording in an empty file.
     pub fn with_layout(file: S, header: &Header, layout: Layout) -> io::Result<Self> {
-        let raw = layout == Layout::Full;
         let mut records = Vec::new();
         journal::put_carriers(&mut records, &journal::begin(header)?);
         Ok(Self {
-            container: Container::create(file, header, raw, records)?,
+            container: Container::create(file, header, layout, records)?,
             encoder: Encoder::default(),
-            view: View::new(header.start, raw),
+            view: View::new(header.start, layout),
             layout,
             pending: Vec::new(),
             dormant: Dormant::default(),

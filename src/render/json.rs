@@ -3,7 +3,7 @@
 use super::story::story;
 use super::{Options, summary, units};
 use crate::analysis::{
-    By, Deadlock, Entry, Finding, Graph, Node, Profile, Reason, Row, Site, Stats, WakerGroup,
+    By, Deadlock, Entry, Finding, Graph, Node, Profile, Reason, Row, Site, Stats, View, WakerGroup,
     findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
 };
 use crate::model::{Stack, Thread};
@@ -22,6 +22,7 @@ struct Report<'a> {
     version: u32,
     recording: Value,
     notes: Vec<String>,
+    view: View,
     totals: Value,
     findings: Vec<Value>,
     by: By,
@@ -46,12 +47,14 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         version: VERSION,
         recording: recording(profile),
         notes: summary::caveats(profile),
+        view: profile.view,
         totals: json!({
             "seconds": totals.time.as_secs_f64(),
             "count": totals.count,
             "stall_seconds": totals.stall.as_secs_f64(),
             "unclear_seconds": totals.unclear.as_secs_f64(),
             "idle_seconds": totals.idle.as_secs_f64(),
+            "running_seconds": totals.running.as_secs_f64(),
             "estimated_seconds": totals.estimated.as_secs_f64(),
         }),
         findings: findings(profile, &graph).iter().map(|it| finding(&graph, it, options)).collect(),
@@ -95,6 +98,7 @@ fn row(row: &Row, by: By, options: &Options) -> Map<String, Value> {
         ("stall_seconds", row.totals.stall),
         ("unclear_seconds", row.totals.unclear),
         ("idle_seconds", row.totals.idle),
+        ("running_seconds", row.totals.running),
     ];
     put(&mut fields, verdicts.map(|(name, time)| (name, json!(time.as_secs_f64()))));
     if let Some(thread) = row.thread {
@@ -125,6 +129,7 @@ fn stats(stats: &Stats) -> Map<String, Value> {
             ("estimated_seconds", json!(stats.estimated.as_secs_f64())),
             ("count", json!(stats.count)),
             ("wakeups", json!(stats.wakeups)),
+            ("samples", json!(stats.samples)),
             ("p50_seconds", seconds(stats.quantile(0.5))),
             ("p99_seconds", seconds(stats.quantile(0.99))),
             ("longest_seconds", seconds(stats.longest.map(|wait| wait.length))),

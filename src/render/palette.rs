@@ -31,6 +31,7 @@ impl Colour {
             Reason::Throttled => 0xde7fe0,
             Reason::Stopped => 0xc4866e,
             Reason::Other => 0xa3abb8,
+            Reason::Running => 0xc8f04a,
         });
         Self([red, green, blue])
     }

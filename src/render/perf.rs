@@ -3,8 +3,8 @@
 //! Unlike the other formats it keeps each sample's time, so it is made from the updates and not
 //! from a profile.
 
-use crate::analysis::{Classifier, Filter, Interner, Profile, Reason, Rules, Sieve, Verdict};
-use crate::model::{Header, Stack, State, Tid, Update, Wait};
+use crate::analysis::{Classifier, Filter, Interner, Profile, Reason, Rules, Sieve, Verdict, View};
+use crate::model::{Header, Running, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -19,6 +19,8 @@ pub const NO_KEYS: &str =
 /// Applies a filter to single waits.
 pub struct Selection {
     sieve: Sieve,
+    filter: Filter,
+    view: View,
     no_idle: bool,
     classifier: Classifier,
     /// Where a profile found blocked time that is not idle, and whether it was for a lock. One wait
@@ -45,12 +47,29 @@ impl Selection {
             }
         }
         let (sieve, classifier) = (Sieve::new(filter), Classifier::new(rules));
-        Ok(Self { sieve, no_idle: filter.no_idle, classifier, busy, stacks })
+        Ok(Self {
+            sieve,
+            view: filter.view(),
+            filter: filter.clone(),
+            no_idle: filter.no_idle,
+            classifier,
+            busy,
+            stacks,
+        })
     }
 
     /// As [`Sieve::why_empty`], once the updates have been exported.
     pub fn why_empty(&self) -> Option<String> {
         self.sieve.why_empty()
+    }
+
+    /// Running time that is not in view stays in the file, for offcpud alone.
+    fn keeps(&mut self, Running { thread, cgroup, stack, .. }: &Running) -> bool {
+        let class = self.classifier.classify_running(stack);
+        match self.view {
+            View::OffCpu => self.filter.keeps(thread, cgroup, stack, &class),
+            _ => self.sieve.keeps(thread, cgroup, stack, &class),
+        }
     }
 
     /// The parts of the wait that pass.
@@ -92,11 +111,16 @@ pub fn export(
     let cannot = || format!("cannot write to {}; set TMPDIR", std::env::temp_dir().display());
     let file = places.iter().find_map(|place| tempfile::tempfile_in(place).ok());
     let file = file.with_context(cannot)?;
-    let mut writer =
-        Writer::with_layout(file.try_clone()?, header, Layout::WithoutRaw).with_context(cannot)?;
+    let layout =
+        if selection.view == View::OffCpu { Layout::WithoutRaw } else { Layout::WithCpuClock };
+    let mut writer = Writer::with_layout(file.try_clone()?, header, layout).with_context(cannot)?;
     for update in updates {
         let selected = match update? {
+            Update::Wait(_) if selection.view == View::OnCpu => None,
             Update::Wait(wait) => selection.apply(wait).map(Update::Wait),
+            Update::Running(running) => {
+                selection.keeps(&running).then_some(Update::Running(running))
+            }
             other => Some(other),
         };
         selected.map_or(Ok(()), |update| writer.write(update)).with_context(cannot)?;

@@ -172,7 +172,8 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
             let alike = rivals.iter().filter(|by| pool(&by.of.comm) == pool(&rival.comm));
             pool_of(&alike.map(|by| by.of).collect::<Vec<_>>())
         };
-        let known = node.time_where(|entry| entry.rival.is_some());
+        let known =
+            rivals.iter().map(|rival| rival.time).fold(Duration::ZERO, Duration::saturating_add);
         facts.push(("lost to", leaders(&names, known, label)));
     }
     if let Some(owner) = node.owners().first().filter(|owner| owner.time > total / 2) {

@@ -1,7 +1,7 @@
 //! What every view says of a recording as a whole.
 
 use super::units::{counted, date_and_time, duration};
-use crate::analysis::{Profile, Recording};
+use crate::analysis::{Profile, Recording, View};
 use std::time::Duration;
 
 /// Less than this is a drift of the clocks.
@@ -20,9 +20,15 @@ pub fn estimate(profile: &Profile) -> Option<String> {
     Some(format!("{} is estimated, where the window cuts through summed waits", duration(time)))
 }
 
+/// A clause on running time that was asked for and is not there.
+pub fn missing_view(profile: &Profile) -> Option<String> {
+    let is_missing = profile.view != View::OffCpu && !profile.has_running_time();
+    is_missing.then(|| "the recording holds no running time".to_owned())
+}
+
 /// What a reader must know of a profile, even in a format without notes.
 pub fn warning(profile: &Profile) -> Option<String> {
-    profile.why_empty.clone().or_else(|| estimate(profile))
+    profile.why_empty.clone().or_else(|| missing_view(profile)).or_else(|| estimate(profile))
 }
 
 /// What was filtered away, estimated, sampled, lost or cut short, a clause each.
@@ -30,6 +36,7 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let (recording, totals) = (&profile.recording, profile.totals());
     let (endings, health) = (profile.endings(), &recording.health);
     let mut caveats = Vec::from_iter(profile.why_empty.clone());
+    caveats.extend(missing_view(profile));
     caveats.extend(estimate(profile));
     if recording.unfinished {
         caveats.push("a file is cut short, so its last waits are missing".to_owned());

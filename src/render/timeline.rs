@@ -1,6 +1,6 @@
 //! The waits whose place in time is known, laid out thread by thread.
 
-use crate::analysis::{By, Entry, Moment, Profile, Row, rows};
+use crate::analysis::{By, Entry, Moment, Profile, Row, rows_of};
 use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
@@ -28,8 +28,8 @@ impl Span<'_> {
 }
 
 /// A lane for each thread, the most stalled first.
-pub fn lanes(profile: &Profile) -> Vec<Lane<'_>> {
-    let mut rows = rows(profile, By::Thread, false, false);
+pub fn lanes<'a>(profile: &Profile, entries: impl Iterator<Item = &'a Entry>) -> Vec<Lane<'a>> {
+    let mut rows = rows_of(entries, By::Thread, false, false);
     rows.sort_by_key(|row| Reverse((row.totals.stall, row.totals.unclear)));
     let origin = profile.recording.start;
     rows.into_iter().map(|row| Lane { spans: spans(&row.entries, origin), row }).collect()

@@ -38,7 +38,9 @@ impl<F: FnMut(Update)> Accountant<F> {
             Finished::Remap(remap) => catalog.stacks.remap(remap),
             Finished::JitEnded(map) => catalog.stacks.end_jit(&map),
             Finished::Event(event) => match event {
-                Event::KernelStack { id, frames } => catalog.stacks.define_kernel(id, &frames),
+                Event::KernelStack { id, frames, of_sample } => {
+                    catalog.stacks.define_kernel(id, &frames, of_sample)
+                }
                 Event::Code { id, language, code } => {
                     catalog.stacks.interpreted.define(id, language, code)
                 }

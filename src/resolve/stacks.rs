@@ -61,14 +61,18 @@ impl Stacks {
         }
     }
 
-    pub fn define_kernel(&mut self, id: StackId, addresses: &[u64]) {
+    pub fn define_kernel(&mut self, id: StackId, addresses: &[u64], of_sample: bool) {
         let frames = addresses.iter().take(MAX_FRAMES).enumerate().map(|(depth, &address)| {
             // On aarch64, a kprobe's stack begins with the very start of its function.
             let lookup = address.wrapping_sub(u64::from(depth > 0));
             let mut name = || Frame::native(address, None, self.namer.kernel(lookup));
             self.frames.get_or((std::ptr::null(), address, lookup), || Arc::new(name())).clone()
         });
-        let stack = KernelStack::new(frames.collect(), &self.scheduler);
+        let frames = frames.collect();
+        let stack = match of_sample {
+            true => KernelStack { frames, primitive: None, source: None, bystander: false },
+            false => KernelStack::new(frames, &self.scheduler),
+        };
         self.kernel.insert(id, Rc::new(stack));
     }
 

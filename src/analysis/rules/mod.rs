@@ -164,8 +164,15 @@ impl Rule {
             Some("needs either `user` or `kernel`, with the functions that it matches")
         } else if self.reason.is_none() && self.verdict.is_none() && self.what.is_none() {
             Some("does nothing; give it a `reason`, a `verdict` or a `what`")
-        } else if self.reason.iter().chain(&self.when).any(|reason| reason.is_cpu()) {
-            Some("names runqueue, preempted or throttled, which only the scheduler can tell")
+        } else if self
+            .reason
+            .iter()
+            .chain(&self.when)
+            .any(|&it| it.is_cpu() || it == Reason::Running)
+        {
+            Some(
+                "names runqueue, preempted, throttled or running, which only the scheduler can tell",
+            )
         } else if self.what.as_ref().is_some_and(|what| what.trim().is_empty()) {
             Some("has an empty `what`; fill it in or leave it out")
         } else {

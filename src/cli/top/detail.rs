@@ -2,7 +2,9 @@
 
 use super::cursor::Cursor;
 use super::look::{Look, number, styled};
-use crate::analysis::{self, FrameKind, Node, Verdict, WakerGroup, object_label, shown_frames};
+use crate::analysis::{
+    self, FrameKind, Node, Reason, Verdict, WakerGroup, object_label, shown_frames,
+};
 use crate::model::Stack;
 use crate::render::story::{site_label, waker_label};
 use crate::render::units::{count, duration, percent};
@@ -46,22 +48,29 @@ pub fn draw(
     frame.render_widget(pane("Woken by ", waker_lines(&stacks[chosen], look)), right);
 }
 
-/// A row's time by stack and class: stalls first, unless idle time counts.
+/// A row's time by stack and class, the largest first.
 fn stacks<'a>(row: &analysis::Row<'a>, look: Look) -> Vec<Node<'a>> {
     let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for &entry in row.entries.iter().filter(|it| look.idle || it.class.verdict != Verdict::Idle) {
-        let key = (Arc::as_ptr(&entry.stack), entry.class.reason, entry.class.verdict);
+        // Running time is spread over too many stacks to list each.
+        let site = (entry.class.reason == Reason::Running).then_some(&entry.class.site.frames);
+        let stack = site.is_none().then_some(Arc::as_ptr(&entry.stack));
+        let site = site.map(|frames| frames.iter().map(|frame| &frame.name).collect::<Vec<_>>());
+        let key = (stack, site, entry.class.reason, entry.class.verdict);
         groups.entry(key).or_default().push(entry);
     }
     let mut nodes: Vec<_> = groups.into_values().map(|group| Node::new(group, false)).collect();
-    nodes.sort_by_key(|it| ((!look.idle).then_some(it.class().verdict), Reverse(it.stats.time)));
+    nodes.sort_by_key(|node| Reverse(node.stats.time));
     nodes.truncate(MAX_STACKS);
     nodes
 }
 
 fn identity(node: &Node) -> String {
-    let stack = analysis::By::Stack.key(node.entries[0], false, false);
-    format!("{} {stack}", node.class().reason.name())
+    let (class, entry) = (node.class(), node.entries[0]);
+    match class.reason {
+        Reason::Running => site_label(&class.site, &entry.stack, false),
+        reason => format!("{} {}", reason.name(), analysis::By::Stack.key(entry, false, false)),
+    }
 }
 
 fn table<'a>(key: &str, stacks: &[Node], look: Look) -> Table<'a> {
@@ -84,7 +93,10 @@ fn table<'a>(key: &str, stacks: &[Node], look: Look) -> Table<'a> {
 
 fn own_lines<'a>(node: &Node<'a>, look: Look) -> Vec<Line<'a>> {
     let on = node.objects().first().map(|on| format!(" on {}", object_label(on.of, true)));
-    let what = format!("waited for {}{}", node.class().phrase(), on.unwrap_or_default());
+    let what = match node.class().reason {
+        Reason::Running => "ran on a CPU".to_owned(),
+        _ => format!("waited for {}{}", node.class().phrase(), on.unwrap_or_default()),
+    };
     [Line::from(what).bold()].into_iter().chain(frames(&node.entries[0].stack, look)).collect()
 }
 

@@ -1,6 +1,6 @@
 //! The last few seconds of a live recording.
 
-use crate::analysis::{Profile, ProfileBuilder, Rules};
+use crate::analysis::{Filter, Profile, ProfileBuilder, Rules};
 use crate::model::period::{Gatherer, Period};
 use crate::model::{Header, Update};
 use std::collections::VecDeque;
@@ -45,6 +45,8 @@ impl Recent {
             period.updates.iter().for_each(|update| builder.add(update));
             builder.add(&Update::Drain(period.drain.clone()));
         }
-        builder.finish()
+        let mut profile = builder.finish();
+        profile.filter(&Filter { wall: true, ..Filter::default() });
+        profile
     }
 }

@@ -86,7 +86,9 @@ impl Screen {
         };
         let mut rows = rows(profile, by, false, true);
         if !self.look.idle {
-            rows.sort_by_key(|row: &Row| Reverse((row.totals.stall, row.totals.unclear)));
+            rows.sort_by_key(|row: &Row| {
+                Reverse((row.totals.stall, row.totals.unclear, row.totals.running))
+            });
         }
         self.row.settle(&rows.iter().map(|row| &*row.key).collect::<Vec<_>>());
         frame.render_widget(ratatui::text::Text::from(self.head(profile)), head);
@@ -117,12 +119,13 @@ impl Screen {
         }
         let threads = counted(rows(profile, By::Thread, false, false).len() as u64, "thread");
         let (length, end) = (duration(recording.length), time_of_day(recording.end));
-        let [stall, unclear, idle] =
-            [totals.stall, totals.unclear, totals.idle].map(|time| self.look.load(time));
+        let [running, stall, unclear, idle] =
+            [totals.running, totals.stall, totals.unclear, totals.idle]
+                .map(|time| self.look.load(time));
         vec![
             Line::from(format!("{state}{threads} in the {length} until {end}")).bold(),
             Line::from(format!(
-                "{stall} stalled, {unclear} unclear, {idle} idle (100% is one thread waiting)"
+                "{running} running, {stall} stalled, {unclear} unclear, {idle} idle (100% is one thread)"
             )),
             Line::from(caveats(profile).join("; ")).dim(),
         ]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const BAR: usize = 16;
 /// Narrower terminals get no bar.
-const ROOM_FOR_BAR: u16 = 110;
+const ROOM_FOR_BAR: u16 = 118;
 
 pub fn draw(
     frame: &mut Frame,
@@ -25,20 +25,22 @@ pub fn draw(
     let longest_key = rows.iter().map(|row| row.key.chars().count()).max().unwrap_or(0);
     let key_width = longest_key.clamp(noun.len(), noun.len().max(usize::from(area.width) / 3));
     let lines = rows.iter().map(|row| {
-        let counted =
-            row.entries.iter().filter(|it| look.idle || it.class.verdict != Verdict::Idle);
+        let last = if look.idle { Verdict::Idle } else { Verdict::Unclear };
+        let counted = row.entries.iter().filter(|it| it.class.verdict <= last);
         let reasons = tally(counted.map(|it| (it.class.reason, it.class.reason, it.stats.time)));
         let waits = count(look.per_second(row.stats.count as f64).round() as u64);
         let longest = row.stats.longest.map_or("-".to_owned(), |wait| duration(wait.length));
-        let loads = [row.totals.stall, row.totals.unclear, row.totals.idle].map(|it| look.load(it));
+        let loads = [row.totals.running, row.totals.stall, row.totals.unclear, row.totals.idle]
+            .map(|it| look.load(it));
         let numbers = loads.into_iter().chain([waits, longest]).map(number);
         let name = Line::from(tail(&row.key, key_width));
         Row::new([name].into_iter().chain(numbers).chain([split(&reasons, look, with_bar)]))
     });
-    let titles = ["stalled", "unclear", "idle", "waits/s", "longest"].map(|it| number(it.into()));
-    let split_title = if look.idle { " all time by reason" } else { " not idle, by reason" };
+    let titles =
+        ["CPU", "stalled", "unclear", "idle", "waits/s", "longest"].map(|it| number(it.into()));
+    let split_title = if look.idle { " all waits by reason" } else { " not idle, by reason" };
     let header = [Line::from(noun)].into_iter().chain(titles).chain([Line::from(split_title)]);
-    let widths = [key_width as u16, 7, 7, 7, 7, 7].map(Constraint::Length);
+    let widths = [key_width as u16, 7, 7, 7, 7, 7, 7].map(Constraint::Length);
     let table = Table::new(lines, widths.into_iter().chain([Constraint::Fill(1)]));
     frame.render_stateful_widget(styled(table, Row::new(header)), area, state);
 }

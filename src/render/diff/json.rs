@@ -1,6 +1,6 @@
 //! A comparison for scripts. docs/formats.md describes it.
 
-use crate::analysis::{Change, Diff, Profile, Reason, StackChange};
+use crate::analysis::{Change, Diff, Profile, Reason, StackChange, View};
 use crate::render::units::rfc3339;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ struct Report<'a> {
     before: Value,
     after: Value,
     idle: bool,
+    view: View,
     total: Figures,
     reasons: Vec<Row<'a>>,
     stacks: Vec<Row<'a>>,
@@ -49,6 +50,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
         before: recording(diff.before),
         after: recording(diff.after),
         idle: diff.with_idle,
+        view: diff.after.view,
         total: figures(diff.total),
         reasons: diff.reasons.iter().map(reason).collect(),
         stacks: diff.stacks.iter().map(stack).collect(),

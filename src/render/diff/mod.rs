@@ -6,7 +6,7 @@ mod text;
 
 use super::style::Style;
 use super::units::duration;
-use crate::analysis::{Change, Diff};
+use crate::analysis::{Change, Diff, View};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -100,6 +100,7 @@ fn factor(change: &Change) -> String {
 }
 
 /// What the figures count.
-fn subject(diff: &Diff) -> &'static str {
-    if diff.with_idle { "Off-CPU time" } else { "Off-CPU time that is not idle" }
+fn subject(diff: &Diff) -> String {
+    let (view, but) = (diff.after.view, if diff.with_idle { "" } else { " that is not idle" });
+    format!("{} time{}", view.title(), if view == View::OnCpu { "" } else { but })
 }

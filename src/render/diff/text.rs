@@ -1,7 +1,7 @@
 //! A comparison for a terminal.
 
 use super::{Options, factor, growth, rate, subject};
-use crate::analysis::{Change, Diff, StackChange};
+use crate::analysis::{Change, Diff, StackChange, View};
 use crate::render::story::site_label;
 use crate::render::style::clip;
 use crate::render::summary::origin;
@@ -21,7 +21,8 @@ pub fn write(diff: &Diff, options: &Options, out: &mut dyn Write) -> io::Result<
     let style = options.style;
     writeln!(out, "Before: {}", origin(&diff.before.recording))?;
     writeln!(out, "After:  {}", origin(&diff.after.recording))?;
-    writeln!(out, "{}, per second of recording. 1 s/s is one thread waiting.", subject(diff))?;
+    let doing = if diff.after.view == View::OffCpu { " waiting" } else { "" };
+    writeln!(out, "{}, per second of recording. 1 s/s is one thread{doing}.", subject(diff))?;
     let heading = |title: &str| style.bold(&columns(["before", "after", "change", ""], title));
 
     writeln!(out, "\n{}", heading("By reason"))?;

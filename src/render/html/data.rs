@@ -3,8 +3,8 @@
 use super::History;
 use super::graph::{Drawn, drawn};
 use crate::analysis::{
-    By, Entry, Finding, FrameKind, Graph, Profile, Reason, findings, object_label, shown_frames,
-    thread_label, waker_label,
+    By, Entry, Finding, FrameKind, Graph, Profile, Reason, View, findings, object_label,
+    shown_frames, thread_label, waker_label,
 };
 use crate::model::{Stack, Waker};
 use crate::render::palette::Colour;
@@ -34,6 +34,7 @@ pub struct Page<'a> {
     threshold: Option<u64>,
     left_off_timeline: u64,
     show_idle: bool,
+    view: View,
     by: Option<By>,
     reasons: Vec<(&'static str, String)>,
     findings: Vec<Value>,
@@ -88,7 +89,10 @@ impl<'a> Page<'a> {
         let mut tables = Tables { options, tree: CallTree::new(), stacks, texts, nodes };
         let found = findings(profile, &graph);
         let told = found.iter().take(MAX_FINDINGS).map(|it| tables.finding(&graph, it)).collect();
-        let threads = lanes(profile).iter().map(|it| tables.thread(it, recording.start)).collect();
+        let threads = lanes(profile, profile.passing())
+            .iter()
+            .map(|it| tables.thread(it, recording.start))
+            .collect();
 
         let mut texts: Vec<_> = tables.texts.into_iter().collect();
         texts.sort_unstable_by_key(|&(_, id)| id);
@@ -102,6 +106,7 @@ impl<'a> Page<'a> {
             threshold: recording.header.as_ref().map(|header| nanos(header.threshold)),
             left_off_timeline: recording.left_off_timeline,
             show_idle: options.idle,
+            view: profile.view,
             by: options.by.filter(|&by| by != By::Stack),
             reasons: Reason::ALL.map(|it| (it.name(), Colour::of(it).to_string())).into(),
             findings: told,
@@ -188,7 +193,7 @@ impl<'a> Tables<'a, '_> {
             self.text(&entry.cgroup.path),
             self.text(class.phrase()),
             entry.object.as_ref().map(|on| self.text(&object_label(on, self.options.addresses))),
-            entry.rival.as_ref().map(|rival| self.text(&thread_label(rival))),
+            entry.rival().map(|rival| self.text(&thread_label(rival))),
             self.options.heading(entry).map(|key| self.text(&key)),
         );
         let woken_by = entry.waker.as_ref().map(|waker| {

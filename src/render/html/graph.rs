@@ -36,7 +36,7 @@ struct DrawnNode {
 /// The findings' chains, then the largest other groups that are not idle.
 pub fn drawn(graph: &Graph, findings: &[Finding], options: &Options) -> Drawn {
     let is_listed = |&at: &usize| {
-        !graph.nodes[at].filtered_out && graph.nodes[at].class().verdict != Verdict::Idle
+        !graph.nodes[at].filtered_out && graph.nodes[at].class().verdict < Verdict::Idle
     };
     let heads = findings.iter().filter_map(|finding| match finding {
         Finding::Stall { node, .. } => Some(*node),

@@ -16,18 +16,21 @@ use std::sync::Arc;
 use std::time::SystemTime;
 use tracks::{Track, Tracks};
 
-const SUMS: &str = "All off-CPU time, summed by stack (not in time order)";
-
 struct Timeline<'a> {
     tracks: Tracks<'a>,
     options: &'a Options,
+    /// The name of the tracks of sums.
+    sums: String,
     flows: u64,
 }
 
 /// Writes the waits whose time is known on their threads' tracks, and all time on tracks of sums.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let (start, lanes) = (instant(profile.recording.start), lanes(profile));
-    let mut timeline = Timeline { tracks: Tracks::new(out, start)?, options, flows: 0 };
+    let (start, lanes) = (instant(profile.recording.start), lanes(profile, profile.entries.iter()));
+    let (first, rest) = profile.view.title().split_at(1);
+    let first = first.to_lowercase();
+    let sums = format!("All {first}{rest} time, summed by stack (not in time order)");
+    let mut timeline = Timeline { tracks: Tracks::new(out, start)?, options, sums, flows: 0 };
     // Declared first, so that each has its last name and not one that it had as a waker.
     for thread in lanes.iter().filter_map(|lane| lane.row.thread) {
         timeline.tracks.thread(thread)?;
@@ -51,7 +54,7 @@ impl Timeline<'_> {
         if let Some(waker) = &entry.waker {
             wait.debug_annotations.push(self.tracks.text("woken_by", waker_label(waker)));
         }
-        if let Some(rival) = &entry.rival {
+        if let Some(rival) = entry.rival() {
             wait.debug_annotations.push(self.tracks.text("lost_to", thread_label(rival)));
         }
         wait.debug_annotations.push(number("cpu", moment.cpu.into()));
@@ -89,7 +92,7 @@ impl Timeline<'_> {
 
     /// Most waits were summed in the kernel and have no place in time, so they stand end to end.
     fn sums(&mut self, lane: &Lane, mut time: u64) -> io::Result<()> {
-        let group = self.tracks.named(None, SUMS.to_owned())?;
+        let group = self.tracks.named(None, self.sums.clone())?;
         let track = self.tracks.named(Some(group), lane.row.key.clone())?;
         let options = self.options;
         let key = |entry: &Entry| {

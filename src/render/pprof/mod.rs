@@ -7,7 +7,7 @@ mod tables;
 
 use super::Options;
 use super::summary::caveats;
-use crate::analysis::{Entry, Profile};
+use crate::analysis::{Entry, Profile, View};
 use crate::perfdata::nanos;
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -17,8 +17,13 @@ use tables::{Numbered, Tables};
 
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut tables = Tables::new(&profile.recording);
-    let waits = tables.value_type("waits", "count");
-    let time = tables.value_type("off-cpu", "nanoseconds");
+    let (events, kind) = match profile.view {
+        View::OffCpu => ("waits", "off-cpu"),
+        View::OnCpu => ("samples", "cpu"),
+        View::Wall => ("waits", "wall"),
+    };
+    let waits = tables.value_type(events, "count");
+    let time = tables.value_type(kind, "nanoseconds");
 
     // Entries that differ only in waker or object are one sample.
     let mut samples = Numbered::default();
@@ -28,8 +33,9 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         sample.locations.extend(options.heading(entry).map(|key| tables.pseudo_frame(&key)));
         let at = samples.index(sample) as usize;
         values.resize(values.len().max(at + 1), [0; 2]);
-        for (sum, value) in values[at].iter_mut().zip([entry.stats.count, nanos(entry.stats.time)])
-        {
+        let count =
+            if profile.view == View::OnCpu { entry.stats.samples } else { entry.stats.count };
+        for (sum, value) in values[at].iter_mut().zip([count, nanos(entry.stats.time)]) {
             *sum = sum.saturating_add(value);
         }
     }

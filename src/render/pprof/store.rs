@@ -5,7 +5,7 @@
 
 use super::tables::{Numbered, Tables};
 use super::{compress, proto};
-use crate::analysis::{Entry, Profile, Reason, Verdict};
+use crate::analysis::{Profile, Reason, Verdict, View};
 use crate::model::Stack;
 use crate::perfdata::nanos;
 use crate::render::summary::caveats;
@@ -24,18 +24,17 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_STRING: usize = 1024;
 /// One sample in so many is kept for the remaining stacks of a process.
 const PROCESS_SHARE: usize = 10;
-/// There is a set of labels for each reason and each of the three verdicts.
+/// There is a set of labels for each reason and each of the three verdicts, at most.
 const LABEL_SETS: usize = 3 * Reason::ALL.len();
 
-/// One value of each sample, in nanoseconds.
-struct SampleType {
-    /// Both stores make it part of a metric name, so it has only letters and `_`.
-    name: &'static str,
-    value: fn(&Entry) -> u64,
+/// Both stores make it part of a metric name, so it has only letters and `_`.
+fn sample_type(view: View) -> &'static str {
+    match view {
+        View::OffCpu => "off_cpu",
+        View::OnCpu => "on_cpu",
+        View::Wall => "wall",
+    }
 }
-
-const SAMPLE_TYPES: [SampleType; 1] =
-    [SampleType { name: "off_cpu", value: |entry| nanos(entry.stats.time) }];
 
 /// What becomes one sample.
 #[derive(Clone, Copy)]
@@ -45,7 +44,7 @@ struct Row<'a> {
     process: Option<&'a str>,
     /// The same.
     stack: Option<&'a Stack>,
-    values: [u64; SAMPLE_TYPES.len()],
+    nanos: u64,
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
@@ -80,7 +79,7 @@ fn rows(profile: &Profile) -> Vec<Row<'_>> {
             labels: (entry.class.reason, entry.class.verdict),
             process: Some(&entry.thread.process),
             stack: Some(&entry.stack),
-            values: SAMPLE_TYPES.map(|kind| (kind.value)(entry)),
+            nanos: nanos(entry.stats.time),
         };
         ((row.labels, row.process, number), row)
     });
@@ -109,19 +108,17 @@ fn merge<'a, K: Hash + Eq>(keyed: impl Iterator<Item = (K, Row<'a>)>) -> Vec<Row
             merged.push(row);
             continue;
         };
-        for (sum, value) in sum.values.iter_mut().zip(row.values) {
-            *sum = sum.saturating_add(value);
-        }
+        sum.nanos = sum.nanos.saturating_add(row.nanos);
     }
-    merged.sort_by_key(|row| Reverse(row.values.into_iter().fold(0, u64::saturating_add)));
+    merged.sort_by_key(|row| Reverse(row.nanos));
     merged
 }
 
 fn message(profile: &Profile, rows: &[Row], comments: &[String]) -> proto::Profile {
     let mut tables = Tables::new(&profile.recording);
     let message = proto::Profile {
-        sample_types: SAMPLE_TYPES.map(|kind| tables.value_type(kind.name, "nanoseconds")).into(),
-        default_sample_type: tables.string(SAMPLE_TYPES[0].name),
+        sample_types: vec![tables.value_type(sample_type(profile.view), "nanoseconds")],
+        default_sample_type: tables.string(sample_type(profile.view)),
         // It is in the name of every series, so it must suit any sample type.
         period_type: Some(tables.value_type("wallclock", "nanoseconds")),
         samples: rows.iter().map(|row| sample(row, &mut tables)).collect(),
@@ -143,7 +140,7 @@ fn sample(row: &Row, tables: &mut Tables) -> proto::Sample {
         tables.text_label("reason", reason.name()),
         tables.text_label("verdict", verdict.name()),
     ];
-    proto::Sample { locations, values: row.values.into(), labels }
+    proto::Sample { locations, values: vec![row.nanos], labels }
 }
 
 fn shorten(text: &mut String) {

@@ -63,7 +63,12 @@ impl Weight for Waited {
             |&(reason, part): &(Reason, _)| format!("{} {}", reason.name(), percent(part, time));
         let reasons: Vec<_> = self.reasons().iter().take(3).map(share).collect();
         let (share, waits) = (percent(time, all.time()), counted(self.count, "wait"));
-        format!("{:.6} s, {share} of all, {waits}\n{}", time.as_secs_f64(), reasons.join(", "))
+        let waits = if matches!(self.reasons()[..], [(Reason::Running, _)]) {
+            String::new()
+        } else {
+            format!(", {waits}")
+        };
+        format!("{:.6} s, {share} of all{waits}\n{}", time.as_secs_f64(), reasons.join(", "))
     }
 }
 
@@ -83,7 +88,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     let legend = all.reasons().into_iter().map(|(reason, _)| (Colour::of(reason), reason.name()));
     let subtitle = [vec![origin(&profile.recording)], caveats(profile)].concat();
     let flame = Flame {
-        title: format!("Off-CPU time: {}", duration(all.time())),
+        title: format!("{} time: {}", profile.view.title(), duration(all.time())),
         subtitle: subtitle.join("; "),
         legend: legend.collect(),
         tree,

@@ -8,7 +8,7 @@ use super::style::clip;
 use super::summary::{caveats, origin};
 use super::units::{count, counted, duration};
 use crate::analysis::{
-    By, Finding, FrameKind, Graph, Profile, Verdict, findings, rows, shown_frames,
+    By, Finding, FrameKind, Graph, Profile, Verdict, View, findings, rows, shown_frames,
 };
 use crate::model::Stack;
 use std::io::{self, Write};
@@ -21,6 +21,7 @@ const BRIEF_FINDINGS: usize = 3;
 /// Lines of text, each cut to the screen's width.
 struct Page<'a> {
     options: &'a Options,
+    view: View,
     lines: Vec<String>,
 }
 
@@ -61,13 +62,18 @@ impl Page<'_> {
 
 /// Writes the findings and the largest other waits, or the table that `--by` asks for.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
-    let mut page = Page { options, lines: Vec::new() };
+    let mut page = Page { options, view: profile.view, lines: Vec::new() };
     summary(&mut page, profile);
     match options.by {
         // The summary's note has said so.
         _ if profile.why_empty.is_some() => {}
+        _ if profile.entries.is_empty() && profile.view == View::OnCpu => {}
         _ if profile.entries.is_empty() => page.heading("The recording holds no waits."),
         Some(by) => tables::rows(&mut page, profile, by),
+        None if profile.view == View::OnCpu => {
+            tables::functions(&mut page, profile, 15);
+            tables::threads(&mut page, profile, 5);
+        }
         None => overview(&mut page, profile),
     }
     page.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
@@ -75,15 +81,20 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
 
 fn summary(page: &mut Page, profile: &Profile) {
     let (recording, totals) = (&profile.recording, profile.totals());
-    page.line(&format!(
-        "{}: {}, {}",
-        origin(recording),
-        counted(rows(profile, By::Thread, false, false).len() as u64, "thread"),
-        counted(totals.count, "wait"),
-    ));
-    let [time, stall, unclear, idle] =
-        [totals.time, totals.stall, totals.unclear, totals.idle].map(duration);
-    page.line(&format!("{time} off-CPU: {stall} stalled, {unclear} unclear, {idle} idle"));
+    let threads = counted(rows(profile, By::Thread, false, false).len() as u64, "thread");
+    let events = match profile.view {
+        View::OnCpu => counted(totals.samples, "sample"),
+        _ => counted(totals.count, "wait"),
+    };
+    page.line(&format!("{}: {threads}, {events}", origin(recording)));
+    let [time, stall, unclear, idle, running] =
+        [totals.time, totals.stall, totals.unclear, totals.idle, totals.running].map(duration);
+    let waiting = format!("{stall} stalled, {unclear} unclear, {idle} idle");
+    page.line(&match profile.view {
+        View::OffCpu => format!("{time} off-CPU: {waiting}"),
+        View::OnCpu => format!("{time} on a CPU"),
+        View::Wall => format!("{time} in all: {running} running, {waiting}"),
+    });
 
     let caveats = caveats(profile);
     if !caveats.is_empty() {
@@ -107,6 +118,7 @@ fn overview(page: &mut Page, profile: &Profile) {
     if page.options.idle {
         tables::nodes(page, &graph, Verdict::Idle, total, 20);
     }
+    tables::functions(page, profile, 5);
     tables::threads(page, profile, 3);
     page.line("");
     page.note("More: --stacks, --idle, --explain, --top 0, --by reason|thread|stack|…");

@@ -1,9 +1,13 @@
 //! The tables of the text report.
 
 use super::Page;
-use crate::analysis::{self, By, Graph, Profile, Row, Stats, Verdict, object_label, waker_label};
+use crate::analysis::{
+    self, By, FrameKind, Graph, Node, Profile, Reason, Row, Stats, Verdict, View, object_label,
+    shown_frames, waker_label,
+};
 use crate::render::story::{about, lengths, longest_length, pool_of, site_label};
 use crate::render::units::{count, duration, percent};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::time::Duration;
 
@@ -18,6 +22,7 @@ pub fn nodes(page: &mut Page, graph: &Graph, verdict: Verdict, total: Duration, 
         Verdict::Stall => "Small stalls",
         Verdict::Unclear => "Unclear: idle or stalled",
         Verdict::Idle => "Idle",
+        Verdict::Running => "Running",
     };
     let shown = page.limit(usual).min(nodes.len());
     header(page, "", &format!("{title}{}", of_all(shown, nodes.len())));
@@ -44,12 +49,52 @@ pub fn nodes(page: &mut Page, graph: &Graph, verdict: Verdict, total: Duration, 
     }
 }
 
+/// The functions that were running themselves for longest, if any running time is shown.
+pub fn functions(page: &mut Page, profile: &Profile, usual: usize) {
+    let mut functions: FxHashMap<_, Vec<_>> = FxHashMap::default();
+    for entry in profile.entries.iter().filter(|entry| entry.class.reason == Reason::Running) {
+        functions
+            .entry(shown_frames(&entry.stack, page.options.lines).pop())
+            .or_default()
+            .push(entry);
+    }
+    let mut functions: Vec<_> =
+        functions.into_iter().map(|(frame, entries)| (frame, Node::new(entries, false))).collect();
+    if functions.is_empty() {
+        return;
+    }
+    functions
+        .sort_by_key(|(frame, node)| (Reverse(node.stats.time), frame.clone().map(|it| it.name)));
+    let (shown, total) = (page.limit(usual).min(functions.len()), profile.totals().time);
+    let title = format!("Running, by innermost function{}", of_all(shown, functions.len()));
+    page.heading(&format!("{:>9} {:>5} {:>9}  {title}", "time", "share", "samples"));
+    for (frame, node) in &functions[..shown] {
+        let (name, entry) =
+            (frame.as_ref().map_or("[no frames]", |it| &it.name), node.sites()[0].of);
+        let kernel =
+            if frame.as_ref().is_some_and(|it| it.kind == FrameKind::Kernel) { " [k]" } else { "" };
+        let site = site_label(&entry.class.site, &entry.stack, page.options.lines);
+        let callers = match site.strip_prefix(name) {
+            Some(callers) if callers.is_empty() || callers.starts_with(" ←") => {
+                callers.to_owned()
+            }
+            _ if site.is_empty() => site,
+            _ => format!(" under {site}"),
+        };
+        page.line(&format!("{}  {name}{kernel}{callers}", numbers(&node.stats, total)));
+        if page.options.stacks {
+            page.stack(&entry.stack, INDENT, true);
+        }
+    }
+}
+
 /// The threads with the most stalled time, then the most unclear time.
 pub fn threads(page: &mut Page, profile: &Profile, usual: usize) {
     let mut rows = analysis::rows(profile, By::Thread, false, false);
     rows.sort_by_key(|row| Reverse((row.totals.stall, row.totals.unclear)));
     let (shown, total) = (page.limit(usual).min(rows.len()), profile.totals().time);
-    header(page, "", &format!("Threads, most stalled first{}", of_all(shown, rows.len())));
+    let order = if profile.view == View::OnCpu { "busiest" } else { "most stalled" };
+    header(page, "", &format!("Threads, {order} first{}", of_all(shown, rows.len())));
     for row in &rows[..shown] {
         page.line(&format!("{}  {}: {}", numbers(&row.stats, total), row.key, reasons(row)));
     }
@@ -113,12 +158,14 @@ const INDENT: usize = 29;
 
 fn header(page: &mut Page, extra: &str, title: &str) {
     let gap = if extra.is_empty() { "" } else { " " };
-    page.heading(&format!("{:>9} {:>5} {:>9}{gap}{extra}  {title}", "time", "share", "waits"));
+    let events = if page.view == View::OnCpu { "samples" } else { "waits" };
+    page.heading(&format!("{:>9} {:>5} {events:>9}{gap}{extra}  {title}", "time", "share"));
 }
 
 fn numbers(stats: &Stats, total: Duration) -> String {
-    let [time, waits] = [duration(stats.time), count(stats.occurrences())]
-        .map(|figure| format!("{}{figure}", about(stats)));
+    let events = Some(stats.occurrences()).filter(|&waits| waits > 0).unwrap_or(stats.samples);
+    let [time, waits] =
+        [duration(stats.time), count(events)].map(|figure| format!("{}{figure}", about(stats)));
     format!("{time:>9} {:>5} {waits:>9}", percent(stats.time, total))
 }
 

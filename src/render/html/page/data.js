@@ -10,6 +10,7 @@
  * @property {number?} threshold
  * @property {number} leftOffTimeline
  * @property {boolean} showIdle
+ * @property {string} view
  * @property {string?} by
  * @property {[name: string, colour: string][]} reasons
  * @property {Paragraph[][]} findings
@@ -57,8 +58,9 @@
 
 /** @type {Page} */
 export const page = JSON.parse(document.getElementById("data")?.textContent ?? "");
-export const VERDICTS = ["stalled", "unclear", "idle"];
+export const VERDICTS = ["stalled", "unclear", "idle", "running"];
 export const IDLE = 2;
+export const RUNNING = 3;
 
 /** @type {Thread[]} */
 export const threads = page.threads.map(({ name, process, ...rows }, index) => {

@@ -1,5 +1,5 @@
 // The bar that chooses which waits the flame graph and the timeline show.
-import { IDLE, entries, page, reasonsOf, threads, timeOf } from "./data.js";
+import { IDLE, RUNNING, entries, page, reasonsOf, threads, timeOf } from "./data.js";
 import { byId, duration, make, tinted } from "./dom.js";
 /** @import { Entry } from "./data.js" */
 
@@ -9,6 +9,7 @@ const SUGGESTIONS = 500;
 export class Filters {
   #thread = byId("thread", HTMLInputElement);
   #cgroup = byId("cgroup", HTMLSelectElement);
+  #view = byId("view", HTMLSelectElement);
   #idle = byId("idle", HTMLInputElement);
   #only = byId("only", HTMLButtonElement);
   /** @type {number[]?} nodes of the wait-for graph */
@@ -26,9 +27,11 @@ export class Filters {
     for (const path of [...new Set(entries.map((entry) => entry.cgroup))].sort()) {
       if (path) this.#cgroup.append(make("option", { value: path }, path));
     }
-    const busy = timeOf(entries.filter((entry) => entry.verdict !== IDLE));
+    const busy = timeOf(entries.filter((entry) => entry.verdict < IDLE));
+    this.#view.value = page.view;
+    this.#view.hidden = !entries.some((entry) => entry.verdict === RUNNING);
     this.#idle.checked = page.showIdle || (!page.findings.length && busy < timeOf(entries) / 100);
-    for (const control of [this.#thread, this.#cgroup, this.#idle]) {
+    for (const control of [this.#thread, this.#cgroup, this.#view, this.#idle]) {
       control.addEventListener("input", () => this.#apply());
     }
     this.#only.addEventListener("click", () => this.only(null, ""));
@@ -50,10 +53,12 @@ export class Filters {
   #apply() {
     const [isNamed, cgroup, nodes] = [this.#threadTest(), this.#cgroup.value, this.#nodes];
     const below = cgroup.endsWith("/") ? cgroup : `${cgroup}/`;
-    const withIdle = this.#idle.checked;
+    const [withIdle, view] = [this.#idle.checked, this.#view.value];
+    const isInView = (/** @type {Entry} */ { verdict }) =>
+      verdict === RUNNING ? view !== "off-cpu" : view !== "on-cpu" && (withIdle || verdict !== IDLE);
     const passing = entries.filter(
       (entry) =>
-        (nodes ? nodes.includes(entry.node) : withIdle || entry.verdict !== IDLE) &&
+        (nodes ? nodes.includes(entry.node) : isInView(entry)) &&
         (!cgroup || entry.cgroup === cgroup || entry.cgroup.startsWith(below)) &&
         isNamed(entry),
     );

@@ -114,7 +114,7 @@ export class Flame {
     const shares = mix.reasons.slice(0, 3).map((sum) => `${sum.name} ${percent(sum.time, time)}`);
     if (mix.idle > 0) shares.push(`${percent(mix.idle, time)} idle`);
     const amount = `${duration(time)}, ${percent(time, this.#root.time)} of all`;
-    return [`${amount}, ${counted(mix.count, "wait")}`, shares.join(", ")];
+    return [mix.count ? `${amount}, ${counted(mix.count, "wait")}` : amount, shares.join(", ")];
   }
 
   /** @param {number} fullWidth */

@@ -1,5 +1,5 @@
 // Puts the page together.
-import { VERDICTS, entries, page, threads, timeOf } from "./data.js";
+import { RUNNING, VERDICTS, entries, page, threads, timeOf } from "./data.js";
 import { byId, counted, duration, make, withKeys } from "./dom.js";
 import { Filters } from "./filters.js";
 import { showFindings } from "./findings.js";
@@ -23,6 +23,7 @@ function showSummary() {
   byId("origin", HTMLElement).append(`${page.origin}: ${counted(threads.length, "thread")}, ${waits}`);
   VERDICTS.forEach((name, verdict) => {
     const time = timeOf(entries.filter((entry) => entry.verdict === verdict));
+    if (time === 0 && verdict === RUNNING) return;
     byId("totals", HTMLElement).append(make("b", {}, duration(time)), ` ${name} `);
   });
   const notes = byId("notes", HTMLElement);
