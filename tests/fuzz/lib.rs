@@ -1,26 +1,40 @@
-//! offcpud has no library, so this one is made of its sources, less those that need BPF or tokio.
+//! offcpud has no library, so this one is made of its sources, less the command line.
 
 #![allow(dead_code, unused_imports, reason = "the callers of much that is here are left out")]
 
 #[path = "../../src/analysis/mod.rs"]
 mod analysis;
+#[path = "../../src/batch.rs"]
+mod batch;
+#[path = "../../src/capture/mod.rs"]
+mod capture;
+#[path = "../../src/daemon/mod.rs"]
+mod daemon;
 #[path = "../../src/deadline.rs"]
 mod deadline;
+#[path = "../../src/history/mod.rs"]
+mod history;
+#[path = "../../src/live.rs"]
+mod live;
 #[path = "../../src/model/mod.rs"]
 mod model;
 #[path = "../../src/perfdata/mod.rs"]
 mod perfdata;
 #[path = "../../src/render/mod.rs"]
 mod render;
+#[path = "../../src/resolve/mod.rs"]
+mod resolve;
 #[path = "../../src/runtime/mod.rs"]
 mod runtime;
 #[path = "../../src/saved_text.rs"]
 mod saved_text;
 #[path = "../../src/symbols/mod.rs"]
 mod symbols;
-mod targets;
+#[path = "../../src/target/mod.rs"]
+mod target;
 #[path = "../../src/unwind/mod.rs"]
 mod unwind;
+mod targets;
 
 pub use targets::*;
 
@@ -31,40 +45,4 @@ mod arch {
     use crate::unwind::arch::*;
     pub mod aarch64;
     pub mod x86_64;
-}
-
-#[path = "../../src/capture"]
-mod capture {
-    mod event;
-    pub use event::Mapped;
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-    pub struct Generation;
-}
-
-#[path = "../../src/daemon"]
-mod daemon {
-    mod clip;
-    mod config {
-        mod values;
-        pub use values::parse_duration;
-    }
-    pub mod history {
-        pub mod compact;
-        mod files;
-        mod series;
-        mod window;
-        pub use window::Past;
-    }
-    pub mod metrics {
-        pub mod identity;
-    }
-    mod period;
-    pub mod query;
-    pub mod when;
-    mod whereabouts;
-}
-
-#[path = "../../src/resolve"]
-mod resolve {
-    pub mod proc_maps;
 }
