@@ -31,7 +31,7 @@ test: test-tools
 test-tools:
 	@"$(TOOLS)/install" build test
 	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
-	@for suite in bullseye bookworm; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
+	@for suite in bullseye bookworm sid; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
 ifdef MICROMAMBA
 	@for minor in 9 10 11 12 13 14; do "$(TOOLS)/fetch" python 3.$$minor >/dev/null || exit; done
 else

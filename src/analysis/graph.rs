@@ -131,7 +131,7 @@ impl<'a> Graph<'a> {
         let waiting = if is_queue { node.attributed.min(self.length) } else { node.attributed };
         let away = target.stats.time.saturating_add(target.stats.queued_after);
         let mut share = ratio(edge.overlap, waiting);
-        // Only the waker's last wait is known, and one fsync is several waits.
+        // Only one of the waker's waits is known, and one fsync is several waits.
         if let Reason::Disk | Reason::Pagefault = target.class().reason {
             share = share.max(ratio(away.min(edge.time), waiting));
         }

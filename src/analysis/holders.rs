@@ -1,6 +1,6 @@
 //! What the holders of a lock did with it, by elimination.
 //!
-//! Only a waker's last wait is recorded, which may be the brief sync that ends a long transaction.
+//! Only one of a waker's waits is recorded, which may be the brief sync that ends a long transaction.
 //! But while a thread waited for the lock, some holder was on a CPU or in some other wait. Time
 //! that neither their CPU time nor their smaller waits can cover was spent in their largest one.
 
@@ -15,9 +15,14 @@ type Budgets = FxHashMap<Tid, Vec<Share<usize>>>;
 
 /// Adds what elimination shows to the edges of the locks that were often contended.
 pub(super) fn infer(nodes: &mut [Node<'_>], length: Duration) {
-    let mut budgets = Budgets::default();
-    for (at, node) in nodes.iter().enumerate().filter(|it| it.1.class().reason != Reason::Running) {
+    let (mut budgets, mut ran) = (Budgets::default(), FxHashMap::<Tid, Duration>::default());
+    for (at, node) in nodes.iter().enumerate() {
         for entry in &node.entries {
+            if entry.class.reason == Reason::Running {
+                let sum = ran.entry(entry.thread.tid).or_default();
+                *sum = sum.saturating_add(entry.stats.time);
+                continue;
+            }
             let budget = budgets.entry(entry.thread.tid).or_default();
             match budget.last_mut().filter(|last| last.of == at) {
                 Some(last) => last.time = last.time.saturating_add(entry.stats.time),
@@ -29,12 +34,18 @@ pub(super) fn infer(nodes: &mut [Node<'_>], length: Duration) {
     {
         let holders = holders(node);
         let own = |holder: &Thread| budgets.get(&holder.tid).map_or(&[][..], Vec::as_slice);
-        let running = |holder: &&Thread| {
-            own(holder).iter().fold(length, |rest, share| rest.saturating_sub(share.time))
+        // Where running time was not recorded, it is at most what the waits leave.
+        let running = |holder: &&Thread| match ran.is_empty() {
+            true => own(holder).iter().fold(length, |rest, share| rest.saturating_sub(share.time)),
+            false => ran.get(&holder.tid).copied().unwrap_or_default(),
         };
         if node.class().reason == Reason::Gil {
             let wakers = node.entries.iter().filter_map(|entry| entry.waking_thread());
-            node.gil_holder = wakers.max_by_key(running).map(|holder| holder.tid);
+            let wakers: FxHashMap<_, _> = wakers.map(|it| (it.tid, running(&it))).collect();
+            let all = wakers.values().copied().fold(Duration::ZERO, Duration::saturating_add);
+            let most = wakers.into_iter().max_by_key(|&(tid, time)| (time, tid));
+            // Threads that share the GIL evenly have no one holder.
+            node.gil_holder = most.filter(|it| ran.is_empty() || it.1 > all / 2).map(|it| it.0);
         }
         let running = holders.iter().map(running).reduce(Duration::saturating_add);
         node.wakers_running = running;

@@ -4,6 +4,7 @@
 //! into a [`Profile`], from which come [`rows`], the [`Graph`] and the [`findings`].
 
 mod builder;
+mod busy;
 mod classify;
 mod coverage;
 mod deadlock;
@@ -30,6 +31,7 @@ mod stats;
 mod tests;
 
 pub use builder::{ProfileBuilder, wall_clock};
+pub use busy::Busy;
 pub use classify::Classifier;
 pub use deadlock::Deadlock;
 pub use diff::{Change, Diff, StackChange};

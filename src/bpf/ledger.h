@@ -71,9 +71,9 @@ static __always_inline bool was_throttled(struct hot *hot, struct task_struct *t
 /* The part of a stretch of time that lies inside the recording. */
 static __always_inline u64 recorded(u64 since, u64 end)
 {
-	s64 length = min(end, control.stop) - max(since, control.start);
+	u64 from = max(since, control.start), to = min(end, control.stop);
 
-	return length > 0 ? length : 0;
+	return to > from ? to - from : 0;
 }
 
 static __always_inline void open_wait(struct hot *hot, struct task_struct *task,

@@ -125,13 +125,16 @@ static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, str
 		hot->in_scope = hot->since = hot->resumed = hot->mark = 0;
 }
 
-static __always_inline void switch_in(void *ctx, struct task_struct *task, struct hot *hot,
+static __always_inline void switch_in(u64 *ctx, struct task_struct *task, struct hot *hot,
 				      struct cpu_state *cpu, u64 clock, u64 now)
 {
+	struct task_struct *prev = (void *)ctx[1];
+
 	if (!hot->in_scope && !needs_a_look(hot, task))
 		return;
+	/* On a CPU that was idle, the scheduler's clock stands at the waking. */
 	if (!now)
-		now = time_of_switch(cpu, clock);
+		now = prev->pid ? time_of_switch(cpu, clock) : bpf_ktime_get_ns();
 	if (may_have_moved(hot, task) || hot->resumed || switches_of(task) != hot->switches ||
 	    !pass_over(hot, cpu, now, woken_at_of(hot, task, now)))
 		switch_in_slowly(ctx, task, hot, cpu, now);

@@ -45,7 +45,7 @@ struct hot {
 
 	/* The open wait that user space has a description of. Only the iterator writes it. */
 	struct {
-		u64 serial, since, cgroup;
+		u64 serial, since, labels;
 	} described;
 };
 
@@ -87,7 +87,7 @@ struct past_wait {
 
 #define PAST_WAITS 6
 
-/* The oldest first. The first stands for the thread's beginning until it is displaced. */
+/* The oldest first. The first stands for the thread's beginning. */
 struct past {
 	u64 count;
 	struct past_wait waits[PAST_WAITS];

@@ -98,12 +98,14 @@ static __always_inline bool describe_open_wait(struct seq_file *out, struct scra
 	return !bpf_seq_write(out, open, sizeof(*open));
 }
 
-/* The id of a task's cgroup. In v2 it takes no call. */
-static __always_inline u64 cgroup_id_of(struct task_struct *task)
+/* A hash of what others can change about a sleeper: its cgroup and its name. In v2 it takes no call. */
+static __always_inline u64 labels_of(struct task_struct *task)
 {
-	if (settings.controller < 0)
-		return task->cgroups->dfl_cgrp->kn->id;
-	return id_of(cgroup_of((u64)task->cgroups));
+	u64 *name = (u64 *)task->comm;
+	u64 cgroup = settings.controller < 0 ? task->cgroups->dfl_cgrp->kn->id :
+					       id_of(cgroup_of((u64)task->cgroups));
+
+	return mix(mix(mix(0, cgroup), name[0]), name[1]);
 }
 
 /* Whether a thread sleeps on in the wait that its last record told of, which was an ordinary one. */
@@ -114,7 +116,7 @@ static __always_inline bool is_unchanged(struct task_struct *task, struct hot *h
 	return hot->in_scope && !hot->resumed && raw && !(raw & (TASK_FROZEN | TASK_WAKING)) &&
 	       hot->described.since == max(hot->since, control.start) &&
 	       (!hot->since || switches_of(task) == hot->switches) &&
-	       cgroup_id_of(task) == hot->described.cgroup;
+	       labels_of(task) == hot->described.labels;
 }
 
 SEC("iter/task")
@@ -123,7 +125,7 @@ int list_threads(struct bpf_iter__task *ctx)
 	struct seq_file *out = ctx->meta->seq;
 	struct task_struct *task = ctx->task;
 	struct unchanged_record unchanged;
-	u64 since, switches, cgroup;
+	u64 since, switches, labels;
 	struct thread *thread;
 	struct scratch *s;
 	struct hot *hot;
@@ -139,7 +141,7 @@ int list_threads(struct bpf_iter__task *ctx)
 	if (!(s = scratch_of(SLOT_ITERATOR)) || !(thread = thread_of(task)) || thread->dead)
 		return 0;
 	switches = switches_of(task);
-	cgroup = cgroup_id_of(task);
+	labels = labels_of(task);
 	fill_thread_record(&s->thread, task, thread, hot);
 	/* A switch-out ends the stint before it adds it. */
 	barrier();
@@ -159,7 +161,7 @@ int list_threads(struct bpf_iter__task *ctx)
 		return 0;
 	if (!s->thread.end && s->thread.state == hot->state && s->thread.woken_at < since) {
 		hot->described.serial = thread->serial;
-		hot->described.cgroup = cgroup;
+		hot->described.labels = labels;
 		hot->described.since = since;
 	}
 	return 0;

@@ -97,7 +97,12 @@ fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<
     let directory = daemon.initial.config.state_dir.display();
     let maintain = |store: &mut Store, stopping| {
         let settings = daemon.settings();
-        store.maintain(&settings.config.history, &settings.rules, SystemTime::now(), stopping);
+        store.maintain(
+            &settings.config.history.limits(),
+            &settings.rules,
+            SystemTime::now(),
+            stopping,
+        );
         daemon.metrics().history.size = store.size();
     };
     maintain(&mut store, false);

@@ -17,5 +17,5 @@ pub mod tests;
 pub mod whereabouts;
 mod window;
 
-pub use store::Store;
+pub use store::{Limits, Store};
 pub use window::{NoHistory, Past, Window};

@@ -4,7 +4,6 @@ use super::compact::compact;
 use super::disk::Disk;
 use super::files::{self, Segment, Stage, millis};
 use crate::analysis::Rules;
-use crate::daemon::config::History;
 use crate::model::Header;
 use crate::model::period::Period;
 use crate::perfdata::{Layout, Reader, Writer};
@@ -24,6 +23,21 @@ const SEGMENT_DEFINITIONS: usize = 100_000;
 const SEGMENTS_AT_LEAST: u32 = 4;
 /// And at most this fraction of what the disk can give to history.
 const SEGMENTS_ON_DISK: u64 = 8;
+
+/// How much history is kept, and in what segments.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub max_age: Duration,
+    pub max_size: u64,
+    pub segment_length: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let (max_age, segment_length) = (Duration::from_secs(7 * 86_400), Duration::from_secs(120));
+        Self { max_age, max_size: 1 << 30, segment_length }
+    }
+}
 
 /// The state directory, locked against a second daemon.
 pub struct Store {
@@ -112,7 +126,7 @@ impl Store {
     }
 
     /// Closes the open segment if it is due or `stopping`, and enforces the limits.
-    pub fn maintain(&mut self, limits: &History, rules: &Rules, now: SystemTime, stopping: bool) {
+    pub fn maintain(&mut self, limits: &Limits, rules: &Rules, now: SystemTime, stopping: bool) {
         let room = Disk::of(&self.directory).ok().and_then(|disk| disk.room(self.size()));
         let most_size = SEGMENT_SIZE
             .min(limits.max_size / u64::from(SEGMENTS_AT_LEAST))

@@ -1,11 +1,12 @@
 use super::files::{self, Stage};
-use super::{NoHistory, Past, Store};
+use super::{Limits, NoHistory, Past, Store};
 use crate::analysis::samples::{at, piece, stack, thread, wait};
 use crate::analysis::{Profile, Rules};
-use crate::daemon::config::History;
 use crate::model::period::Period;
 use crate::model::period::tests::{period, wall};
-use crate::model::{Delivery, Header, Interrupt, Stack, State, Wait, Waker};
+use crate::model::{
+    Delivery, Dormant, Header, Interrupt, Running, Stack, State, Update, Wait, Waker,
+};
 use proptest::prelude::*;
 use std::fs;
 use std::path::Path;
@@ -74,7 +75,7 @@ fn periods(stretches: &[Stretch], count: u64) -> Vec<Period> {
 }
 
 /// Returns the store with its last segment open.
-fn write(directory: &Path, periods: &[Period], limits: &History) -> Store {
+fn write(directory: &Path, periods: &[Period], limits: &Limits) -> Store {
     let (mut store, rules) = (Store::open(directory).unwrap(), Rules::default());
     store.close_all(&rules);
     for period in periods {
@@ -85,7 +86,7 @@ fn write(directory: &Path, periods: &[Period], limits: &History) -> Store {
 }
 
 pub fn closed(periods: &[Period]) -> tempfile::TempDir {
-    let (directory, limits) = (tempfile::tempdir().unwrap(), History::default());
+    let (directory, limits) = (tempfile::tempdir().unwrap(), Limits::default());
     write(directory.path(), periods, &limits).maintain(&limits, &Rules::default(), wall(0), true);
     directory
 }
@@ -128,11 +129,62 @@ fn assert_holds_the_incident(directory: &Path) {
 #[test]
 fn a_window_is_the_same_before_and_after_compaction() {
     let directory = tempfile::tempdir().unwrap();
-    let mut store = write(directory.path(), &incident(), &History::default());
+    let mut store = write(directory.path(), &incident(), &Limits::default());
     assert_holds_the_incident(directory.path());
-    store.maintain(&History::default(), &Rules::default(), wall(0), true);
+    store.maintain(&Limits::default(), &Rules::default(), wall(0), true);
     assert_eq!(files::list(directory.path()).unwrap()[0].stage, Stage::Closed(1_700_000_060_001));
     assert_holds_the_incident(directory.path());
+}
+
+/// The incident as the daemon has it: the long stall lies dormant, and a fourth thread runs.
+pub fn incident_with_dormant_waits() -> Vec<Period> {
+    let (mut periods, mut first_piece) = (incident(), None);
+    for period in &mut periods {
+        let is_it = |wait: &Wait| wait.thread.tid.0 == 2 && wait.open;
+        let open = period.waits().find(|wait| is_it(wait)).cloned();
+        if let (Some(_), Some(piece)) = (&open, &first_piece) {
+            period.updates.retain(|update| !update.wait().is_some_and(is_it));
+            period.dormant = Dormant([Arc::clone(piece)].into());
+        }
+        first_piece = first_piece.or(open.map(Arc::new));
+        let Wait { thread, cgroup, stack, duration, .. } =
+            wait(&thread(4, "app"), &stack("", "work"), 300);
+        let time = period.drain.end;
+        period.updates.push(Update::Running(Running {
+            thread,
+            cgroup,
+            stack,
+            time,
+            cpu: 0,
+            duration,
+            samples: 6,
+        }));
+    }
+    periods
+}
+
+fn assert_holds_it_with_running_time(directory: &Path) {
+    assert_holds_the_incident(directory);
+    let running = |from, to| profile(directory, from, to).aside[0].stats.time.as_millis();
+    assert_eq!([running(0, 60_000), running(6000, 13_500)], [6000, 750]);
+}
+
+#[test]
+fn dormant_waits_and_running_time_are_the_same_in_open_and_closed_segments() {
+    for seconds in [120, 9] {
+        let directory = tempfile::tempdir().unwrap();
+        let limits = Limits { segment_length: Duration::from_secs(seconds), ..Limits::default() };
+        let mut store = write(directory.path(), &incident_with_dormant_waits(), &limits);
+        assert_holds_it_with_running_time(directory.path());
+        store.maintain(&limits, &Rules::default(), wall(0), true);
+        assert_holds_it_with_running_time(directory.path());
+    }
+}
+
+#[test]
+fn an_open_segment_of_format_2_still_opens() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/history-2");
+    assert_holds_it_with_running_time(&directory);
 }
 
 #[test]
@@ -142,7 +194,7 @@ fn it_goes_on_after_someone_deletes_its_files_or_its_directory() {
     let mut store = Store::open(&directory).unwrap();
     let mut add = |period| {
         store.append(&header(), period).unwrap();
-        store.maintain(&History::default(), &Rules::default(), wall(0), true);
+        store.maintain(&Limits::default(), &Rules::default(), wall(0), true);
         assert_eq!(sizes(&directory), [store.size()]);
     };
     add(&periods[0]);
@@ -155,8 +207,8 @@ fn it_goes_on_after_someone_deletes_its_files_or_its_directory() {
 #[test]
 fn a_report_says_how_much_of_its_window_has_no_history() {
     let (directory, mut periods) = (tempfile::tempdir().unwrap(), incident());
-    drop(write(directory.path(), &periods.split_off(10), &History::default()));
-    drop(write(directory.path(), &periods[..6], &History::default()));
+    drop(write(directory.path(), &periods.split_off(10), &Limits::default()));
+    drop(write(directory.path(), &periods[..6], &Limits::default()));
     let caveats = crate::render::summary::caveats(&profile(directory.path(), 0, 60_000));
     assert_eq!(caveats, ["12.0 s between its start and end is not recorded"]);
 }
@@ -178,15 +230,15 @@ fn a_segment_of_idle_threads_takes_a_few_bytes_for_each() {
 #[test]
 fn a_kill_while_closing_counts_each_period_once() {
     let directory = tempfile::tempdir().unwrap();
-    drop(write(directory.path(), &incident(), &History::default()));
+    drop(write(directory.path(), &incident(), &Limits::default()));
     let open = files::list(directory.path()).unwrap()[0].path(directory.path());
     let original = fs::read(&open).unwrap();
     fs::write(open.with_extension("tmp"), "half a copy").unwrap();
     assert_holds_the_incident(directory.path());
-    drop(write(directory.path(), &[], &History::default()));
+    drop(write(directory.path(), &[], &Limits::default()));
     fs::write(&open, original).unwrap();
     assert_holds_the_incident(directory.path());
-    drop(write(directory.path(), &[], &History::default()));
+    drop(write(directory.path(), &[], &Limits::default()));
     assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
     assert_holds_the_incident(directory.path());
 }
@@ -196,7 +248,7 @@ fn old_segments_go_and_other_files_stay() {
     let directory = tempfile::tempdir().unwrap();
     let others = ["notes.txt", "offcpu.data", "offcpud-v1-1.data", "offcpud-v2-0000000000001.data"];
     others.iter().for_each(|name| fs::write(directory.path().join(name), "mine").unwrap());
-    let limits = History { max_age: Duration::from_secs(24), ..History::default() };
+    let limits = Limits { max_age: Duration::from_secs(24), ..Limits::default() };
     write(directory.path(), &incident(), &limits);
     assert_eq!(profile(directory.path(), 0, 60_000).recording.start, wall(30_000));
     assert!(others.iter().all(|name| directory.path().join(name).exists()));
@@ -205,7 +257,7 @@ fn old_segments_go_and_other_files_stay() {
 #[test]
 fn history_stays_within_its_size_and_keeps_the_newest() {
     let directory = tempfile::tempdir().unwrap();
-    let limits = History { max_size: 5000, ..History::default() };
+    let limits = Limits { max_size: 5000, ..Limits::default() };
     let store = write(directory.path(), &incident(), &limits);
     let size: u64 = sizes(directory.path()).iter().sum();
     assert!(size <= 5000 && size == store.size(), "{size}");
@@ -219,7 +271,7 @@ fn a_window_spans_a_reboot() {
     let mut after = periods(&[stall(1, 500, 700)], 1);
     after[0].drain.end_wall = wall(63_000);
     let directory = closed(&before);
-    write(directory.path(), &after, &History::default());
+    write(directory.path(), &after, &Limits::default());
     let both = profile(directory.path(), 0, 99_000);
     let ends: Vec<_> = both.entries[0].timeline.iter().map(|moment| moment.end).collect();
     assert_eq!(ends, [wall(2000), wall(60_700)]);
@@ -229,7 +281,7 @@ fn a_window_spans_a_reboot() {
 #[test]
 fn a_damaged_segment_costs_only_its_own_time() {
     let directory = tempfile::tempdir().unwrap();
-    let limits = History { segment_length: Duration::from_secs(30), ..History::default() };
+    let limits = Limits { segment_length: Duration::from_secs(30), ..Limits::default() };
     write(directory.path(), &incident(), &limits);
     fs::write(files::list(directory.path()).unwrap()[0].path(directory.path()), "junk").unwrap();
     assert_eq!(under(&profile(directory.path(), 0, 60_000), "after"), (30_000, 30));

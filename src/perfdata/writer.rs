@@ -131,7 +131,13 @@ impl<S: Storage> Writer<S> {
     }
 
     fn write_round(&mut self, drained: bool) -> io::Result<()> {
-        journal::put_carriers(&mut self.records, &self.encoder.encode(&self.pending)?);
+        let is_dormant =
+            |update: &Update| matches!(update, Update::Dormant(it) if !it.0.is_empty());
+        let version = match self.pending.iter().any(is_dormant) {
+            true => journal::VERSION_WITH_DORMANT,
+            false => journal::VERSION,
+        };
+        journal::put_carriers_of(version, &mut self.records, &self.encoder.encode(&self.pending)?);
         if self.layout != Layout::WithoutSamples {
             self.view.put_round(&mut self.records, &self.pending, drained);
         }

@@ -3,7 +3,7 @@
 use super::story::story;
 use super::{Options, summary, units};
 use crate::analysis::{
-    By, Deadlock, Entry, Finding, Graph, Node, Profile, Reason, Row, Site, Stats, View, WakerGroup,
+    Busy, By, Deadlock, Entry, Finding, Graph, Profile, Reason, Row, Site, Stats, View, WakerGroup,
     findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
 };
 use crate::model::{Stack, Thread};
@@ -154,11 +154,11 @@ fn finding(graph: &Graph, finding: &Finding, options: &Options) -> Value {
         Finding::Deadlock(cycle) => deadlock(cycle, options),
         Finding::Stall { node: at, chain } => {
             let causes = chain.iter().map(|step| {
-                let mut fields = node(&graph.nodes[step.node], options);
+                let mut fields = node(graph, step.node, options);
                 put(&mut fields, [("explains", json!(step.share))]);
                 fields
             });
-            let mut fields = node(&graph.nodes[*at], options);
+            let mut fields = node(graph, *at, options);
             put(&mut fields, [("kind", json!("stall")), ("causes", causes.collect())]);
             fields
         }
@@ -169,7 +169,8 @@ fn finding(graph: &Graph, finding: &Finding, options: &Options) -> Value {
     fields.into()
 }
 
-fn node(node: &Node, options: &Options) -> Map<String, Value> {
+fn node(graph: &Graph, at: usize, options: &Options) -> Map<String, Value> {
+    let node = &graph.nodes[at];
     let timed = |(mut value, time): (Value, Duration)| {
         value["seconds"] = json!(time.as_secs_f64());
         value
@@ -191,6 +192,16 @@ fn node(node: &Node, options: &Options) -> Map<String, Value> {
             ("wakers", list(&mut node.wakers().iter().map(|it| (waker(&it.of, options), it.time)))),
         ],
     );
+    if let Some(Busy { time, sites, .. }) = graph.busy_wakers(node) {
+        let place = |at: &Entry| json!({ "site": site(&at.class.site, options), "stack": stack(&at.stack, options) });
+        let busy = json!({
+            "running_seconds": time.running.as_secs_f64(),
+            "queueing_seconds": time.queueing.as_secs_f64(),
+            "waiting_seconds": time.blocked.as_secs_f64(),
+            "sites": list(&mut sites.iter().map(|it| (place(it.of), it.time))),
+        });
+        put(&mut fields, [("busy_wakers", busy)]);
+    }
     fields
 }
 

@@ -4,7 +4,7 @@
 //! from a profile.
 
 use crate::analysis::{Classifier, Filter, Interner, Profile, Reason, Rules, Sieve, Verdict, View};
-use crate::model::{Header, Running, Stack, State, Tid, Update, Wait};
+use crate::model::{Dormant, Header, Running, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -114,8 +114,22 @@ pub fn export(
     let layout =
         if selection.view == View::OffCpu { Layout::WithoutRaw } else { Layout::WithCpuClock };
     let mut writer = Writer::with_layout(file.try_clone()?, header, layout).with_context(cannot)?;
+    let mut dormant = Dormant::default();
     for update in updates {
-        let selected = match update? {
+        let update = update?;
+        if let Update::Drain(drain) = &update
+            && selection.view != View::OnCpu
+        {
+            let dormant = std::mem::take(&mut dormant);
+            for piece in dormant.pieces(drain).filter_map(|piece| selection.apply(piece)) {
+                writer.write(Update::Wait(piece)).with_context(cannot)?;
+            }
+        }
+        let selected = match update {
+            Update::Dormant(list) => {
+                dormant = list;
+                None
+            }
             Update::Wait(_) if selection.view == View::OnCpu => None,
             Update::Wait(wait) => selection.apply(wait).map(Update::Wait),
             Update::Running(running) => {

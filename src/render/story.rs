@@ -4,10 +4,10 @@ use super::Options;
 use super::style::clip;
 use super::units::{count, counted, duration, percent, time_of_day};
 use crate::analysis::{
-    Deadlock, Entry, Finding, Graph, Moment, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
+    Busy, Deadlock, Finding, Graph, Moment, Node, Reason, Share, Site, Stats, Verdict, WakerGroup,
     interrupt_label, object_label, pool, symbol_label, tally, thread_label,
 };
-use crate::model::{Ending, Interrupt, Object, Stack, Thread};
+use crate::model::{Ending, Interrupt, Object, Stack, Thread, WakerTime};
 use std::time::Duration;
 
 /// The most characters of one function's name in a call site.
@@ -25,6 +25,8 @@ pub struct Paragraph<'a> {
     pub facts: Vec<(&'static str, String)>,
     /// The stack with the most time.
     pub stack: Option<&'a Stack>,
+    /// If the wakers were busy, the stack at which they ran most.
+    pub running: Option<&'a Stack>,
 }
 
 /// Puts a finding into words. They hold names from profiled processes, which a format escapes.
@@ -188,30 +190,39 @@ fn paragraph<'a>(graph: &Graph<'a>, at: usize, is_root: bool, options: &Options)
         } else {
             facts.push(("woken by", qualified(label, waker.time, node.attributed)));
         }
-        if is_root && node.gil_holder.is_none() && waker_was_running(graph, at) {
-            facts.push(("", "which was mostly running meanwhile: see its CPU profile".to_owned()));
-        }
     }
+    let busy = graph.busy_wakers(node);
+    facts.extend(busy.iter().flat_map(|busy| busy_facts(busy, class.reason, options.lines)));
     if let Some(decided_by) = class.decided_by().filter(|_| options.explain) {
         facts.push(("decided", format!("{}: {decided_by}", class.verdict.name())));
     }
     let stack = Some(&*sites[0].of.stack);
-    Paragraph { headline: headline(&node.threads(), total, node), facts, stack }
+    let running = busy.and_then(|busy| Some(&*busy.sites.first()?.of.stack));
+    Paragraph { headline: headline(&node.threads(), total, node), facts, stack, running }
+}
+
+fn busy_facts(busy: &Busy, reason: Reason, lines: bool) -> Vec<(&'static str, String)> {
+    let mut facts = Vec::new();
+    // Only the last moments of a wait for the GIL have a waker.
+    if reason != Reason::Gil {
+        let WakerTime { running, queueing, blocked, .. } = busy.time;
+        let [running, queueing, blocked] =
+            [running, queueing, blocked].map(|part| percent(part, busy.time.divided()));
+        let division = format!("{running} running, {queueing} queueing and {blocked} waiting");
+        facts.push(("", format!("which spent that time {division}")));
+    }
+    for (rank, site) in busy.sites.iter().enumerate().take(2) {
+        if rank == 0 || site.time >= busy.sampled / 5 {
+            let label = site_label(&site.of.class.site, &site.of.stack, lines);
+            facts.push(("runs in", qualified(label, site.time, busy.sampled)));
+        }
+    }
+    facts
 }
 
 /// That a timer ends a sleep and the disk a read is not worth a line.
 fn is_implied(node: &Node) -> bool {
     matches!(node.class().reason, Reason::Disk | Reason::Pagefault | Reason::Sleep)
-}
-
-/// Whether the wakers had CPU time enough to explain a node's waiting, and no wait of theirs does.
-fn waker_was_running(graph: &Graph, at: usize) -> bool {
-    let node = &graph.nodes[at];
-    let is_seen = |entry: &Entry| entry.waker_site.as_ref().is_some_and(|at| !at.frames.is_empty());
-    let others = node.edges.iter().filter(|edge| edge.to != at);
-    node.time_where(is_seen) > node.stats.time / 2
-        && node.wakers_running > Some(node.threads()[0].time / 2)
-        && others.map(|edge| graph.share(at, edge)).sum::<f64>() < 0.15
 }
 
 /// Names a group of wakers, and where they stood.
@@ -276,7 +287,8 @@ fn deadlock_story<'a>(deadlock: &Deadlock<'a>, options: &Options) -> Story<'a> {
     let lasted = duration(moments.map(|moment| moment.length).min().unwrap_or_default());
     let what = if threads.len() == 1 { "a mutex that it holds" } else { "each other's mutexes" };
     let headline = format!("deadlock: {} waited {lasted} or more for {what}", who(&threads));
-    let mut paragraphs = vec![Paragraph { headline, facts: Vec::new(), stack: None }];
+    let mut paragraphs =
+        vec![Paragraph { headline, facts: Vec::new(), stack: None, running: None }];
     for (entry, holder) in deadlock.waits.iter().zip(threads.iter().cycle().skip(1)) {
         let lock = entry.object.as_ref().map(|lock| object_label(lock, options.addresses));
         let (waiter, holder) = (thread_label(&entry.thread), thread_label(holder));
@@ -284,6 +296,7 @@ fn deadlock_story<'a>(deadlock: &Deadlock<'a>, options: &Options) -> Story<'a> {
             headline: format!("{waiter} waits for {}, held by {holder}", lock.unwrap_or_default()),
             facts: Vec::new(),
             stack: Some(&entry.stack),
+            running: None,
         });
     }
     Story { paragraphs }

@@ -137,6 +137,7 @@ impl<F: FnMut(Update)> Accountant<F> {
             }
             let lived_until = tracked.exited.unwrap_or(tracked.heard_at);
             tracked.accounts.settle(lived_until, &mut |wait| (self.emit)(Update::Wait(wait)));
+            tracked.accounts.check_running(tracked.running.total(), lived_until);
             drain.health.anomalies += tracked.accounts.take_anomalies();
         });
         if !dormant.0.is_empty() {

@@ -54,8 +54,12 @@ pub struct Accounts {
     /// When its life inside the recording began, and how much time has been yielded since.
     born: Timestamp,
     yielded: Duration,
+    overran: bool,
     anomalies: u64,
 }
+
+/// Running time that a missed switch left open is made up for by the scheduler's clock.
+const CLOCK_SLACK: Duration = Duration::from_millis(10);
 
 /// A wait of which little more is known than its length.
 fn bare(
@@ -78,7 +82,7 @@ fn bare(
 impl Accounts {
     pub fn new(serial: Serial, threshold: Duration) -> Self {
         let (sums, seen, owed, seen_spans) = Default::default();
-        let (charged, holder, born, yielded, anomalies) = Default::default();
+        let (charged, holder, born, yielded, overran, anomalies) = Default::default();
         Self {
             serial,
             threshold,
@@ -90,6 +94,7 @@ impl Accounts {
             holder,
             born,
             yielded,
+            overran,
             anomalies,
         }
     }
@@ -240,6 +245,12 @@ impl Accounts {
         self.yielded = yielded.min(lived);
     }
 
+    /// Counts it, once, if the thread is said to have run for longer than it had lived by `now`.
+    pub fn check_running(&mut self, ran: Duration, now: Timestamp) {
+        let overran = ran > now.since(self.born) + CLOCK_SLACK;
+        self.anomalies += u64::from(overran && !std::mem::replace(&mut self.overran, true));
+    }
+
     fn yield_the_rest(&mut self, emit: &mut impl FnMut(Wait)) {
         let mut owed = std::mem::take(&mut self.owed);
         std::mem::take(&mut self.sums).settle(&mut owed, emit);
@@ -311,6 +322,16 @@ mod tests {
             accounts.enter(&ledger, holder(), None, &mut drop);
             accounts.settle(Timestamp(50), &mut drop);
             accounts.settle(Timestamp(50), &mut drop);
+            assert_eq!(accounts.take_anomalies(), anomalies);
+        }
+    }
+
+    #[test]
+    fn so_is_one_that_runs_longer_than_it_lived() {
+        let (mut accounts, now) =
+            (Accounts::new(Serial(1), Duration::MAX), Timestamp(2_000_000_000));
+        for (seconds, anomalies) in [(2, 0), (3, 1), (4, 0)] {
+            accounts.check_running(Duration::from_secs(seconds), now);
             assert_eq!(accounts.take_anomalies(), anomalies);
         }
     }

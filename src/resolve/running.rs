@@ -1,19 +1,19 @@
 //! Gives each thread's exact running time to the stacks that samples found it at.
 //!
-//! A thread that ran for a few sampling periods has its time divided by its own samples. One that
+//! A thread that ran for a few sampling intervals has its time divided by its own samples. One that
 //! ran for less has none, or one that says little. But a pool of such threads has as many samples
 //! as one thread with all their time would have, so they share them.
 
 use super::accounts::{Holder, UNSAMPLED};
 use super::scale::divide;
-use crate::model::{CgroupId, Ending, Name, Running, Stack, Timestamp};
+use crate::model::{CgroupId, Ending, Name, Pid, Running, Stack, Timestamp};
 use rustc_hash::{FxHashMap, FxHasher};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A thread that ran for this many sampling periods is told by its own samples.
-const ENOUGH_PERIODS: u32 = 3;
+/// A thread that ran for this many sampling intervals is told by its own samples.
+const ENOUGH_INTERVALS: u32 = 3;
 /// So many of a stack's outermost frames reach the function that its thread was started with.
 const ROOT_FRAMES: usize = 3;
 
@@ -34,6 +34,11 @@ impl RunningAccount {
     pub fn follow(&mut self, ran: Duration) {
         self.owed += ran.saturating_sub(self.seen);
         self.seen = self.seen.max(ran);
+    }
+
+    /// All that it has run for.
+    pub fn total(&self) -> Duration {
+        self.seen
     }
 
     pub fn add(&mut self, sample: Running) {
@@ -58,17 +63,20 @@ impl RunningAccount {
             for frame in stack.user.iter().rev().take(ROOT_FRAMES) {
                 frame.file_offset().hash(&mut hasher);
             }
+            // One interpreter runs many scripts.
+            let script = stack.user.iter().rev().find(|frame| frame.is_interpreted());
+            script.and_then(|frame| frame.symbols.last()).map(|it| &it.file).hash(&mut hasher);
             self.root = Some(hasher.finish());
         }
     }
 }
 
-/// Threads of one program that were started with one function.
+/// Threads of one process that were started with one function, or the main threads of one program.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct PoolKey {
     process: Name,
     cgroup: CgroupId,
-    is_leader: bool,
+    pid: Option<Pid>,
     root: Option<u64>,
 }
 
@@ -87,7 +95,7 @@ pub struct Settlement {
 
 impl Settlement {
     pub fn new(hertz: u32) -> Self {
-        let enough = (Duration::from_secs(1) * ENOUGH_PERIODS).checked_div(hertz);
+        let enough = (Duration::from_secs(1) * ENOUGH_INTERVALS).checked_div(hertz);
         Self { enough: enough.unwrap_or_default(), pools: FxHashMap::default() }
     }
 
@@ -107,8 +115,9 @@ impl Settlement {
         if duration.is_zero() {
             return;
         }
-        let (process, is_leader) = (thread.process.clone(), thread.pid.0 == thread.tid.0);
-        let key = PoolKey { process, cgroup: cgroup.id, is_leader, root: account.root };
+        let (process, pid) =
+            (thread.process.clone(), Some(thread.pid).filter(|pid| pid.0 != thread.tid.0));
+        let key = PoolKey { process, cgroup: cgroup.id, pid, root: account.root };
         let pool = self.pools.entry(key).or_default();
         let (thread, cgroup, stack) = (thread.clone(), cgroup.clone(), UNSAMPLED.clone());
         pool.members.push(Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 0 });

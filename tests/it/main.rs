@@ -17,6 +17,7 @@ mod monitoring;
 mod python;
 mod readers;
 mod record;
+mod running;
 mod stacks;
 mod support;
 mod symbols;

@@ -3,11 +3,14 @@
 import asyncio
 import concurrent.futures
 import faulthandler
+import json
 import os
 import queue
+import re
 import sys
 import threading
 import time
+import zlib
 
 NAP = 3600
 ledger = threading.Lock()
@@ -127,6 +130,32 @@ def gil():
     for _ in range(3):
         start(forever, poll_sensor)
     return idle_executor()
+
+
+def render_orders():
+    orders = [{"id": number, "name": f"order {number}"} for number in range(2000)]
+    text = json.dumps(sorted(orders, key=lambda order: order["name"]))
+    zlib.compress(re.sub(r"\d+", "n", text).encode())
+    json.loads(text)
+
+
+def busy():
+    for _ in range(2):
+        start(forever, render_orders)
+
+
+def accept_request():
+    start(poll_sensor)
+    time.sleep(0.002)
+
+
+def hog():
+    """One thread computes, and each request gets a new thread."""
+    thread = threading.Thread(target=forever, args=[crunch_numbers], daemon=True)
+    thread.start()
+    print("hog", thread.native_id)
+    for _ in range(3):
+        start(forever, accept_request)
 
 
 async def handle_client():

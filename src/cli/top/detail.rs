@@ -52,8 +52,7 @@ pub fn draw(
 fn stacks<'a>(row: &analysis::Row<'a>, look: Look) -> Vec<Node<'a>> {
     let mut groups: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for &entry in row.entries.iter().filter(|it| look.idle || it.class.verdict != Verdict::Idle) {
-        // Running time is spread over too many stacks to list each.
-        let site = (entry.class.reason == Reason::Running).then_some(&entry.class.site.frames);
+        let site = is_anywhere(entry.class.reason).then_some(&entry.class.site.frames);
         let stack = site.is_none().then_some(Arc::as_ptr(&entry.stack));
         let site = site.map(|frames| frames.iter().map(|frame| &frame.name).collect::<Vec<_>>());
         let key = (stack, site, entry.class.reason, entry.class.verdict);
@@ -67,10 +66,16 @@ fn stacks<'a>(row: &analysis::Row<'a>, look: Look) -> Vec<Node<'a>> {
 
 fn identity(node: &Node) -> String {
     let (class, entry) = (node.class(), node.entries[0]);
-    match class.reason {
-        Reason::Running => site_label(&class.site, &entry.stack, false),
-        reason => format!("{} {}", reason.name(), analysis::By::Stack.key(entry, false, false)),
-    }
+    let place = match is_anywhere(class.reason) {
+        true => site_label(&class.site, &entry.stack, false),
+        false => analysis::By::Stack.key(entry, false, false),
+    };
+    format!("{} {place}", class.reason.name())
+}
+
+/// A thread runs, and loses its CPU, at too many stacks to list each.
+fn is_anywhere(reason: Reason) -> bool {
+    matches!(reason, Reason::Running | Reason::Preempted)
 }
 
 fn table<'a>(key: &str, stacks: &[Node], look: Look) -> Table<'a> {

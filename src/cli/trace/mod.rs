@@ -34,7 +34,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// Prints waits as they end
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("cpu_hz", |unused| unused.hide(true)))]
 pub struct Args {
     /// Print waits at least this long; a bare number is µs
     #[arg(long, value_name = "TIME", default_value = "1ms", value_parser = values::microseconds)]

@@ -8,6 +8,7 @@ mod values;
 pub use values::{parse_address, parse_duration};
 
 use crate::analysis::Rules;
+use crate::history::Limits;
 use crate::live::{self, Scope};
 use crate::model::Pid;
 use crate::saved_text;
@@ -130,12 +131,15 @@ impl Default for Capture {
 
 impl Default for History {
     fn default() -> Self {
-        Self {
-            enabled: true,
-            max_age: Duration::from_secs(7 * DAY),
-            max_size: 1 << 30,
-            segment_length: Duration::from_secs(120),
-        }
+        let Limits { max_age, max_size, segment_length } = Limits::default();
+        Self { enabled: true, max_age, max_size, segment_length }
+    }
+}
+
+impl History {
+    pub fn limits(&self) -> Limits {
+        let Self { max_age, max_size, segment_length, .. } = *self;
+        Limits { max_age, max_size, segment_length }
     }
 }
 

@@ -110,3 +110,18 @@ fn a_pod_is_named_once_its_log_directory_appears() {
     bench.metrics.name_pods(&pods(logs.path()));
     assert!(bench.page(0).contains("namespace=\"shop\",pod=\"cart-7d9f\""));
 }
+
+#[test]
+fn dormant_waits_count_as_their_pieces_would() {
+    let [mut folded, mut unfolded] = [(); 2].map(|()| Tallier::new(Default::default()));
+    let figures = |mut tally: Tally| {
+        let share = tally.cgroups.values_mut().next().unwrap();
+        let counters = share.counters.iter_mut().map(|counter| *counter);
+        counters.chain(share.longest_open).chain([tally.all, tally.complete]).collect::<Vec<_>>()
+    };
+    let periods = crate::history::tests::incident_with_dormant_waits();
+    assert!(periods.iter().filter(|period| !period.dormant.0.is_empty()).count() > 10);
+    for period in periods {
+        assert_eq!(figures(folded.tally(&period)), figures(unfolded.tally(&period.unfolded())));
+    }
+}

@@ -25,6 +25,7 @@ pub struct Decoder {
     /// Those of the last wait and of the last running time.
     time: u64,
     running_time: u64,
+    dormant_time: u64,
     dormant: Dormant,
     begun: Vec<Arc<Wait>>,
     tables: Tables,
@@ -67,8 +68,8 @@ impl Decoder {
                     Update::Running(self.tables.running(from_bytes(body)?, &mut self.running_time)?)
                 }
                 kind::DORMANT_WAIT => {
-                    self.begun
-                        .push(Arc::new(self.tables.wait(extras::split(body)?, &mut self.time)?));
+                    let wait = self.tables.wait(extras::split(body)?, &mut self.dormant_time)?;
+                    self.begun.push(Arc::new(wait));
                     continue;
                 }
                 kind::DORMANT => {

@@ -40,6 +40,7 @@ pub struct Encoder {
     /// Those of the last wait and of the last running time.
     time: u64,
     running_time: u64,
+    dormant_time: u64,
     dormant: Dormant,
     /// The stacks of this period and of the last, which mostly come again. They are kept alive.
     stacks: [FxHashMap<usize, (Arc<Stack>, Id)>; 2],
@@ -266,6 +267,9 @@ impl Encoder {
             (wait.throttled, flag::THROTTLED),
             (whole, flag::WHOLE),
         ];
+        // A reader that skips one kind must still follow the times of the other.
+        let last = if kind == kind::WAIT { &mut self.time } else { &mut self.dormant_time };
+        let time = wait.time.0.wrapping_sub(std::mem::replace(last, wait.time.0)) as i64;
         let stored = stored::Wait {
             thread: self.thread(&wait.thread),
             cgroup: self.cgroup(&wait.cgroup),
@@ -278,12 +282,11 @@ impl Encoder {
             waker: self.waker(wait.waker.as_ref()),
             cpu: wait.cpu,
             count: wait.count,
-            time: wait.time.0.wrapping_sub(self.time) as i64,
+            time,
             duration: nanos(wait.duration),
             runqueue: nanos(wait.runqueue),
             longest: if whole { 0 } else { nanos(wait.longest) },
         };
-        self.time = wait.time.0;
         let extras = self.extras_of(wait);
         self.serialize(&stored, &extras);
         self.put_body(kind);

@@ -20,6 +20,8 @@ use anyhow::ensure;
 
 /// The format's version. It rises with any change that an older reader would misread.
 pub const VERSION: u32 = 1;
+/// That of a stretch with dormant waits, whose time a reader of version 1 would miss.
+pub const VERSION_WITH_DORMANT: u32 = 2;
 /// The largest entry that is written or believed.
 const ENTRY_LIMIT: usize = 16 << 20;
 /// The id and path of the made-up cgroup.
@@ -28,10 +30,14 @@ const CARRIER_LOAD: usize = 65_000;
 
 /// Wraps a stretch of the stream in as many records as it takes.
 pub fn put_carriers(out: &mut Vec<u8>, stream: &[u8]) {
+    put_carriers_of(VERSION, out, stream);
+}
+
+pub fn put_carriers_of(version: u32, out: &mut Vec<u8>, stream: &[u8]) {
     for load in stream.chunks(CARRIER_LOAD) {
         out.record(record::CGROUP, 0, |out| {
             out.extend_from_slice(CARRIER_MARK);
-            out.u32(VERSION).u32(checksum(load)).u64(load.len() as u64);
+            out.u32(version).u32(checksum(load)).u64(load.len() as u64);
             out.padded(load, load.len().next_multiple_of(8));
             out.sample_id(Pid(0), Tid(0), Timestamp(0));
         });
@@ -40,7 +46,9 @@ pub fn put_carriers(out: &mut Vec<u8>, stream: &[u8]) {
 
 /// The file is of a later format than this release knows.
 #[derive(Debug, thiserror::Error)]
-#[error("it has format version {0}, and this offcpud reads up to {VERSION}: use a newer offcpud")]
+#[error(
+    "it has format version {0}, and this offcpud reads up to {VERSION_WITH_DORMANT}: use a newer offcpud"
+)]
 pub struct TooNew(u32);
 
 /// The stretch of the stream in a record, if it carries one.
@@ -52,7 +60,7 @@ pub fn carried<'a>(record: &Record<'a>) -> anyhow::Result<Option<&'a [u8]>> {
         return Ok(None);
     };
     let version = fields.u32()?;
-    ensure!(version <= VERSION, TooNew(version));
+    ensure!(version <= VERSION_WITH_DORMANT, TooNew(version));
     let (sum, size) = (fields.u32()?, fields.u64()?);
     let load = fields.bytes(size)?;
     ensure!(checksum(load) == sum, "a record does not match its checksum");

@@ -212,8 +212,8 @@ fn a_compressed_recording_is_read_like_a_plain_one() {
 fn a_later_version_damage_and_other_files_are_each_named() {
     let bytes = written(&two_periods());
     let carrier = bytes.windows(9).position(|bytes| bytes == b"\xffoffcpud\0").unwrap() + 9;
-    let changed = |at: usize| [&bytes[..at], &[bytes[at] + 1], &bytes[at + 1..]].concat();
-    assert!(failure(&changed(carrier)).contains("format version 2"));
+    let changed = |at: usize| [&bytes[..at], &[bytes[at] + 2], &bytes[at + 1..]].concat();
+    assert!(failure(&changed(carrier)).contains("format version 3"));
     assert!(failure(&changed(carrier + 20)).contains("damaged"));
     assert!(failure(b"#!/bin/sh\n").contains("not a perf.data file"));
     assert!(failure(b"").contains("empty"));

@@ -169,6 +169,10 @@ fn tell(page: &mut Page, number: usize, paragraphs: &[Paragraph], is_deadlock: b
         if let Some(stack) = paragraph.stack.filter(|_| is_deadlock || page.options.stacks) {
             page.stack(stack, indent + 4, page.options.stacks);
         }
+        if let Some(stack) = paragraph.running.filter(|_| page.options.stacks) {
+            page.note(&format!("{:indent$}Its waker runs most at:", ""));
+            page.stack(stack, indent + 4, true);
+        }
     }
 }
 

@@ -114,3 +114,11 @@ fn the_summary_counts_threads_and_waits_and_names_the_next_command() {
         assert!(recording.stderr.contains(words), "the summary lacks {words:?}");
     }
 }
+
+#[test]
+fn a_thread_that_is_renamed_in_its_sleep_has_the_new_name_from_the_next_drain() {
+    let recording = record(&["--drain-interval", "100ms"], workload("record/names").arg("other"));
+    let [before, after] = ["unborn", "christened"].map(|name| recording.tally(&["--comm", name]).0);
+    assert!(before + after >= Duration::from_millis(1490), "{before:?} {after:?}");
+    assert!(after >= Duration::from_millis(500), "{before:?} {after:?}");
+}

@@ -27,6 +27,9 @@ trace.DiscardUnknownFields()
 assert trace.ByteSize() == size, 'it has fields that the schema lacks'
 print(MessageToJson(trace))";
 
+/// The verdict of running time, as the page has it.
+const RUNNING: u8 = 3;
+
 /// A slice or an instant of a Perfetto trace.
 struct Slice {
     track: String,
@@ -76,18 +79,24 @@ fn slices(file: &Path) -> Vec<Slice> {
 #[test]
 fn totals_agree_across_every_format_filtered_or_not() {
     let recording = contention(10, 30);
-    for filter in [&[][..], &["--comm", "waiter", "--reason", "lock"]] {
+    let locked = ["--comm", "waiter", "--reason", "lock"];
+    for filter in [&[][..], &locked, &["--wall"], &["--on-cpu"]] {
         let report = |format| recording.report(&[&["--format", format], filter].concat());
         let file = |name| written(&recording, name, filter);
         let total = recording.tally(filter).0;
-        assert!(total > Duration::from_millis(100));
+        assert!(total > Duration::from_micros(if filter == ["--on-cpu"] { 100 } else { 100_000 }));
 
         let page = report("html");
         let data = page.split("application/json\">").nth(1).unwrap().split("</script>").next();
         let data: Value = serde_json::from_str(data.unwrap()).unwrap();
         let threads = data["threads"].as_array().unwrap().iter();
         let entries = threads.flat_map(|thread| thread["entries"].as_array().unwrap());
-        let in_page = entries.map(|entry| entry[0][0].as_u64().unwrap()).sum();
+        // The page holds every kind of time, whichever it shows at first.
+        let is_shown = |entry: &&Value| match filter {
+            ["--wall"] => true,
+            _ => (entry[0][3] == RUNNING) == (filter == ["--on-cpu"]),
+        };
+        let in_page = entries.filter(is_shown).map(|entry| entry[0][0].as_u64().unwrap()).sum();
         let tooltip = xpath(&file("a.svg"), &format!("{}/*[1]", frame("all")));
         let sums = slices(&file("a.pftrace"));
         let top = pprof(&["-top", "-nodefraction=0", file("a.pprof").to_str().unwrap()]);

@@ -33,7 +33,7 @@ fn frame(name: &str) -> String {
 
 /// Reads a time as people do: `1.20 s`.
 #[track_caller]
-fn read_time(text: &str) -> Duration {
+pub fn read_time(text: &str) -> Duration {
     let mut words = text.split([' ', ',']).filter(|word| !word.is_empty());
     let number: f64 = words.next().and_then(|word| word.parse().ok()).expect(text);
     let power = ["s", "ms", "µs", "ns"].iter().position(|&unit| Some(unit) == words.clone().next());
@@ -41,7 +41,7 @@ fn read_time(text: &str) -> Duration {
 }
 
 /// Writes a report beside the recording, in the format that its name says.
-fn written(recording: &Recording, name: &str, flags: &[&str]) -> PathBuf {
+pub fn written(recording: &Recording, name: &str, flags: &[&str]) -> PathBuf {
     let path = recording.path.with_file_name(name);
     recording.report(&[&["-o", path.to_str().unwrap()], flags].concat());
     path

@@ -11,7 +11,21 @@ FRAME void before_rename(void) { sleep_ms(100); }
 
 FRAME void after_rename(void) { sleep_ms(100); }
 
-int main(void) {
+FRAME void *christened(void *unused) {
+    name_thread("unborn");
+    sleep_ms(1500);
+    return unused;
+}
+
+int main(int count, char **arguments) {
+    (void)arguments;
+    // With any argument, a thread is renamed by another, halfway through its one wait.
+    if (count > 1) {
+        pthread_t sleeper = start_thread(christened, NULL);
+        sleep_ms(700);
+        pthread_setname_np(sleeper, "christened");
+        return pthread_join(sleeper, NULL);
+    }
     pthread_t invalid = start_thread(named, "bad\xff" "byte");
     // The kernel keeps 15 bytes, which ends this name inside the é.
     pthread_t cut = start_thread(named, "fourteen-bytes\xc3\xa9");
