@@ -41,6 +41,14 @@ impl Kernel {
         fetched(&["kernel", &self.suite, if self.arm { "arm64" } else { "amd64" }])
     }
 
+    /// Unpacking itself takes a kernel longer than the rest of its boot, but only then does it move
+    /// to a random address. So that is left to the runs that choose a kernel.
+    fn image(&self) -> PathBuf {
+        let [packed, unpacked] = ["vmlinuz", "vmlinux"].map(|name| self.directory().join(name));
+        let is_chosen = std::env::var_os("OFFCPUD_KERNEL").is_some();
+        if unpacked.exists() && !is_chosen { unpacked } else { packed }
+    }
+
     /// QEMU with its machine, and the console there.
     fn machine(&self) -> (&'static [&'static str], &'static str) {
         if self.arm {
@@ -198,7 +206,7 @@ impl Guest {
         qemu.arg("--pdeathsig=KILL").args(machine).args(["-accel", "tcg,thread=single"]);
         qemu.args(["-smp", &self.cpus.to_string()]).args(&self.options);
         qemu.args(["-m", "2048", "-nodefaults", "-display", "none", "-serial", "stdio"]);
-        qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.directory().join("vmlinuz"));
+        qemu.arg("-no-reboot").arg("-kernel").arg(self.kernel.image());
         qemu.arg("-initrd").arg(initramfs).arg("-append");
         // A busy host can starve the timer check and the watchdog. Self-tests only slow the boot.
         let lenient = "no_timer_check nosoftlockup cryptomgr.notests";
