@@ -1,8 +1,10 @@
 //! Work that may hang for good, such as a read that needs a target's mmap lock or a dead mount.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// While this many workers hang, no further job is started.
 const MAX_STUCK: usize = 16;
@@ -40,6 +42,41 @@ impl Deadline {
         }
     }
 
+    /// The same for many jobs, each with its own limit, at the cost of waking the worker once.
+    pub fn run_all<T: Send + 'static>(
+        &mut self,
+        limit: Duration,
+        jobs: Vec<impl FnOnce() -> T + Send + 'static>,
+    ) -> Vec<Option<T>> {
+        let (count, mut results) = (jobs.len(), Vec::new());
+        let queue = Arc::new(Mutex::new(VecDeque::from(jobs)));
+        while results.len() < count {
+            let ((reply, replies), taken_from) = (mpsc::channel(), queue.clone());
+            let began = Instant::now();
+            // It stops in good time, so that only a job that hangs makes it late.
+            let work = move || {
+                while let Some(job) = take_from(&taken_from) {
+                    if reply.send(job()).is_err() || began.elapsed() > limit / 2 {
+                        break;
+                    }
+                }
+            };
+            let is_late = self.run(limit, work).is_none();
+            results.extend(replies.try_iter().map(Some));
+            drop(replies);
+            if is_late {
+                let Ok(mut waiting) = queue.lock() else { break };
+                if results.len() + waiting.len() == count {
+                    // No worker could be started.
+                    waiting.pop_front();
+                }
+                results.resize_with(count - waiting.len(), || None);
+            }
+        }
+        results.resize_with(count, || None);
+        results
+    }
+
     fn spawn(&mut self) -> Option<(Sender<Job>, JoinHandle<()>)> {
         self.stuck.retain(|thread| !thread.is_finished());
         if self.stuck.len() >= MAX_STUCK {
@@ -49,6 +86,10 @@ impl Deadline {
         let work = move || queue.into_iter().for_each(|job| job());
         Some((jobs, thread::Builder::new().name("deadline".into()).spawn(work).ok()?))
     }
+}
+
+fn take_from<T>(queue: &Mutex<VecDeque<T>>) -> Option<T> {
+    queue.lock().ok()?.pop_front()
 }
 
 #[cfg(test)]
@@ -72,6 +113,19 @@ mod tests {
         assert_eq!(worker(&mut deadline), Some(first));
         let _release = hang(&mut deadline);
         assert_ne!(worker(&mut deadline).unwrap(), first);
+    }
+
+    #[test]
+    fn one_job_that_hangs_among_many_costs_only_its_own_result() {
+        let (_release, released) = mpsc::channel::<()>();
+        let mut released = Some(released);
+        let job = |number| {
+            let obstacle = released.take_if(|_| number == 1);
+            move || obstacle.map_or(number, |it| it.recv().map_or(9, |()| 9))
+        };
+        let results =
+            Deadline::default().run_all(Duration::from_secs(1), (0..4).map(job).collect());
+        assert_eq!(results, [Some(0), None, Some(2), Some(3)]);
     }
 
     #[test]

@@ -119,6 +119,22 @@ static __always_inline bool name_rivals(struct wait_record *wait, u32 slot, stru
 	return is_long;
 }
 
+/* Whether a long wait is a sleep just like the thread's last one, of which no drain has told. */
+static __always_inline bool is_routine(struct thread *thread, struct wait_key *key,
+				       struct closed *closed)
+{
+	u64 place = mix(mix(key->stacks.user, key->stacks.kernel), key->object);
+	u64 length = closed->end - closed->since;
+	bool is_alike = place == thread->last_place &&
+			length - thread->last_length + length / 16 < length / 8;
+
+	thread->last_place = place;
+	thread->last_length = length;
+	return is_alike && length < control.routine_below &&
+	       closed->since >= control.charged_before && closed->state == STATE_INTERRUPTIBLE &&
+	       key->waker.kind == WAKER_INTERRUPT;
+}
+
 /* Delivers the CPU's closed wait. The caller has named the thread in the record's key. */
 static __always_inline void deliver(void *ctx, struct scratch *s, u32 slot, struct thread *thread,
 				    struct cpu_state *cpu)
@@ -145,7 +161,7 @@ static __always_inline void deliver(void *ctx, struct scratch *s, u32 slot, stru
 	weigh(&wait->sum, closed, &thread->waker_time);
 	remember(thread, closed);
 	has_rivals = name_rivals(wait, slot, closed);
-	alone = closed->alone || has_rivals;
+	alone = (closed->alone && !is_routine(thread, key, closed)) || has_rivals;
 	wait->since = alone ? closed->since : 0;
 
 	cpu->counters.captured++;

@@ -213,11 +213,28 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 	return 0;
 }
 
+static __always_inline u32 code_pages(u64 address)
+{
+	struct mm_struct *mm = (void *)address;
+
+	return BPF_CORE_READ(mm, mm_users.counter) ? BPF_CORE_READ(mm, exec_vm) : 0;
+}
+
 /* Takes the address of an mm_struct, which may have been freed. User space runs it. */
 SEC("raw_tp")
 int count_code_pages(u64 *arguments)
 {
-	struct mm_struct *mm = (void *)arguments[0];
+	return code_pages(arguments[0]);
+}
 
-	return BPF_CORE_READ(mm, mm_users.counter) ? BPF_CORE_READ(mm, exec_vm) : 0;
+/* Takes several such addresses, and gives a hash of their counts. */
+SEC("raw_tp")
+int hash_code_pages(u64 *arguments)
+{
+	u64 hash = 0;
+
+#pragma unroll
+	for (int i = 0; i < SPACES_AT_ONCE; i++)
+		hash = mix(hash, code_pages(arguments[i]));
+	return hash;
 }

@@ -131,6 +131,8 @@ struct thread {
 	struct waker_time waker_time;
 	/* A word for its runtime's walker to keep. */
 	u64 walker_word;
+	/* Its last wait that reached the threshold: a hash of where that was, and its length. */
+	u64 last_place, last_length;
 	struct losses losses;
 	struct past past;
 	struct hot hot;

@@ -24,6 +24,8 @@ enum limit {
 	HISTOGRAM_BUCKETS = 28,
 	/* Ids up to this are slots of the stack-trace map, plus one. Larger ones are hashes. */
 	KERNEL_STACK_SLOTS = 4096,
+	/* As many arguments as a program can be run with. */
+	SPACES_AT_ONCE = 12,
 	RECIPE_SETS = 32768,
 	RECIPE_WAYS = 4,
 	RANGE_SETS = 8192,
@@ -114,6 +116,8 @@ struct control {
 	u64 copy_allowance;
 	/* How deep our PID namespace lies. The first iterator runs in it and finds that out. */
 	u64 namespace_level;
+	/* A routine sleep that is shorter than this is summed, though it reaches the threshold. */
+	u64 routine_below;
 };
 
 enum target_kind { TARGET_PID, TARGET_TID, TARGET_CGROUP };

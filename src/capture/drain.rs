@@ -23,9 +23,13 @@ use std::time::{Duration, SystemTime};
 /// An open wait younger than this is left for the next drain. It will mostly have ended by then,
 /// and nobody has to read its stack from outside. At leisure, it is half a period.
 const YOUNG: Duration = Duration::from_millis(500);
-/// How often to see to the [`Upkeep`], and to look for a wish to drain.
+/// However often drains are asked for.
+const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
+/// A drain looks at every thread, so this bounds what that costs.
+const PERIOD_FOR_A_THREAD: Duration = Duration::from_millis(1);
+/// How often to see to the [`Upkeep`].
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
-const UPKEEP_EVERY_AT_LEISURE: Duration = Duration::from_millis(500);
+const UPKEEP_EVERY_AT_LEISURE: Duration = Duration::from_millis(1500);
 
 /// What is seen to between drains: CPUs that come online, skipped hooks, and storms of switches.
 pub struct Upkeep {
@@ -97,15 +101,16 @@ impl<'a> Drainer<'a> {
         } else {
             UPKEEP_EVERY
         };
-        let young = match self.options.pace {
-            Pace::Leisurely => YOUNG.max(self.options.drain_every / 2).min(REACH - YOUNG),
-            _ => YOUNG,
-        };
         loop {
             upkeep.late_hook.adapt(self.loaded);
-            let due = after(self.period_start, self.options.drain_every).min(deadline);
+            let (every, young) = self.rhythm();
+            let due = after(self.period_start, every).min(deadline);
             let stop = watch.wait(due.since(clock::now()).min(pause));
-            let (hurried, now) = (watch.take_hurry(), clock::now());
+            let hurried = watch.take_hurry();
+            if hurried && !stop {
+                std::thread::sleep(after(self.period_start, SHORTEST_PERIOD).since(clock::now()));
+            }
+            let now = clock::now();
             upkeep.enrol_missed(self.loaded, self.pump)?;
             if stop || now >= deadline {
                 return self.drain(now.min(deadline), Duration::ZERO, true);
@@ -117,6 +122,21 @@ impl<'a> Drainer<'a> {
                 self.drain(now, if hurried { Duration::ZERO } else { young }, false)?;
             }
         }
+    }
+
+    /// How long this period is to be, and how long a wait counts as young at its end. A period
+    /// that has grown also has the kernel sum routine sleeps.
+    fn rhythm(&self) -> (Duration, Duration) {
+        let Options { drain_every, longest_period, pace, .. } = *self.options;
+        let every =
+            (PERIOD_FOR_A_THREAD * self.threads.count()).min(longest_period).max(drain_every);
+        let young = match pace {
+            Pace::Leisurely => YOUNG.max(every / 2).min(REACH - YOUNG),
+            _ => YOUNG,
+        };
+        let routine_below = if every > drain_every { young } else { Duration::ZERO };
+        self.loaded.control.routine_below().set(nanoseconds(routine_below));
+        (every, young)
     }
 
     fn drain(&mut self, end: Timestamp, young: Duration, last: bool) -> Result<()> {

@@ -115,7 +115,7 @@ impl Generation {
 }
 
 /// src/bpf/maps.h has the same function.
-pub(super) fn mix(hash: u64, word: u64) -> u64 {
+pub fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     hash ^ hash >> 32
 }

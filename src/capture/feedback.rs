@@ -45,6 +45,13 @@ pub trait Interpreters: Send {
 pub trait CodeSizes: Send {
     /// A number that changes when the process maps or unmaps code, and when it exits.
     fn of(&self, space: AddressSpace) -> Option<u32>;
+
+    /// The positions of the spaces whose numbers may no longer be these. It is cheaper than asking
+    /// for each.
+    fn doubtful(&self, sizes: &[(AddressSpace, u32)]) -> Vec<usize>;
+
+    /// Says that no tick is needed while these numbers hold, or with `None` that ticks are needed.
+    fn rest(&self, sizes: Option<Vec<(AddressSpace, u32)>>);
 }
 
 /// Reads processes from outside, which the kernel's side cannot: above all the memory of threads

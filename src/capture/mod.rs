@@ -4,6 +4,7 @@
 mod buffers;
 mod cgroups;
 mod clock;
+mod code_sizes;
 mod decode;
 mod drain;
 mod event;

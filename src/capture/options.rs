@@ -37,6 +37,8 @@ pub struct Options {
     /// How often each CPU is asked where its thread runs. Zero for never.
     pub cpu_hz: u32,
     pub drain_every: Duration,
+    /// With thousands of threads, drains grow further apart, up to this.
+    pub longest_period: Duration,
     /// Room in the totals map. By default it follows the number of CPUs.
     pub map_entries: Option<u32>,
     /// The size of each CPU's perf buffer. By default it follows the number of CPUs.
@@ -66,6 +68,7 @@ impl Default for Options {
             wakers: true,
             cpu_hz: 99,
             drain_every: Duration::from_secs(3),
+            longest_period: Duration::ZERO,
             map_entries: None,
             buffer_bytes: None,
             hook: None,

@@ -1,12 +1,10 @@
 //! What user space asks of the loaded programs themselves.
 
-use super::event::AddressSpace;
-use super::feedback::CodeSizes;
+use super::code_sizes::CodeSize;
 use super::skeleton::{OffcpuSkel, c};
 use anyhow::Result;
 use libbpf_rs::{Program, libbpf_sys as sys};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::Arc;
 
 pub struct Programs {
     /// The hooks for forks and execs. Since 7.0 they can be preempted, and until such a run goes
@@ -17,9 +15,6 @@ pub struct Programs {
     /// `None` unless running threads are sampled.
     pub on_cpu_clock: Option<OwnedFd>,
 }
-
-#[derive(Clone)]
-pub struct CodeSize(Arc<OwnedFd>);
 
 /// A descriptor that outlasts the program's object.
 pub fn keep(program: &Program) -> std::io::Result<OwnedFd> {
@@ -33,7 +28,7 @@ impl Programs {
         Ok(Self {
             lifecycle: [keep(&programs.on_new_task)?, keep(&programs.on_exec)?],
             has_slept_on: keep(&programs.has_slept_on)?,
-            code_size: CodeSize(Arc::new(keep(&programs.count_code_pages)?)),
+            code_size: CodeSize::new(skeleton)?,
             on_cpu_clock: sampler.map(|program| keep(program)).transpose()?,
         })
     }
@@ -69,10 +64,4 @@ pub fn run_once(program: impl AsFd, arguments: &[u64]) -> Option<u32> {
     // SAFETY: the options and the arguments that they point to outlive the call.
     let status = unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut options) };
     (status == 0).then_some(options.retval)
-}
-
-impl CodeSizes for CodeSize {
-    fn of(&self, space: AddressSpace) -> Option<u32> {
-        run_once(&*self.0, &[space.0])
-    }
 }

@@ -91,8 +91,17 @@ impl<'a> Pump<'a> {
         while !done.load(Relaxed) {
             let mut input = lock(&self.input);
             let (Input { buffers, sequencer }, now) = (&mut *input, clock::now());
-            let events = sequencer.turn(now, self.stop(), || read(buffers, control));
-            let is_due = |event: &Event| event.is_urgent() || matches!(event, Event::Tick(_));
+            let mut events = sequencer.turn(now, self.stop(), || read(buffers, control));
+            let is_tick = |event: &Event| matches!(event, Event::Tick(_));
+            // A quiet machine has nothing for the reader to wake up for until the drain.
+            if pace == Pace::Leisurely
+                && events.iter().any(is_tick)
+                && events.iter().all(|event| is_tick(event) || can_wait_for_the_drain(event))
+                && self.loaded.programs.code_size.is_at_rest()
+            {
+                events.retain(|event| !is_tick(event));
+            }
+            let is_due = |event: &Event| event.is_urgent() || is_tick(event);
             let is_due = pace == Pace::Prompt || events.iter().any(is_due);
             self.send_all(events)?;
             if is_due {
@@ -200,6 +209,13 @@ impl<'a> Pump<'a> {
         let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
         let frames = words.take_while(|&word| word != 0).collect();
         Some(Event::KernelStack { id, frames, of_sample: false })
+    }
+}
+
+fn can_wait_for_the_drain(event: &Event) -> bool {
+    match event {
+        Event::UserStack(stack) => !event.is_urgent() && !stack.wants_hints,
+        other => matches!(other, Event::Wait(_) | Event::KernelStack { .. } | Event::Object { .. }),
     }
 }
 

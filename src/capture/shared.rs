@@ -90,4 +90,4 @@ macro_rules! fields {
 }
 
 fields!(start stop charged_before describe_from era copy_allowance polls);
-fields!(irq_text_start irq_text_end by_interrupt);
+fields!(irq_text_start irq_text_end by_interrupt routine_below);

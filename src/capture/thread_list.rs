@@ -83,6 +83,11 @@ impl<'a> ThreadList<'a> {
         Self { loaded, pump, options, inspector, threads, drains: 0, mutexes }
     }
 
+    /// How many threads the last drains found.
+    pub fn count(&self) -> u32 {
+        self.threads.len().try_into().unwrap_or(u32::MAX)
+    }
+
     /// Sends a ledger for every thread but the dormant ones.
     pub fn send_ledgers(&mut self, cut: Cut) -> Result<()> {
         self.inspector.begin_drain();

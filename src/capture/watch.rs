@@ -9,7 +9,6 @@ use rustix::process::{PidfdFlags, pidfd_open};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// How often to look for threads and cgroups, whose end cannot be waited for.
@@ -17,17 +16,26 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Asks a capture to stop or to drain, from any thread.
 #[derive(Clone)]
-pub struct Stopper(Arc<OwnedFd>, Arc<AtomicBool>);
+pub struct Stopper(Arc<Bells>);
+
+struct Bells {
+    stop: OwnedFd,
+    hurry: OwnedFd,
+}
+
+fn ring(bell: &OwnedFd) {
+    // An eventfd only refuses a write that would overflow it.
+    let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
+}
 
 impl Stopper {
-    /// Asks for a drain within half a second, which leaves no open wait for the next.
+    /// Asks for a drain soon, which leaves no open wait for the next.
     pub fn hurry(&self) {
-        self.1.store(true, Ordering::Relaxed);
+        ring(&self.0.hurry);
     }
 
     pub fn stop(&self) {
-        // An eventfd only refuses a write that would overflow it.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+        ring(&self.0.stop);
     }
 }
 
@@ -48,8 +56,9 @@ fn pidfd(pid: Pid) -> Result<OwnedFd> {
 
 impl Watch {
     pub fn new(targets: &Targets, pace: Pace) -> Result<Self> {
+        let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
         Ok(Self {
-            stopper: Stopper(Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?), Arc::default()),
+            stopper: Stopper(Arc::new(Bells { stop: bell()?, hurry: bell()? })),
             look_every: if pace == Pace::Leisurely { Duration::MAX } else { LOOK_EVERY },
             endless: targets.all,
             processes: targets.pids.iter().copied().map(pidfd).collect::<Result<_>>()?,
@@ -64,7 +73,7 @@ impl Watch {
 
     /// Whether a drain was asked for since the last call.
     pub fn take_hurry(&self) -> bool {
-        self.stopper.1.swap(false, Ordering::Relaxed)
+        rustix::io::read(&self.stopper.0.hurry, &mut [0; 8]).is_ok()
     }
 
     /// As in perf, a command's end is the recording's, whatever else is recorded.
@@ -76,7 +85,7 @@ impl Watch {
         Ok(())
     }
 
-    /// Waits for up to `limit`. True if it is time to stop.
+    /// Waits for up to `limit`, or for a wish to drain. True if it is time to stop.
     pub fn wait(&mut self, limit: Duration) -> bool {
         let began = Instant::now();
         loop {
@@ -89,7 +98,7 @@ impl Watch {
                 }
                 pause = pause.min(self.look_every);
             }
-            let fds = self.processes.iter().chain([&*self.stopper.0]);
+            let fds = self.processes.iter().chain([&self.stopper.0.hurry, &self.stopper.0.stop]);
             let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::IN)).collect();
             // A signal only ends the wait early.
             let _ = poll(&mut fds, Timespec::try_from(pause).ok().as_ref());
@@ -97,10 +106,11 @@ impl Watch {
             if ready.pop() == Some(true) {
                 return true;
             }
+            let is_hurried = ready.pop() == Some(true);
             let any_exited = ready.contains(&true);
             let mut ready = ready.into_iter();
             self.processes.retain(|_| ready.next() == Some(false));
-            if !any_exited && began.elapsed() >= limit {
+            if !any_exited && (is_hurried || began.elapsed() >= limit) {
                 return false;
             }
         }

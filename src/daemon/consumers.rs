@@ -11,7 +11,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{broadcast, mpsc};
 
 /// How often freed memory goes back to the system.
-const TRIM_EVERY: Duration = Duration::from_secs(10);
+const TRIM_EVERY: Duration = Duration::from_secs(30);
 /// History counts as stalled when it has taken no period for so many intervals.
 const STALLED_AFTER: u32 = 5;
 /// How long a stop waits for history to be written and closed.

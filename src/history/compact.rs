@@ -160,7 +160,8 @@ impl Compactor {
         }
         for wait in period.waits() {
             let series = all.entry(self.keys.of(wait)).or_default();
-            let whole = match wait.is_single() {
+            // So do sums of long sleeps.
+            let whole = match wait.is_single() || wait.longest > length / 20 {
                 true => threads[&wait.thread.tid],
                 false => length.as_secs_f64(),
             };

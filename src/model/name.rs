@@ -13,6 +13,11 @@ pub struct Name(Arc<str>);
 impl Name {
     /// Escapes arbitrary bytes. Escaping a name again leaves it as it is.
     pub fn from_bytes(bytes: &[u8]) -> Self {
+        if let Ok(text) = str::from_utf8(bytes)
+            && text.chars().all(is_inert)
+        {
+            return Self(text.into());
+        }
         let mut text = String::with_capacity(bytes.len());
         let escape = |text: &mut String, bytes: &[u8]| {
             for byte in bytes {

@@ -5,14 +5,17 @@ use super::cgroups::Cgroups;
 use super::stacks::Stacks;
 use crate::capture::{Hierarchy, ObjectId, ObjectRef, RawWait, RawWaker, Who};
 use crate::model::{
-    Delivery, Ending, Interrupt, Meanwhile, Name, Object, Pid, Thread, ThreadWaker, Wait, WaitKind,
-    Waker, WakerTime,
+    Delivery, Ending, Interrupt, Meanwhile, Name, Object, Pid, Thread, ThreadWaker, Tid, Wait,
+    WaitKind, Waker, WakerTime,
 };
 use crate::symbols::Namer;
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 /// How many distinct objects may be in use at once. Further ones are [`Object::Many`].
 const MAX_OBJECTS: usize = 16384;
+/// How many of its latest names a thread is known by.
+const NAMES_OF_A_THREAD: usize = 8;
 
 pub struct Catalog {
     pub stacks: Stacks,
@@ -20,7 +23,7 @@ pub struct Catalog {
     pub process_names: Aging<Pid, Name>,
     pub defined_objects: Aging<ObjectId, Object>,
     objects: Aging<Object, Arc<Object>>,
-    threads: Aging<(Who, Name), Arc<Thread>>,
+    threads: Aging<Tid, SmallVec<[Arc<Thread>; 1]>>,
 }
 
 impl Catalog {
@@ -37,10 +40,18 @@ impl Catalog {
 
     pub fn thread(&mut self, who: &Who) -> Arc<Thread> {
         let leader = self.process_names.get(&who.pid).filter(|_| who.pid.0 != who.tid.0);
-        let process = leader.map_or(&who.comm, |name| name).clone();
-        let Who { pid, tid, comm } = who.clone();
-        let key = (who.clone(), process.clone());
-        self.threads.get_or(key, || Arc::new(Thread { pid, tid, comm, process })).clone()
+        let process = leader.map_or(&who.comm, |name| name);
+        // Records of a thread that was renamed can come with either name.
+        let names = self.threads.get_or(who.tid, SmallVec::new);
+        let is_it =
+            |it: &&Arc<Thread>| (it.pid, &it.comm, &it.process) == (who.pid, &who.comm, process);
+        if let Some(known) = names.iter().find(is_it) {
+            return known.clone();
+        }
+        let (Who { pid, tid, comm }, process) = (who.clone(), process.clone());
+        names.truncate(NAMES_OF_A_THREAD - 1);
+        names.insert(0, Arc::new(Thread { pid, tid, comm, process }));
+        names[0].clone()
     }
 
     pub fn object(&mut self, object: Option<&ObjectRef>) -> Option<Arc<Object>> {

@@ -7,11 +7,10 @@ use super::interpreted::Interpreted;
 use super::kernel_stack::{KernelStack, SchedulerText};
 use super::remaps::{Remap, Remaps};
 use super::space::Region;
-use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds};
+use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds, mix};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Symbol, Timestamp};
 use crate::symbols::{Binary, LateFrames, Namer, PerfMap};
 use crate::unwind::UserFrame;
-use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -37,7 +36,6 @@ pub struct Stacks {
     frames: Aging<(*const Mapping, u64, u64), Arc<Frame>>,
     /// By a hash of their frames' allocations, which a stack keeps alive.
     whole: Aging<u64, Arc<Stack>>,
-    hasher: RandomState,
     period: u64,
     /// The period that began with the latest download of a debug file.
     downloaded_in: u64,
@@ -55,7 +53,6 @@ impl Stacks {
             remaps: Aging::default(),
             frames: Aging::default(),
             whole: Aging::default(),
-            hasher: RandomState::new(),
             period: 0,
             downloaded_in: 0,
         }
@@ -143,9 +140,11 @@ impl Stacks {
             }
         }
         let kernel = kernel.as_ref().map_or(&[][..], |kernel| &kernel.frames);
-        let identity: Vec<_> = kernel.iter().chain(user).map(Arc::as_ptr).collect();
+        // Nobody chooses where frames lie, so a quick hash will do.
+        let addresses = kernel.iter().chain(user).map(|frame| Arc::as_ptr(frame).addr() as u64);
+        let identity = addresses.fold(mix(0, ending as u64 + 1), mix);
         let make = || Arc::new(Stack { kernel: kernel.to_vec(), user: user.to_vec(), ending });
-        self.whole.get_or(self.hasher.hash_one((identity, ending)), make).clone()
+        self.whole.get_or(identity, make).clone()
     }
 
     /// Marks a drain.

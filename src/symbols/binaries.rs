@@ -86,6 +86,8 @@ pub struct Binaries {
     /// How many attempts timed out for each process since the last sweep.
     hung: HashMap<Pid, u8>,
     has_run_out: bool,
+    /// A process maps several files in a row.
+    last_namespace: Option<(Pid, Option<u64>)>,
     deadline: Deadline,
 }
 
@@ -99,9 +101,9 @@ type Likeness = (Identity, PathBuf, (Option<Stamp>, bool));
 
 impl Default for Binaries {
     fn default() -> Self {
-        let (open, vdso, hung, has_run_out, deadline) = Default::default();
+        let (open, vdso, hung, has_run_out, last_namespace, deadline) = Default::default();
         let (lingering, known) = (LruCache::unbounded(), LruCache::new(MAX_REMEMBERED));
-        Self { open, lingering, known, vdso, hung, has_run_out, deadline }
+        Self { open, lingering, known, vdso, hung, has_run_out, last_namespace, deadline }
     }
 }
 
@@ -129,7 +131,9 @@ impl Binaries {
     fn file(&mut self, mapped: &MappedFile, path: &Path) -> Option<Arc<Binary>> {
         let key = (mapped.identity.clone(), path.to_owned());
         let mut pids = std::iter::once(&mapped.pid).chain(mapped.neighbours);
-        let namespace = pids.find_map(|&pid| mount_namespace(pid));
+        let known = self.last_namespace.filter(|&(pid, _)| pid == mapped.pid);
+        let namespace = known.map_or_else(|| pids.find_map(|&pid| mount_namespace(pid)), |it| it.1);
+        self.last_namespace = Some((mapped.pid, namespace));
         let opened = self.open.get(&key).into_iter().flatten();
         let mut usable =
             opened.filter(|opened| namespace.is_none() || opened.namespace == namespace);
@@ -190,11 +194,13 @@ impl Binaries {
         None
     }
 
-    /// Closes the binaries that only lingered. Called several times a second.
-    pub fn close_unused(&mut self) {
+    /// Closes the binaries that only lingered. True if none lingers on. Called several times a second.
+    pub fn close_unused(&mut self) -> bool {
+        self.last_namespace = None;
         while self.lingering.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() >= LINGER) {
             self.lingering.pop_lru();
         }
+        self.lingering.is_empty()
     }
 
     /// Forgets what has not been mapped for long. Called at every drain.

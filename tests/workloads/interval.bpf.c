@@ -1,4 +1,5 @@
 // Runs the ledger's own `close_wait` on an interval that a test makes up.
+#pragma clang diagnostic ignored "-Wunused-function"
 #include "../../src/bpf/ledger.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

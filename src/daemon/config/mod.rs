@@ -25,6 +25,8 @@ const DEFAULT_FILE: &str = "/etc/offcpud/offcpud.toml";
 const DEFAULT_STATE_DIR: &str = "/var/lib/offcpud";
 const DEFAULT_PORT: u16 = 9747;
 const DEFAULT_CPU_HZ: u32 = 19;
+/// What the default interval grows to on a large machine.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const DAY: u64 = 24 * 60 * 60;
 
 /// The file's keys. `docs/daemon.md` explains them.
@@ -231,6 +233,10 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
     live::Options {
         scope,
         drain_every: capture.interval,
+        longest_period: match capture.interval == Capture::default().interval {
+            true => LONGEST_INTERVAL,
+            false => capture.interval,
+        },
         threshold: capture.off_cpu_thresh,
         exact: capture.exact,
         wakers: capture.wakers,

@@ -78,8 +78,9 @@ pub struct HistoryHealth {
 /// All that is exposed.
 #[derive(Clone, Default)]
 pub struct Metrics {
-    /// The time between drains.
+    /// The least time between regular drains, and what the last two suggest for the next.
     interval: Duration,
+    until_next: Duration,
     /// The last drain, and when it arrived.
     last: Option<(Drain, Instant)>,
     cgroups: BTreeMap<Name, Series>,
@@ -105,6 +106,9 @@ impl Metrics {
 
     pub fn add(&mut self, tally: Tally, drain: &Drain, limits: &config::Metrics, now: Instant) {
         let progress = self.progress(now);
+        let lengths =
+            self.last.iter().map(|(last, _)| last).chain([drain]).map(|it| it.end.since(it.start));
+        self.until_next = lengths.fold(self.interval, Duration::max);
         self.last = Some((drain.clone(), now));
         self.lengths.add(progress, &drain.lengths);
         self.runqueue.add(progress, &drain.runqueue);
@@ -162,6 +166,6 @@ impl Metrics {
     /// How much of the last drain has been let in.
     fn progress(&self, now: Instant) -> f64 {
         let since = |arrival| now.saturating_duration_since(arrival);
-        self.last_arrival().map_or(1.0, |at| since(at).div_duration_f64(self.interval).min(1.0))
+        self.last_arrival().map_or(1.0, |at| since(at).div_duration_f64(self.until_next).min(1.0))
     }
 }

@@ -124,6 +124,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
     }
 
     pub(super) fn open(&mut self, mapped: &Mapped) -> Arc<Binary> {
+        self.stir();
         let Mapped { pid, range, path, identity, .. } = mapped;
         let parent = |pid: &Pid| self.processes.get(pid)?.parent;
         let thread = self.processes.get(pid).map(|process| Pid(process.thread.0));

@@ -71,6 +71,8 @@ pub struct StackFinisher<F> {
     now: Timestamp,
     /// Open files have been passed on since the last tick.
     has_lent_files: bool,
+    /// The last tick found nothing to do, and has said so.
+    is_resting: bool,
     pass_on: F,
 }
 
@@ -92,6 +94,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             remaps: 0,
             now: Timestamp(0),
             has_lent_files: false,
+            is_resting: false,
             pass_on,
         }
     }
@@ -114,6 +117,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             },
             Event::Task { time, pid, tid, generation, address_space, event } => {
                 self.now = time;
+                self.stir();
                 self.task(pid, tid, generation, event);
                 if let Some(process) = self.processes.get_mut(&pid) {
                     process.watch.address_space = Some(address_space);
@@ -125,6 +129,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
                     // It may have been the last.
                     if ledger.exited && ledger.who.tid == process.thread {
                         process.watch.code_size = None;
+                        self.stir();
                     }
                 }
             }
@@ -150,6 +155,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
 
     /// Starts afresh with a pid.
     fn begin(&mut self, pid: Pid, space: SharedSpace, parent: Option<Pid>) {
+        self.stir();
         self.forget(pid);
         self.processes.insert(pid, Process::new(pid, space, parent, self.gaps));
     }

@@ -48,9 +48,10 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
 
         let space = space.borrow();
         let site = |&frame: &UserFrame| Some((frame, space.region_at(frame.lookup())?.clone()));
-        let sites: Vec<_> = frames.iter().map_while(site).collect();
-        for (_, region) in &sites {
-            self.add_file(pid, region, &mut files);
+        let mut sites = Vec::with_capacity(frames.len());
+        sites.extend(frames.iter().map_while(site));
+        for run in sites.chunk_by(|a, b| Arc::ptr_eq(&a.1.mapping, &b.1.mapping)) {
+            self.add_file(pid, &run[0].1, &mut files);
         }
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let jit = sites.iter().any(|(_, region)| region.file.is_none());

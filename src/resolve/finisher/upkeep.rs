@@ -17,53 +17,66 @@ const LEAST_HINT_PAUSE: Duration = Duration::from_millis(20);
 impl<F: FnMut(Finished)> StackFinisher<F> {
     /// All stacks from before `time` have been finished.
     pub(super) fn tick(&mut self, time: Timestamp) {
-        let (mut changed, mut unanswered) = (Vec::new(), Vec::new());
+        let (mut pids, mut sizes, mut doubtful) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut unanswered, mut is_releasing) = (Vec::new(), false);
         for (&pid, process) in &mut self.processes {
             let watch = &mut process.watch;
             if watch.releasing {
                 watch.releasing = process.files.release(time);
+                is_releasing |= watch.releasing;
             }
             if let Some(gone_at) = watch.gone_at {
                 let map = process.perf_map.take_if(|_| gone_at <= time);
                 map.map(Finished::JitEnded).into_iter().for_each(&mut self.pass_on);
+                is_releasing |= process.perf_map.is_some();
                 continue;
             }
-            let size = watch.address_space.and_then(|space| self.code_sizes.of(space));
-            if (size.is_none() || size != watch.code_size) && process.may_be_read() {
-                process.watch.code_size = size;
-                changed.push(pid);
+            match watch.address_space.zip(watch.code_size) {
+                Some(known) => {
+                    pids.push(pid);
+                    sizes.push(known);
+                }
+                None => doubtful.push(pid),
             }
             unanswered.extend(process.wants_hints.then_some(pid));
         }
-        changed.into_iter().for_each(|pid| self.look_at_files(pid));
+        doubtful.extend(self.code_sizes.doubtful(&sizes).into_iter().map(|at| pids[at]));
+        let is_idle = doubtful.is_empty() && unanswered.is_empty() && !is_releasing;
+        self.look_at_files(doubtful);
         unanswered.into_iter().for_each(|pid| self.give_hints(pid));
-        self.binaries.close_unused();
+        self.is_resting = self.binaries.close_unused() && is_idle;
+        self.code_sizes.rest(self.is_resting.then_some(sizes));
     }
 
-    fn look_at_files(&mut self, pid: Pid) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        let mapped = match self.deadline.run(PATIENCE, process.files.look(pid, process.thread)) {
-            Some(Finding::AsBefore) => return,
-            Some(Finding::Changed { thread, mapped }) => {
-                process.thread = thread;
-                mapped
+    /// Asks for ticks again, since something has happened that they must follow up.
+    pub(super) fn stir(&mut self) {
+        if std::mem::take(&mut self.is_resting) {
+            self.code_sizes.rest(None);
+        }
+    }
+
+    /// Finds out what these processes still map, if their code has changed.
+    fn look_at_files(&mut self, mut pids: Vec<Pid>) {
+        let mut looks = Vec::new();
+        pids.retain(|pid| {
+            let Some(process) = self.processes.get_mut(pid) else { return false };
+            let size = process.watch.address_space.and_then(|space| self.code_sizes.of(space));
+            let is_due =
+                (size.is_none() || size != process.watch.code_size) && process.may_be_read();
+            if is_due {
+                process.watch.code_size = size;
+                looks.push(process.files.look(*pid, process.thread));
             }
-            Some(Finding::Gone) => {
-                process.watch.gone_at = Some(now());
-                Vec::new()
-            }
-            None => {
-                process.watch.code_size = None;
-                process.rest_until = Some(Instant::now() + REST_WHEN_LOCKED);
-                return;
-            }
-        };
-        process.files.keep_only(&mapped, now());
-        process.watch.releasing = true;
+            is_due
+        });
+        for (pid, finding) in pids.into_iter().zip(self.deadline.run_all(PATIENCE, looks)) {
+            self.processes.entry(pid).and_modify(|process| take_note(process, finding));
+        }
     }
 
     /// Tells the kernel where the states of an interpreter's threads lie, now or at a later tick.
     pub(super) fn give_hints(&mut self, pid: Pid) {
+        self.stir();
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let space = process.space.borrow();
         let (Some(generation), Some(runtime)) = (space.generation, space.runtime.clone()) else {
@@ -92,4 +105,26 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         self.binaries.sweep();
         self.unwinder.sweep();
     }
+}
+
+/// `None` if the look hung.
+fn take_note(process: &mut Process, finding: Option<Finding>) {
+    let mapped = match finding {
+        Some(Finding::AsBefore) => return,
+        Some(Finding::Changed { thread, mapped }) => {
+            process.thread = thread;
+            mapped
+        }
+        Some(Finding::Gone) => {
+            process.watch.gone_at = Some(now());
+            Vec::new()
+        }
+        None => {
+            process.watch.code_size = None;
+            process.rest_until = Some(Instant::now() + REST_WHEN_LOCKED);
+            return;
+        }
+    };
+    process.files.keep_only(&mapped, now());
+    process.watch.releasing = true;
 }

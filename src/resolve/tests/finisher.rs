@@ -50,6 +50,12 @@ impl CodeSizes for Told {
     fn of(&self, _: AddressSpace) -> Option<u32> {
         Some(1)
     }
+
+    fn doubtful(&self, _: &[(AddressSpace, u32)]) -> Vec<usize> {
+        Vec::new()
+    }
+
+    fn rest(&self, _: Option<Vec<(AddressSpace, u32)>>) {}
 }
 
 fn task(pid: Pid, event: TaskEvent) -> Event {

@@ -1,6 +1,7 @@
 //! `offcpud serve`.
 
 mod access;
+mod crowd;
 mod disks;
 mod history;
 mod metrics;
