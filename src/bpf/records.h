@@ -16,8 +16,8 @@ static __always_inline bool emit(void *ctx, struct head *head, u32 kind, u64 siz
 	return !error;
 }
 
-/* Stacks and objects go by hashes of their content, which user space is told once an era. A
- * slot that another id takes over only costs a repeat. */
+/* Stacks and objects go by hashes of their content, which user space is told once in two
+ * eras. A slot that another id takes over only costs a repeat. */
 static __always_inline u64 *definition_slot(u64 id)
 {
 	u32 index = (id >> 8) % DEFINED_SLOTS;
@@ -29,16 +29,16 @@ static __always_inline bool is_defined(u64 id)
 {
 	u64 *slot = definition_slot(id);
 
-	return slot && *slot == id + control.era;
+	return slot && *slot == id + control.era / 2;
 }
 
 static __always_inline bool define(void *ctx, u64 id, struct head *head, u32 kind, u64 size)
 {
-	u64 era = control.era;
+	u64 pair = control.era / 2;
 	u64 *slot = definition_slot(id);
 
 	if (!slot || !emit(ctx, head, kind, size))
 		return false;
-	*slot = id + era;
+	*slot = id + pair;
 	return true;
 }

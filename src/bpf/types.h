@@ -99,7 +99,7 @@ struct control {
 	u64 charged_before;
 	/* The iterator describes open waits that began from here to `charged_before`. */
 	u64 describe_from;
-	/* Counts drains. A stack or object is defined once in each era. */
+	/* Counts drains. A stack or object is defined once in each pair of eras. */
 	u64 era;
 	/* No hook follows every switch, so a CPU interrupts itself for the waits that it captures. */
 	u64 by_interrupt;

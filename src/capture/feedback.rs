@@ -43,7 +43,7 @@ pub trait Interpreters: Send {
 
 /// Tells how much executable memory a process has, without taking any lock of its.
 pub trait CodeSizes: Send {
-    /// A number that changes when the process maps or unmaps code, and when it exits.
+    /// Its pages of code, or zero once it has exited.
     fn of(&self, space: AddressSpace) -> Option<u32>;
 
     /// The positions of the spaces whose numbers may no longer be these. It is cheaper than asking
@@ -62,6 +62,9 @@ pub trait Inspector: Send {
 
     /// A drain begins, and what was read before it is stale.
     fn begin_drain(&mut self);
+
+    /// These sleepers' stacks are asked for next. Reading them together is cheaper.
+    fn expect(&mut self, sleepers: &[Sleeper]);
 
     /// The events that define a sleeper's user stack.
     fn read_stack(&mut self, sleeper: &Sleeper) -> Vec<Event>;

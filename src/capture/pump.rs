@@ -94,12 +94,11 @@ impl<'a> Pump<'a> {
             let mut events = sequencer.turn(now, self.stop(), || read(buffers, control));
             let is_tick = |event: &Event| matches!(event, Event::Tick(_));
             // A quiet machine has nothing for the reader to wake up for until the drain.
-            if pace == Pace::Leisurely
-                && events.iter().any(is_tick)
-                && events.iter().all(|event| is_tick(event) || can_wait_for_the_drain(event))
-                && self.loaded.programs.code_size.is_at_rest()
-            {
-                events.retain(|event| !is_tick(event));
+            if pace == Pace::Leisurely && events.iter().any(is_tick) {
+                let is_needless = events.iter().all(|it| is_tick(it) || can_wait_for_the_drain(it))
+                    && self.loaded.programs.code_size.is_at_rest();
+                events.retain(|event| !is_needless || !is_tick(event));
+                sequencer.space_ticks(!is_needless);
             }
             let is_due = |event: &Event| event.is_urgent() || is_tick(event);
             let is_due = pace == Pace::Prompt || events.iter().any(is_due);

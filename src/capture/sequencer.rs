@@ -21,6 +21,9 @@ const IDLE: Duration = Duration::from_millis(25);
 const SETTLED: Duration = Duration::from_secs(2);
 /// How often the stream has a tick. At leisure, quiet buffers go unread for as long.
 const TICK: Duration = Duration::from_millis(300);
+/// While ticks find nothing to do, they are further apart. One that ends that is soon followed up.
+const TICK_AT_REST: Duration = Duration::from_millis(600);
+const TICK_AFTER_REST: Duration = Duration::from_millis(100);
 
 pub struct Sequencer {
     decoder: Decoder,
@@ -32,6 +35,7 @@ pub struct Sequencer {
     urgent_until: Timestamp,
     new_code_at: Timestamp,
     last_tick: Timestamp,
+    between_ticks: Duration,
 }
 
 impl Sequencer {
@@ -46,6 +50,7 @@ impl Sequencer {
             urgent_until,
             new_code_at: now,
             last_tick: now,
+            between_ticks: TICK,
         }
     }
 
@@ -63,18 +68,27 @@ impl Sequencer {
             self.take(&read(), stop);
         }
         let vouched = Timestamp(now.0.saturating_sub(nanoseconds(SLACK)));
-        if vouched.since(self.last_tick) >= TICK {
+        if vouched.since(self.last_tick) >= self.between_ticks {
             self.last_tick = vouched;
             self.insert(vouched, Event::Tick(vouched));
         }
         if self.held { Vec::new() } else { self.release(vouched) }
     }
 
+    /// Takes note of whether the latest tick was of any use.
+    pub fn space_ticks(&mut self, was_needed: bool) {
+        self.between_ticks = match (was_needed, self.between_ticks) {
+            (false, _) => TICK_AT_REST,
+            (true, TICK_AT_REST) => TICK_AFTER_REST,
+            (true, _) => TICK,
+        };
+    }
+
     /// How long the pump may rest after that turn, unless a buffer fills.
     pub fn rest(&self, now: Timestamp, pace: Pace) -> Duration {
         let oldest = self.merge.oldest().filter(|_| !self.held);
         let due = oldest.filter(|&time| pace == Pace::Prompt || time <= self.urgent_until);
-        let until_tick = (TICK + SLACK).saturating_sub(now.since(self.last_tick));
+        let until_tick = (self.between_ticks + SLACK).saturating_sub(now.since(self.last_tick));
         match (due, pace) {
             (Some(due), _) => due.since(now).min(IDLE),
             (None, Pace::Leisurely) => until_tick,

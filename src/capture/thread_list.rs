@@ -15,6 +15,9 @@ use crate::unwind::Registers;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// How many sleepers' stacks are read at once.
+const READ_TOGETHER: usize = 32;
+
 /// Where a drain falls.
 #[derive(Clone, Copy)]
 pub struct Cut {
@@ -170,7 +173,16 @@ impl<'a> ThreadList<'a> {
     fn describe(&mut self, output: &[u8], cut: Cut) -> Result<FxHashMap<WaitId, Description>> {
         let (mut decoder, mut descriptions) = (Decoder::default(), FxHashMap::default());
         let (mut sent, mut wanted) = (FxHashSet::default(), None);
+        let opens = decode::records(output).filter(|it| it.0 == c::record_kind::RECORD_OPEN);
+        let (mut opens, mut seen) = (opens.map(|(_, bytes)| c::open_record::read(bytes)), 0);
         for (kind, bytes) in decode::records(output) {
+            if kind == c::record_kind::RECORD_OPEN {
+                if seen % READ_TOGETHER == 0 {
+                    let next = opens.by_ref().take(READ_TOGETHER).filter_map(|open| sleeper(&open));
+                    self.inspector.expect(&next.collect::<Vec<_>>());
+                }
+                seen += 1;
+            }
             match (kind, wanted) {
                 (c::record_kind::RECORD_THREAD, _) => {
                     let thread = c::thread_record::read(bytes);

@@ -3,8 +3,9 @@
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 
-/// A waker's stack can be defined long before the wait that it ended is delivered.
-const KEPT_FOR_DRAINS: u64 = 3;
+/// The kernel repeats a definition every second drain, and a waker's stack can be defined long before
+/// the wait that it ended is delivered.
+const KEPT_FOR_DRAINS: u64 = 4;
 
 pub struct Aging<K, V> {
     entries: FxHashMap<K, (V, u64)>,

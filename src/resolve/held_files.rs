@@ -3,6 +3,7 @@
 //! An open file keeps its volume busy and its space taken, and the kernel tells of no unmapping. So
 //! whenever a process's code may have changed, /proc is asked what it still maps.
 
+use super::space::Space;
 use crate::capture::Mapped;
 use crate::model::{Pid, Tid, Timestamp};
 use crate::symbols::{Binary, Identity, Ration};
@@ -50,6 +51,14 @@ impl HeldFiles {
             let held = Held { binary, identity, range, unmapped_at: None };
             Arc::make_mut(&mut self.0).insert(held.binary.id(), held);
         }
+    }
+
+    /// Whether a space has each of them where it was last seen.
+    pub fn all_lie_in(&self, space: &Space) -> bool {
+        self.0.iter().all(|(&id, held)| {
+            let file = space.region_at(held.range.start).and_then(|region| region.file.as_ref());
+            file.is_some_and(|file| file.known.id == id)
+        })
     }
 
     /// A job that looks at the process. It takes the process's mmap lock, and so may hang.

@@ -89,6 +89,14 @@ impl Process {
         self.former.truncate(FORMER_SPACES);
     }
 
+    /// Whether so many pages of code are all that it is known to have mapped, so that it has
+    /// unmapped nothing.
+    pub fn has_all_its_code(&self, pages: u32) -> bool {
+        let (space, bytes) =
+            (self.space.borrow(), u64::from(pages) * rustix::param::page_size() as u64);
+        pages > 0 && space.bytes() == bytes && self.files.all_lie_in(&space)
+    }
+
     pub fn may_be_read(&self) -> bool {
         self.rest_until.is_none_or(|until| Instant::now() >= until)
     }

@@ -88,6 +88,11 @@ impl Space {
         before_end.take_while(move |region| region.mapping.end > range.start)
     }
 
+    /// The size of all its regions.
+    pub fn bytes(&self) -> u64 {
+        self.regions.values().map(|region| region.mapping.end - region.mapping.start).sum()
+    }
+
     /// A region of a file that reaches into a range.
     pub fn file_within(&self, range: &Range<u64>) -> Option<&Region> {
         self.overlapping(range.clone()).find(|region| region.file.is_some())

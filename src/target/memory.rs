@@ -4,7 +4,7 @@
 use crate::deadline::Deadline;
 use crate::model::{Pid, Tid};
 use crate::unwind::StackCopy;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -16,12 +16,14 @@ const PAGE: u64 = 4096;
 pub struct Memory {
     deadline: Deadline,
     stuck: FxHashSet<Pid>,
+    ahead: FxHashMap<(Tid, Range<u64>), StackCopy>,
 }
 
 impl Memory {
     /// Gives every process another chance.
     pub fn forgive(&mut self) {
         self.stuck.clear();
+        self.ahead.clear();
     }
 
     /// Runs a job that reads a process's memory, unless that hangs.
@@ -46,8 +48,22 @@ impl Memory {
         self.run(pid, move || read_until_hole(tid, address, N))?.try_into().ok()
     }
 
+    /// Reads these ranges in one go, for `read` to hand out. If that hangs, `read` finds out where.
+    pub fn read_ahead(&mut self, ranges: impl Iterator<Item = (Pid, Tid, Range<u64>)>) {
+        let wanted =
+            ranges.filter(|(pid, _, range)| !self.stuck.contains(pid) && !range.is_empty());
+        let wanted: Vec<_> = wanted.map(|(_, tid, range)| (tid, range)).collect();
+        let read =
+            |(tid, range): (Tid, Range<u64>)| ((tid, range.clone()), read_around_holes(tid, range));
+        let job = (wanted.len() > 1).then_some(move || wanted.into_iter().map(read).collect());
+        self.ahead = job.and_then(|job| self.deadline.run(PATIENCE, job)).unwrap_or_default();
+    }
+
     /// What can be read of a range.
     pub fn read(&mut self, pid: Pid, tid: Tid, range: Range<u64>) -> StackCopy {
+        if let Some(copy) = self.ahead.remove(&(tid, range.clone())) {
+            return copy;
+        }
         if range.is_empty() {
             return StackCopy::default();
         }

@@ -51,6 +51,11 @@ impl Inspector for Sleepers {
         self.walks.clear();
     }
 
+    fn expect(&mut self, sleepers: &[Sleeper]) {
+        self.memory
+            .read_ahead(sleepers.iter().map(|it| (it.pid, it.tid, it.stack_memory[0].clone())));
+    }
+
     fn read_stack(&mut self, sleeper: &Sleeper) -> Vec<Event> {
         let Sleeper { pid, tid, generation, stack: id, ref stack_memory, .. } = *sleeper;
         let walk = if stack_memory[0].is_empty() {

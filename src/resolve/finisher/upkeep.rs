@@ -61,12 +61,12 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         pids.retain(|pid| {
             let Some(process) = self.processes.get_mut(pid) else { return false };
             let size = process.watch.address_space.and_then(|space| self.code_sizes.of(space));
-            let is_due =
-                (size.is_none() || size != process.watch.code_size) && process.may_be_read();
-            if is_due {
-                process.watch.code_size = size;
-                looks.push(process.files.look(*pid, process.thread));
+            if (size.is_some() && size == process.watch.code_size) || !process.may_be_read() {
+                return false;
             }
+            process.watch.code_size = size;
+            let is_due = !size.is_some_and(|pages| process.has_all_its_code(pages));
+            looks.extend(is_due.then(|| process.files.look(*pid, process.thread)));
             is_due
         });
         for (pid, finding) in pids.into_iter().zip(self.deadline.run_all(PATIENCE, looks)) {
