@@ -26,7 +26,7 @@ fn it_lists_threads_by_reason_and_enter_opens_stacks_and_wakers() {
     wait_until("the waiter is stalled on the lock", || {
         let screen = top.await_screen(&["waiter/", "parked/"]);
         let row = screen.lines().find(|line| line.contains("waiter/")).unwrap();
-        let stalled = row[2..].split_whitespace().nth(1).unwrap().trim_end_matches('%');
+        let stalled = row[2..].split_whitespace().nth(2).unwrap().trim_end_matches('%');
         stalled.parse().is_ok_and(|it: f64| (70.0..105.0).contains(&it)) && row.contains(" lock ")
     });
     top.press(&["Space"]);
