@@ -5,6 +5,7 @@ mod meter;
 mod pingpong;
 mod profiler;
 mod requests;
+mod sampler;
 mod series;
 mod servers;
 #[path = "../../tests/it/support/mod.rs"]
@@ -64,6 +65,8 @@ enum Case {
     Guest,
     /// The CPU time of a request to Redis and to PostgreSQL
     Requests,
+    /// A sample of a running thread
+    Sampler,
     /// The time until recording begins
     Start,
     /// The time to finish a file of 100,000 distinct stacks
@@ -102,6 +105,7 @@ fn main() {
             Case::Cores => pingpong::compare(&settings, Table::on(meter::cpus(), &in_c), None),
             Case::Guest => guest::count_instructions(),
             Case::Requests => requests::compare(&settings),
+            Case::Sampler => sampler::measure(&settings),
             Case::Start => start(&settings),
             Case::Stop => stop(&settings),
             Case::Spawn => spawn(&settings),

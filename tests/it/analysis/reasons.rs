@@ -44,7 +44,9 @@ fn a_sync_is_disk_and_a_major_fault_is_pagefault() {
     let cgroup = slow_disk_cgroup(directory.path());
     for reason in ["disk", "pagefault"] {
         let command = cgroup.enclose(workload("reasons").arg(reason).current_dir(&directory));
-        assert_reason(&record(&[], &command), &["--comm", "subject"], reason);
+        // How long it queues for a CPU after each brief wait is up to other load.
+        let blocked = "disk,pagefault,lock,condvar,network,pipe,poll,sleep,child,stopped,other";
+        assert_reason(&record(&[], &command), &["--comm", "subject", "--reason", blocked], reason);
     }
 }
 

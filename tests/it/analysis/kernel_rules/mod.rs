@@ -118,7 +118,8 @@ impl Performance {
 fn waits_of<'a>(report: &'a Value, scene: &str) -> Vec<&'a Value> {
     let is_its_wait = |row: &&Value| {
         let has = |function: &str| row["stack"].as_array().unwrap().contains(&function.into());
-        has(scene) && !has("do_exit") && row["reason"] != "preempted"
+        // One that is killed may first wait to unmount what only it was using.
+        has(scene) && !has("do_exit") && !has("cleanup_mnt") && row["reason"] != "preempted"
     };
     rows(report).iter().filter(is_its_wait).collect()
 }
