@@ -11,11 +11,13 @@ use std::sync::{Arc, Mutex};
 const FIRST: Generation = Generation(7);
 const CHILD: Pid = Pid(PID.0 + 1);
 
+type Move = (Pid, Generation, Option<Generation>);
+
 /// What the kernel has been told.
 #[derive(Clone, Default)]
 struct Told {
     lessons: Arc<Mutex<Vec<(Generation, Lesson, bool)>>>,
-    moves: Arc<Mutex<Vec<(Pid, Generation, Option<Generation>)>>>,
+    moves: Arc<Mutex<Vec<Move>>>,
 }
 
 impl Recipes for Told {
