@@ -44,9 +44,9 @@ static __always_inline struct thread *prepare(u32 slot, struct task_struct *task
 /* Frees the slot that a task's stack owns, if it does. */
 static __always_inline void leave_slot(struct task_struct *task)
 {
-	struct hot_slot *slot = slot_of((u64)task->stack);
+	struct hot_slot *slot = slot_of(stack_number(task->stack));
 
-	if (slot && slot->stack == (u64)task->stack) {
+	if (slot && slot->stack == stack_number(task->stack)) {
 		slot->hot.in_scope = false;
 		slot->stack = 0;
 		__sync_fetch_and_add(&slot->claims, -1);
@@ -57,7 +57,7 @@ static __always_inline void leave_slot(struct task_struct *task)
  * reads that it is alone. */
 static __always_inline void claim_slot(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of((u64)task->stack);
+	struct hot_slot *slot = slot_of(stack_number(task->stack));
 
 	if (!slot)
 		return;
@@ -65,7 +65,7 @@ static __always_inline void claim_slot(struct task_struct *task, struct thread *
 	if (*(volatile u32 *)&slot->claims == 1) {
 		slot->hot = thread->hot;
 		barrier();
-		slot->stack = (u64)task->stack;
+		slot->stack = stack_number(task->stack);
 	} else {
 		thread->displaced = true;
 		__sync_fetch_and_add(&slot->displaced, 1);
@@ -108,7 +108,7 @@ static __always_inline void leave_table(struct task_struct *task)
 
 static __always_inline void dismiss(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of((u64)task->stack);
+	struct hot_slot *slot = slot_of(stack_number(task->stack));
 
 	thread->dead = true;
 	if (thread->displaced && slot) {

@@ -178,6 +178,16 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 	return bpf_map_lookup_elem(&thread_table, &key);
 }
 
+/* A number that stands for a kernel stack. To some verifiers the address is a pointer, which no
+ * arithmetic but this turns into a number. */
+static __always_inline u64 stack_number(void *stack)
+{
+	u64 number = (u64)stack;
+
+	asm volatile("%0 = -%0" : "+r"(number));
+	return number;
+}
+
 /* Kernel stacks mostly follow one another, so this spreads them better than chance would. */
 static __always_inline struct hot_slot *slot_of(u64 stack)
 {
@@ -186,7 +196,7 @@ static __always_inline struct hot_slot *slot_of(u64 stack)
 	return bpf_map_lookup_elem(&hot_slots, &index);
 }
 
-/* `stack` is the task's. */
+/* `stack` is the number of the task's. */
 static __always_inline struct hot *hot_at(struct task_struct *task, u64 stack)
 {
 	struct hot_slot *slot = slot_of(stack);
@@ -204,7 +214,7 @@ static __always_inline struct hot *hot_at(struct task_struct *task, u64 stack)
 
 static __always_inline struct hot *hot_of(struct task_struct *task)
 {
-	return hot_at(task, (u64)task->stack);
+	return hot_at(task, stack_number(task->stack));
 }
 
 /* The current task's pointer is untyped on 5.10. */
@@ -212,7 +222,7 @@ static __always_inline struct hot *current_hot(void)
 {
 	struct task_struct *task = (void *)bpf_get_current_task();
 
-	return hot_at(current_task(), (u64)BPF_CORE_READ(task, stack));
+	return hot_at(current_task(), stack_number(BPF_CORE_READ(task, stack)));
 }
 
 /* src/capture/event.rs has the same function. */

@@ -55,7 +55,7 @@ struct hot {
 /* A thread's hot state lies in a slot of one array, where finding it takes no call. A thread that
  * finds its slot taken keeps that state with the rest. */
 struct hot_slot {
-	/* The owner's kernel stack. Unlike its ids, that never changes. */
+	/* The number of the owner's kernel stack. Unlike its ids, that never changes. */
 	u64 stack;
 	/* How many threads have this slot for theirs, and how many of those did not get it. */
 	u32 claims;
