@@ -81,7 +81,9 @@ fn without_samples_running_time_is_exact_and_has_no_stack() {
 fn running_threads_have_stacks_on_another_kernel() {
     guest::in_guest(&["thirds"], || {
         let thirds = Thirds::record(&[], 100);
-        assert_within(2.0, thirds.subject("--wall").total(), thirds.life, "its life");
+        // Under emulation, starting and joining a thread take a tenth of a second beyond its life.
+        let (wall, least) = (thirds.subject("--wall").total(), thirds.computing + thirds.dozing);
+        assert!((least.mul_f64(0.98)..thirds.life).contains(&wall), "{wall:?}, {least:?}");
         let running = thirds.subject("--on-cpu");
         let found = running.under("work").under("compute").total();
         assert!(found > running.total().mul_f64(0.8), "{running}");
