@@ -62,7 +62,8 @@ static void partner(void) {
         go_first(2);
         for (int round = 0; round < 10; round++) {
             CHECK(read(back[0], &byte, 1) == 1);
-            sleep_us(50);
+            // Time for the subject to block. If it has not, it is preempted instead.
+            sleep_us(300);
             CHECK(write(there[1], &byte, 1) == 1);
             spin_us(20000);
         }
