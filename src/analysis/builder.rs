@@ -4,7 +4,7 @@ use super::classify::split;
 use super::coverage::Coverage;
 use super::intern::Interners;
 use super::stats::mean;
-use super::{Classifier, Entry, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge};
+use super::{Classifier, Entry, Evidence, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge};
 use crate::model::{
     Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, Queueing, Running,
     Standing, State, ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
@@ -39,6 +39,7 @@ pub struct ProfileBuilder {
     clock: Option<(Timestamp, SystemTime)>,
     coverage: Coverage,
     health: Health,
+    evidence: Evidence,
 }
 
 /// A wait's blocked time and its run-queue time go to different entries.
@@ -73,6 +74,7 @@ impl ProfileBuilder {
             Update::Dormant(dormant) => self.dormant = dormant.clone(),
             Update::Drain(drain) => self.add_drain(drain),
             Update::Running(running) => self.add_running(running),
+            Update::Survey(survey) => self.evidence.add(survey),
             Update::Life(_) => {}
         }
     }
@@ -103,8 +105,9 @@ impl ProfileBuilder {
         let recording =
             Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
-        let (view, hidden, why_empty) = Default::default();
-        let mut profile = Profile { recording, entries, view, aside, hidden, why_empty };
+        let (view, hidden, why_empty, demands) = Default::default();
+        let evidence = self.evidence;
+        let mut profile = Profile { recording, entries, view, aside, hidden, why_empty, evidence, demands };
         judge::revise(&mut profile);
         profile
     }

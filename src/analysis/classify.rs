@@ -1,10 +1,10 @@
 //! Applies the rules to one wait at a time.
 
-use super::frames::symbol_label;
+use super::frames::{is_installed, symbol_label};
 use super::intern::address;
 use super::rules::{Rule, RuleId, canonical};
 use super::{Class, Reason, Rules, Site, Verdict};
-use crate::model::{Ending, Frame, Language, Name, Object, Peer, Stack, State, Symbol, Wait};
+use crate::model::{Ending, Frame, Language, Name, Stack, State, Symbol, Wait};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::hash::Hash;
@@ -55,6 +55,8 @@ struct Function {
     named: bool,
     interpreted: bool,
     plumbing: bool,
+    /// It belongs to a package that the application uses.
+    installed: bool,
     rules: Arc<[RuleId]>,
 }
 
@@ -86,14 +88,7 @@ impl Classifier {
                 class.verdict = Verdict::Stall;
                 class.evidence = Some("the task state");
             }
-            _ if class.reason == Reason::Network
-                && !wait.open
-                && side(wait.object.as_deref()) == Side::Client =>
-            {
-                class.overrule(Reason::Network, Verdict::Stall, "it is the connecting end");
-                class.what = Some("a server's reply".into());
-            }
-            _ => {}
+            _ => class.go_by_turn(wait),
         }
         class
     }
@@ -222,7 +217,7 @@ impl Classifier {
                 file: None,
                 line: None,
             });
-            let interpreted = frame.is_interpreted();
+            let (interpreted, installed) = (frame.is_interpreted(), is_installed(frame));
             for mut symbol in frame.symbols.iter().cloned().chain(placeholder) {
                 let name = &name_in_rules(&symbol, frame.language.as_ref());
                 let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
@@ -235,7 +230,7 @@ impl Classifier {
                     (symbol.name, symbol.line) = (symbol_label(&symbol, true)[..].into(), None);
                 }
                 let plumbing = plumbing || library;
-                functions.push(Function { symbol, named, interpreted, plumbing, rules });
+                functions.push(Function { symbol, named, interpreted, plumbing, installed, rules });
             }
         }
         functions
@@ -274,27 +269,6 @@ pub(super) fn split(wait: &Wait) -> (Duration, Duration) {
     (wait.duration - after, after)
 }
 
-/// Which end of a connection a socket is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Side {
-    Client,
-    Server,
-    Unknown,
-}
-
-/// Linux gives `connect` an even port from 32768 up, and a server that binds port 0 an odd one.
-pub(super) fn side(object: Option<&Object>) -> Side {
-    let Some(Object::Socket(Peer::Inet { local, remote })) = object else { return Side::Unknown };
-    let connected_to = |own: u16, other: u16| {
-        own >= 32768 && (other < 32768 || (own.is_multiple_of(2) && !other.is_multiple_of(2)))
-    };
-    match remote.map(|remote| remote.port()) {
-        Some(remote) if connected_to(local.port(), remote) => Side::Client,
-        Some(remote) if !connected_to(remote, local.port()) => Side::Unknown,
-        _ => Side::Server,
-    }
-}
-
 /// An interpreted frame goes by its language, its file's directory and name, and its function.
 fn name_in_rules(symbol: &Symbol, language: Option<&Language>) -> Name {
     let Some(Language(language)) = language else { return symbol.name.clone() };
@@ -322,7 +296,7 @@ fn site_of(functions: &[Function], ending: Ending) -> Site {
         // A runtime's own thread: show it from the first frame that a rule knows.
         let known = functions.iter().position(|function| !function.rules.is_empty());
         let mut rest = functions[known.unwrap_or(0)..].iter().filter(|function| function.named);
-        return Site { call: None, frames: symbols(&mut rest), depth };
+        return Site { call: None, frames: symbols(&mut rest), application: None, depth };
     }
     // Exported names say more than the offsets between them, unless there are hardly any.
     let named_only = own().filter(|function| function.named).count() > 1;
@@ -331,7 +305,8 @@ fn site_of(functions: &[Function], ending: Ending) -> Site {
     let library = functions.iter().take_while(|it| !is_own(it)).filter(|it| it.interpreted).last();
     let call = library.map(|function| function.symbol.name.clone());
     let call = call.or_else(|| Some(canonical(&inner.last()?.symbol.name).as_str().into()));
-    Site { call, frames, depth }
+    let application = own().find(|it| it.named && !it.installed).map(|it| it.symbol.clone());
+    Site { call, frames, application, depth }
 }
 
 fn remember<K: Hash + Eq, V: Clone>(

@@ -1,9 +1,13 @@
-//! The waits that hold work up, each with its chain of causes.
+//! What a report leads with: who is kept waiting, and what that goes back to.
 
-use super::classify::{Side, side};
+use super::turns::is_of_unknown_end;
 use super::deadlock::deadlocks;
-use super::{Deadlock, Entry, Graph, Node, Profile, Reason, Step, Verdict};
-use rustc_hash::{FxHashMap, FxHashSet};
+use super::flow::Flows;
+use super::{
+    Causes, Deadlock, Demand, Entry, Graph, Node, Profile, Reason, Root, Verdict, bars, ratio, total,
+};
+use crate::model::Turn;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::time::Duration;
 
@@ -11,99 +15,151 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub enum Finding<'a> {
     Deadlock(Deadlock<'a>),
-    /// A node of the graph, and the chain from it to the root cause.
-    Stall {
-        node: usize,
-        chain: Vec<Step>,
-    },
+    Stall(Stall<'a>),
 }
 
-/// Deadlocks, then stalls with the most costly first. A stall that is a link in the chain of
-/// another of like size is told there.
+/// Waiting that matters.
+#[derive(Clone, Debug)]
+pub struct Stall<'a> {
+    /// Who waits. Otherwise it is the threads of the chain's first link.
+    pub clients: Option<&'a Demand>,
+    /// There is at least one root.
+    pub causes: Causes<'a>,
+}
+
+impl<'a> Stall<'a> {
+    /// The largest.
+    pub fn root(&self) -> &Root<'a> {
+        &self.causes.roots[0]
+    }
+
+    fn head(&self) -> usize {
+        self.root().chain[0].node
+    }
+}
+
+/// Deadlocks, then clients that are kept waiting, then the stalls of services, then those of batch
+/// jobs. What is told in another's chain is not told again.
 pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>> {
     let deadlocks = deadlocks(profile);
-    let stalls = stalls(graph, &deadlocks).into_iter().map(|node| (node, graph.chain(node)));
-    let mut stalls: Vec<_> = stalls.collect();
-    let ranks = ranks(graph, &stalls);
-    stalls.retain(|(node, _)| ranks.contains_key(node));
-    stalls.sort_by_key(|(node, _)| (graph.nodes[*node].class().verdict, Reverse(ranks[node])));
-    let stalls = stalls.into_iter().map(|(node, chain)| Finding::Stall { node, chain });
-    deadlocks.into_iter().map(Finding::Deadlock).chain(stalls).collect()
-}
-
-/// The nodes that are worth a finding, other than those that a deadlock tells of.
-fn stalls(graph: &Graph, deadlocks: &[Deadlock]) -> Vec<usize> {
+    let mut stalls = of_clients(graph);
+    let told: FxHashSet<_> = stalls.iter().flat_map(|it| &it.causes.visited).copied().collect();
     let stuck = deadlocks.iter().flat_map(|cycle| &cycle.waits);
     let stuck: FxHashSet<_> = stuck.map(|entry| entry.thread.tid).collect();
     let is_stuck = |entry: &&Entry| entry.still_waiting && stuck.contains(&entry.thread.tid);
-    let off_cpu = off_cpu_by_program(graph);
-    let is_finding = |&at: &usize| {
-        let node = &graph.nodes[at];
-        if node.filtered_out || !graph.matters(node) || node.entries.iter().all(is_stuck) {
-            return false;
-        }
-        match (node.class().verdict, node.class().reason) {
-            (Verdict::Stall, Reason::Runqueue | Reason::Preempted) => {
-                is_starved(graph, node, off_cpu[&*node.entries[0].thread.process])
-            }
-            (Verdict::Stall, _) => true,
-            (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, at),
-            _ => false,
-        }
-    };
-    (0..graph.nodes.len()).filter(is_finding).collect()
+    let is_new = |at: &usize| !told.contains(at) && !graph.nodes[*at].entries.iter().all(is_stuck);
+    let heads = (0..graph.nodes.len()).filter(is_new).filter(|&at| is_finding(graph, at));
+    stalls.extend(ranked(graph, heads.map(|at| of_threads(graph, at)).collect()));
+    deadlocks.into_iter().map(Finding::Deadlock).chain(stalls.into_iter().map(Finding::Stall)).collect()
 }
 
-/// The time that each stall ranks by. One that is told in another's chain has none, and that other
-/// ranks by its costliest link.
-fn ranks(graph: &Graph, stalls: &[(usize, Vec<Step>)]) -> FxHashMap<usize, Duration> {
+/// Services that wait for one another are one finding, told from the front.
+fn of_clients<'a>(graph: &Graph<'a>) -> Vec<Stall<'a>> {
+    let mut stalls: Vec<Stall> = Vec::new();
+    for demand in graph.demands {
+        let mut flows = Flows::default();
+        graph.follow_demand(demand, 1e3, None, &mut flows);
+        let mut edges = flows.into_edges(1e3);
+        edges.retain(|edge| !graph.nodes[edge.to].filtered_out);
+        let stall = Stall { clients: Some(demand), causes: graph.causes(&edges) };
+        let Some(root) = stall.causes.roots.first() else { continue };
+        match stalls.iter_mut().find(|it| it.root().last().node == root.last().node) {
+            Some(known) if known.root().chain.len() < root.chain.len() => *known = stall,
+            Some(_) => {}
+            None => stalls.push(stall),
+        }
+    }
+    stalls
+}
+
+/// If little of a stall can be followed, it is its own dead end.
+fn of_threads<'a>(graph: &Graph<'a>, at: usize) -> Stall<'a> {
+    let mut causes = graph.causes_of(at);
+    if causes.roots.first().is_none_or(|root| root.share < 0.2) {
+        causes.roots.retain(|root| root.chain.len() > 1);
+        let explained: f64 = causes.roots.iter().filter(|it| !it.is_dead_end).map(|it| it.share).sum();
+        causes.unexplained = 1.0 - explained;
+        causes.roots.insert(0, graph.dead_end(at, causes.unexplained));
+    }
+    Stall { clients: None, causes }
+}
+
+/// A stall that is a link in the chain of another of like size is told there, and lends it its rank.
+fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
     let time = |node: usize| graph.nodes[node].stats.time;
-    let mut ranks: FxHashMap<_, _> = stalls.iter().map(|&(node, _)| (node, time(node))).collect();
-    for (head, chain) in stalls {
-        let of_like_size = chain.iter().filter(|step| time(step.node) / 2 <= time(*head));
-        for step in of_like_size {
-            if ranks.contains_key(head)
+    let mut ranks: rustc_hash::FxHashMap<_, _> = stalls.iter().map(|it| (it.head(), time(it.head()))).collect();
+    for stall in &stalls {
+        let head = stall.head();
+        for step in stall.root().chain[1..].iter().filter(|step| time(step.node) / 2 <= time(head)) {
+            if ranks.contains_key(&head)
                 && let Some(rank) = ranks.remove(&step.node)
             {
-                ranks.entry(*head).and_modify(|own| *own = rank.max(*own));
+                ranks.entry(head).and_modify(|own| *own = rank.max(*own));
             }
         }
     }
-    ranks
+    let mut stalls: Vec<_> = stalls.into_iter().filter(|it| ranks.contains_key(&it.head())).collect();
+    stalls.sort_by_key(|stall| {
+        let first = graph.nodes[stall.head()].entries[0];
+        (!graph.is_served(first), first.class.verdict, Reverse(ranks[&stall.head()]))
+    });
+    stalls
 }
 
-impl Graph<'_> {
-    /// Whether a node is more than noise: a fiftieth of the recording, or one wait of 100 ms.
-    pub fn matters(&self, node: &Node) -> bool {
-        let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length);
-        node.stats.time >= (self.length / 50).max(Duration::from_millis(10))
-            || longest.min(node.stats.time) >= Duration::from_millis(100)
+fn is_finding(graph: &Graph, at: usize) -> bool {
+    let node = &graph.nodes[at];
+    if node.filtered_out || !graph.matters(node) {
+        return false;
+    }
+    match (node.class().verdict, node.class().reason) {
+        (Verdict::Stall, Reason::Runqueue | Reason::Preempted) => is_starved(graph, node),
+        (Verdict::Stall, _) => is_costly(graph, node),
+        (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, node),
+        _ => false,
     }
 }
 
-fn off_cpu_by_program<'a>(graph: &Graph<'a>) -> FxHashMap<&'a str, Duration> {
-    let mut sums: FxHashMap<&str, Duration> = FxHashMap::default();
-    for node in graph.nodes.iter().filter(|node| node.class().reason != Reason::Running) {
-        let sum = sums.entry(&node.entries[0].thread.process).or_default();
-        *sum = sum.saturating_add(node.stats.time);
+/// The time that a node's threads have in the nodes that pass a test. Those that merely passed
+/// through it do not count.
+fn time_of_its_threads(graph: &Graph, node: &Node, test: impl Fn(&Entry) -> bool) -> Duration {
+    let threads = node.threads();
+    let regulars = threads.iter().filter(|it| it.time >= threads[0].time / 10);
+    let budgets = regulars.filter_map(|it| graph.budgets.of(it.of.tid));
+    total(budgets.map(|it| it.time_where(|at| test(graph.nodes[at].entries[0]))))
+}
+
+fn is_costly(graph: &Graph, node: &Node) -> bool {
+    let (first, time) = (node.entries[0], node.stats.time);
+    let of_threads = |test: fn(&Entry) -> bool| time_of_its_threads(graph, node, test);
+    let (all, idle) = (of_threads(|_| true), of_threads(|it| it.class.verdict == Verdict::Idle));
+    let is_large = ratio(time, graph.length.max(all)) >= bars::STALL;
+    let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length).min(time);
+    if !graph.is_answering(first) {
+        return (is_large && ratio(idle, all) < bars::SPARE) || longest >= bars::LONG_WAIT;
     }
-    sums
+    // Its clients are answered, so only what is near to changing that counts: an event loop that
+    // stops, workers without a break, or a hang. One thread that waits for a reply may be polling.
+    let is_loop = !of_threads(Entry::is_event_loop).is_zero();
+    let serves = !of_threads(|it| it.is_intake() || it.turn().is_accepted()).is_zero();
+    let is_pool = node.threads().len() > 1;
+    let may_poll = first.turn() == Turn::Reply && !is_pool && !serves;
+    let is_saturated = is_large && ratio(idle, all) < bars::SPARE_IF_ANSWERING;
+    let is_background = !serves && !is_pool && !graph.is_alone(first) && node.stats.unfinished < time / 2;
+    (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll && !is_background)
 }
 
 /// Every wake-up waits a little for a CPU, and over many idle threads that adds up.
-fn is_starved(graph: &Graph, node: &Node, off_cpu: Duration) -> bool {
-    node.threads()[0].time >= graph.length / 10
-        || (node.stats.time >= graph.length / 10 && node.stats.time >= off_cpu / 10)
+fn is_starved(graph: &Graph, node: &Node) -> bool {
+    let (time, worst) = (node.stats.time, node.threads()[0].time);
+    let least = bars::STALL * if graph.is_answering(node.entries[0]) { 2.0 } else { 1.0 };
+    let all = time_of_its_threads(graph, node, |_| true);
+    ratio(worst, graph.length) >= least || ratio(time, all.max(graph.length)) >= least
 }
 
-/// A Unix socket does not tell a client with a slow server from a server with a slow client.
-fn may_await_a_slow_peer(graph: &Graph, at: usize) -> bool {
-    let node = &graph.nodes[at];
-    let object = node.entries[0].object.as_deref();
-    object.is_some()
-        && side(object) == Side::Unknown
-        && node.attributed >= node.stats.time / 2
-        && graph.cause(at).is_some_and(|step| {
-            step.share >= 0.5 && graph.nodes[step.node].class().verdict != Verdict::Idle
-        })
+/// A socket pair does not tell a client with a slow server from a server with a slow client.
+fn may_await_a_slow_peer(graph: &Graph, node: &Node) -> bool {
+    let is_busy = |to: usize| graph.nodes[to].class().verdict != Verdict::Idle;
+    is_of_unknown_end(node.entries[0].object.as_deref())
+        && node.entries[0].object.is_some()
+        && node.edges.iter().any(|edge| edge.share >= 0.5 && is_busy(edge.to))
 }

@@ -51,3 +51,19 @@ fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
     let placeholder = frame.symbols.is_empty().then(|| frame.placeholder().into());
     frame.symbols.iter().rev().map(move |symbol| symbol_label(symbol, lines)).chain(placeholder)
 }
+
+/// Whether a frame lies where packages are installed, rather than in the application itself.
+pub(super) fn is_installed(frame: &Frame) -> bool {
+    const PLACES: [&str; 9] = [
+        "/site-packages/", "/dist-packages/", "/lib/python", "/node_modules/", "node:", "/gems/",
+        "/lib/ruby/", "/vendor/", "/usr/share/php/",
+    ];
+    match (&frame.mapping, frame.symbols.last().and_then(|symbol| symbol.file.as_ref())) {
+        (Some(mapping), _) => {
+            let name = mapping.module.file_name();
+            name.starts_with("lib") && name.contains(".so")
+        }
+        (None, Some(file)) => PLACES.iter().any(|place| file.contains(place)),
+        (None, None) => false,
+    }
+}

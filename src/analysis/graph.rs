@@ -1,47 +1,32 @@
 //! The wait-for graph: groups of like waits, and what the threads that ended them waited for.
 
+use super::budgets::Budgets;
 use super::intern::address;
-use super::node::{Node, Share, tally};
-use super::{Entry, Profile, Reason, Verdict, deadlock, holders};
-use crate::model::{Name, Object, State, Thread, Tid, Waker};
-use rustc_hash::FxHashMap;
+use super::node::{Node, tally};
+use super::{Demand, Entry, Evidence, Profile, Reason, Verdict, bars};
+use crate::model::{Name, Object, Pid, Turn};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::time::Duration;
 
-/// The longest chain of causes that is followed.
-const MAX_CHAIN: usize = 6;
-
 /// Who waits for whom.
-#[derive(Clone, Debug)]
 pub struct Graph<'a> {
     /// Every entry is in one. The longest in total comes first.
     pub nodes: Vec<Node<'a>>,
     /// The time recorded.
     pub length: Duration,
+    pub evidence: &'a Evidence,
+    pub demands: &'a [Demand],
+    pub(super) budgets: Budgets<'a>,
+    /// The programs that listen, and whether their clients are kept waiting.
+    services: FxHashMap<Program<'a>, bool>,
 }
 
-/// "Those who ended these waits were meanwhile waiting there."
-#[derive(Clone, Debug)]
-pub struct Edge<'a> {
-    /// An index into [`Graph::nodes`]. That of the edge's own node, in a queue for a lock.
-    pub to: usize,
-    /// The waiting that such a waker ended.
-    pub time: Duration,
-    /// How much of it the waker's own wait overlapped.
-    pub overlap: Duration,
-    /// The part of the waiting that no other wait of the wakers can explain, nor their CPU time.
-    pub inferred: f64,
-    /// The wakers, with their overlap.
-    pub threads: Vec<Share<&'a Thread>>,
-}
+/// A process name within a cgroup.
+type Program<'a> = (&'a Name, usize);
 
-/// One link of a chain of causes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Step {
-    /// An index into [`Graph::nodes`].
-    pub node: usize,
-    /// An estimate of how much of the previous link's waiting this one explains, from 0 to 1.
-    pub share: f64,
+fn program(entry: &Entry) -> Program<'_> {
+    (&entry.thread.process, address(&entry.cgroup))
 }
 
 /// What the entries of a node have in common.
@@ -53,6 +38,8 @@ struct Activity<'a> {
     reason: Reason,
     verdict: Verdict,
     what: Option<&'a Name>,
+    /// Whether the waits are for new connections, for clients, or for neither.
+    role: (bool, bool),
     place: Place<'a>,
 }
 
@@ -80,77 +67,54 @@ impl<'a> Graph<'a> {
         let node = |(activity, entries): (Activity, _)| Node::new(entries, activity.filtered_out);
         let mut nodes: Vec<_> = by_lock.groups.into_iter().map(node).collect();
         nodes.sort_by_key(|node| Reverse(node.stats.time));
-        link(&mut nodes);
-        holders::infer(&mut nodes, profile.recording.length);
-        Self { nodes, length: profile.recording.length }
+        let (budgets, services) = (Budgets::new(&nodes), services(profile));
+        let (length, evidence, demands) = (profile.recording.length, &profile.evidence, &profile.demands);
+        let mut graph = Self { nodes, length, evidence, demands, budgets, services };
+        let edges: Vec<_> = (0..graph.nodes.len()).map(|at| graph.edges_of(at)).collect();
+        for (node, (edges, unexplained)) in graph.nodes.iter_mut().zip(edges) {
+            (node.edges, node.unexplained) = (edges, unexplained);
+        }
+        graph
     }
 
-    /// What a node's wakers waited for, what theirs did, and so on to the root.
-    pub fn chain(&self, from: usize) -> Vec<Step> {
-        let mut chain: Vec<Step> = Vec::new();
-        while let Some(step) = self.cause(chain.last().map_or(from, |step| step.node)) {
-            let seen = step.node == from || chain.iter().any(|known| known.node == step.node);
-            if seen || chain.len() == MAX_CHAIN {
-                break;
-            }
-            chain.push(step);
-        }
-        chain
+    /// Whether a node is more than noise: a fiftieth of the recording, or one long wait.
+    pub fn matters(&self, node: &Node) -> bool {
+        let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length);
+        node.stats.time >= (self.length / 50).max(Duration::from_millis(10))
+            || longest.min(node.stats.time) >= bars::LONG_WAIT
     }
 
-    /// The other wait that best explains a node's, if one explains enough of it.
-    pub fn cause(&self, of: usize) -> Option<Step> {
-        let node = &self.nodes[of];
-        let steps = node.edges.iter().filter(|edge| edge.to != of).filter_map(|edge| {
-            let (target, share) = (&self.nodes[edge.to], self.share(of, edge));
-            let is_usual = edge.time >= node.attributed / 2 || edge.inferred >= 0.25;
-            let enough = match target.class().verdict {
-                Verdict::Stall => share >= 0.2,
-                // A sleep between two critical sections overlaps the queue now and then too, and
-                // a server's wait for a request overlaps the start of the client's wait.
-                _ => share >= if is_usual { 0.25 } else { 0.5 } && !target.is_woken_by(node),
-            };
-            enough.then_some(Step { node: edge.to, share })
-        });
-        steps.max_by(|a, b| a.share.total_cmp(&b.share))
+    /// Whether an entry's program has clients.
+    pub fn is_served(&self, entry: &Entry) -> bool {
+        self.services.contains_key(&program(entry))
     }
 
-    /// The edge from one node to another.
-    pub fn edge(&self, from: usize, to: usize) -> Option<&Edge<'a>> {
-        self.nodes[from].edges.iter().find(|edge| edge.to == to)
+    /// Whether its process listens, and its thread is the only one there that does anything.
+    pub fn is_alone(&self, entry: &Entry) -> bool {
+        let is_work = |at: usize| self.nodes[at].class().verdict != Verdict::Idle;
+        let mut others = self.budgets.of_process(entry.thread.pid).filter(|it| it.thread.tid != entry.thread.tid);
+        self.evidence.listeners.iter().any(|it| it.pid == entry.thread.pid)
+            && others.all(|it| it.time_where(is_work) < self.length / 50)
     }
 
-    /// An estimate of how much of a node's waiting one of its edges explains, from 0 to 1.
-    pub fn share(&self, of: usize, edge: &Edge) -> f64 {
-        let (node, target) = (&self.nodes[of], &self.nodes[edge.to]);
-        // A holder delays the whole queue, whether it wakes one waiter or all.
-        let is_queue = matches!(
-            node.class().reason,
-            Reason::Lock | Reason::Gil | Reason::Condvar | Reason::Other
-        );
-        let waiting = if is_queue { node.attributed.min(self.length) } else { node.attributed };
-        let away = target.stats.time.saturating_add(target.stats.queued_after);
-        let mut share = ratio(edge.overlap, waiting);
-        // Only one of the waker's waits is known, and one fsync is several waits.
-        if let Reason::Disk | Reason::Pagefault = target.class().reason {
-            share = share.max(ratio(away.min(edge.time), waiting));
-        }
-        // A wait that the budget passed over leaves no edge. What the wakers did not spend on a
-        // CPU is shared out as the edges that remain suggest.
-        if let Some(running) = node.wakers_running.filter(|_| is_queue && target.stats.sampled) {
-            let others = node.edges.iter().filter(|other| other.to != of);
-            let seen = others.fold(Duration::ZERO, |sum, other| sum.saturating_add(other.overlap));
-            share = share.max((1.0 - ratio(running, waiting)) * ratio(edge.overlap, seen));
-        }
-        if is_queue {
-            share = share.min(ratio(away, waiting));
-        }
-        share.max(edge.inferred).min(1.0)
+    /// Whether an entry's program has clients, and they are seen not to be kept waiting.
+    pub fn is_answering(&self, entry: &Entry) -> bool {
+        self.services.get(&program(entry)) == Some(&false)
     }
 }
 
-fn ratio(part: Duration, whole: Duration) -> f64 {
-    part.as_secs_f64() / whole.as_secs_f64().max(1e-9)
+fn services(profile: &Profile) -> FxHashMap<Program<'_>, bool> {
+    let listeners: FxHashSet<Pid> = profile.evidence.listeners.iter().map(|it| it.pid).collect();
+    let is_awaited = |entry: &Entry| {
+        let thread = &entry.thread;
+        profile.demands.iter().any(|it| it.workers.contains(&thread.tid) || it.relays.contains(&thread.pid))
+    };
+    let mut services = FxHashMap::default();
+    for entry in profile.unfiltered().filter(|it| listeners.contains(&it.thread.pid)) {
+        services.insert(program(entry), false);
+    }
+    services.extend(profile.unfiltered().filter(|it| is_awaited(it)).map(|it| (program(it), true)));
+    services
 }
 
 /// Entries by activity, in the order of their first appearance.
@@ -173,7 +137,7 @@ impl<'a> Groups<'a> {
 fn activity(entry: &Entry, filtered_out: bool) -> Activity<'_> {
     let class = &entry.class;
     // Where a thread stood has no bearing on its wait for a CPU or for the GIL.
-    let place = if class.reason.is_cpu() || matches!(class.reason, Reason::Gil | Reason::Stopped) {
+    let place = if !entry.is_blocked() || matches!(class.reason, Reason::Gil | Reason::Stopped) {
         Place::Anywhere
     } else {
         let frames = class.site.frames.iter().map(|symbol| &symbol.name).collect();
@@ -186,6 +150,7 @@ fn activity(entry: &Entry, filtered_out: bool) -> Activity<'_> {
         reason: if class.reason == Reason::Preempted { Reason::Runqueue } else { class.reason },
         verdict: class.verdict,
         what: class.what.as_ref(),
+        role: (entry.is_intake(), entry.turn() == Turn::NextRequest),
         place,
     }
 }
@@ -208,57 +173,4 @@ fn lock_of<'a>(entries: &[&'a Entry]) -> Option<Place<'a>> {
     }));
     let total = locks.iter().fold(Duration::ZERO, |sum, lock| sum.saturating_add(lock.time));
     locks.into_iter().next().filter(|lock| lock.time > total / 2)?.of
-}
-
-fn link(nodes: &mut [Node<'_>]) {
-    let mut by_wait = FxHashMap::default();
-    let mut still_waiting: FxHashMap<Tid, (usize, &Entry)> = FxHashMap::default();
-    for (at, node) in nodes.iter().enumerate() {
-        for &entry in node
-            .entries
-            .iter()
-            .filter(|entry| entry.is_first_part() && entry.class.reason != Reason::Running)
-        {
-            let key = (entry.thread.tid, address(&entry.stack), entry.state == State::Runnable);
-            by_wait.entry(key).or_insert(at);
-            if entry.still_waiting {
-                still_waiting.insert(entry.thread.tid, (at, entry));
-            }
-        }
-    }
-    for node in nodes {
-        let mut links: FxHashMap<usize, Vec<_>> = FxHashMap::default();
-        for entry in &node.entries {
-            let time = entry.stats.time;
-            if let Some(Waker::Thread(waker)) = &entry.waker
-                && let Some(own) = &waker.meanwhile
-                && let key = (waker.thread.tid, address(&own.stack), own.state == State::Runnable)
-                && let Some(&to) = by_wait.get(&key)
-            {
-                links.entry(to).or_default().push((
-                    &*waker.thread,
-                    time,
-                    waker.time.overlap.min(time),
-                ));
-            } else if let Some(&(to, own)) =
-                deadlock::owner(entry).and_then(|owner| still_waiting.get(&owner))
-            {
-                let overlap = own.stats.longest.map_or(time, |own| own.length.min(time));
-                links.entry(to).or_default().push((&*own.thread, time, overlap));
-            }
-        }
-        node.edges = links.into_iter().map(|(to, links)| edge(to, &links)).collect();
-        node.edges.sort_by_key(|edge| (Reverse(edge.time), edge.to));
-    }
-}
-
-fn edge<'a>(to: usize, links: &[(&'a Thread, Duration, Duration)]) -> Edge<'a> {
-    let threads = tally(links.iter().map(|&(thread, _, overlap)| (thread.tid, thread, overlap)));
-    let mut edge =
-        Edge { to, time: Duration::ZERO, overlap: Duration::ZERO, inferred: 0.0, threads };
-    for &(_, time, overlap) in links {
-        edge.time = edge.time.saturating_add(time);
-        edge.overlap = edge.overlap.saturating_add(overlap);
-    }
-    edge
 }

@@ -1,98 +1,196 @@
-//! What the holders of a lock did with it, by elimination.
-//!
-//! Only one of a waker's waits is recorded, which may be the brief sync that ends a long transaction.
-//! But while a thread waited for the lock, some holder was on a CPU or in some other wait. Time
-//! that neither their CPU time nor their smaller waits can cover was spent in their largest one.
+//! Whom a wait is for when nobody has ended it, which is the usual state when someone is paged.
 
-use super::node::{Node, Share, tally};
-use super::{Edge, Reason, Verdict};
-use crate::model::{Thread, Tid};
-use rustc_hash::FxHashMap;
+use super::budgets::Budget;
+use super::flow::{Basis, Flows};
+use super::{Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, pool, ratio, tally, total};
+use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
+use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
 use std::time::Duration;
 
-/// Each thread's time by node.
-type Budgets = FxHashMap<Tid, Vec<Share<usize>>>;
-
-/// Adds what elimination shows to the edges of the locks that were often contended.
-pub(super) fn infer(nodes: &mut [Node<'_>], length: Duration) {
-    let (mut budgets, mut ran) = (Budgets::default(), FxHashMap::<Tid, Duration>::default());
-    for (at, node) in nodes.iter().enumerate() {
-        for entry in &node.entries {
-            if entry.class.reason == Reason::Running {
-                let sum = ran.entry(entry.thread.tid).or_default();
-                *sum = sum.saturating_add(entry.stats.time);
-                continue;
+impl<'a> Graph<'a> {
+    /// Passes an entry's time on to a holder that the kernel or the lock names. False if none does.
+    pub(super) fn follow_holder(&self, at: usize, entry: &Entry, flows: &mut Flows<'a>) -> bool {
+        let seconds = entry.stats.time.as_secs_f64();
+        if let Some(owner) = deadlock::owner(entry).and_then(|tid| self.budgets.of(tid)) {
+            match owner.last.filter(|(_, own)| own.stats.time >= entry.stats.time / 2) {
+                Some((to, _)) if to == at => {}
+                Some((to, _)) => flows.add(to, Basis::Owner, owner.thread, seconds),
+                None => _ = flows.spread(&[owner], Basis::Owner, seconds, |to| to != at),
             }
-            let budget = budgets.entry(entry.thread.tid).or_default();
-            match budget.last_mut().filter(|last| last.of == at) {
-                Some(last) => last.time = last.time.saturating_add(entry.stats.time),
-                None => budget.push(Share { of: at, time: entry.stats.time }),
+            return true;
+        }
+        let holders = self.file_lock_holders(entry);
+        let held = total(holders.iter().map(|it| it.time));
+        for holder in &holders {
+            let threads: Vec<_> = self.budgets.of_process(holder.pid).collect();
+            let part = seconds * ratio(holder.time, held);
+            let is_work = |to: usize| to != at && self.nodes[to].class().verdict != Verdict::Idle;
+            let is_at_work = total(threads.iter().map(|it| it.time_where(is_work))) >= holder.time / 2;
+            flows.spread(&threads, Basis::FileLock, part, |to| to != at && (!is_at_work || is_work(to)));
+        }
+        let mut is_followed = !holders.is_empty();
+        if entry.class.verdict == Verdict::Stall {
+            let peers = self.awaited_by(entry);
+            let owed = total(peers.iter().map(|it| it.time));
+            for peer in &peers {
+                let serves = |demand: &&Demand| demand.addresses.iter().any(|it| leads_to(&peer.of, it));
+                if let Some(demand) = self.demands.iter().find(serves) {
+                    let part = seconds * ratio(peer.time, owed);
+                    is_followed |= self.follow_demand(demand, part, Some(at), flows);
+                }
             }
         }
+        is_followed
     }
-    for (at, node) in nodes.iter_mut().enumerate().filter(|(_, node)| node.stats.time > length / 10)
-    {
-        let holders = holders(node);
-        let own = |holder: &Thread| budgets.get(&holder.tid).map_or(&[][..], Vec::as_slice);
-        // Where running time was not recorded, it is at most what the waits leave.
-        let running = |holder: &&Thread| match ran.is_empty() {
-            true => own(holder).iter().fold(length, |rest, share| rest.saturating_sub(share.time)),
-            false => ran.get(&holder.tid).copied().unwrap_or_default(),
+
+    /// Those who hold a lock on the file that a thread waits for, or on one that its process has
+    /// open while the thread sleeps again and again.
+    pub fn file_lock_holders(&self, entry: &Entry) -> Vec<&'a Sighting> {
+        let is_its_file = |faced: &&Sighting| match (entry.object.as_deref(), &faced.at) {
+            (Some(Object::File { path }), Endpoint::File(locked)) => path == locked,
+            _ => self.evidence.mean(faced.time) >= ratio(entry.stats.time, self.length) / 2.0,
         };
-        if node.class().reason == Reason::Gil {
-            let wakers = node.entries.iter().filter_map(|entry| entry.waking_thread());
-            let wakers: FxHashMap<_, _> = wakers.map(|it| (it.tid, running(&it))).collect();
-            let all = wakers.values().copied().fold(Duration::ZERO, Duration::saturating_add);
-            let most = wakers.into_iter().max_by_key(|&(tid, time)| (time, tid));
-            // Threads that share the GIL evenly have no one holder.
-            node.gil_holder = most.filter(|it| ran.is_empty() || it.1 > all / 2).map(|it| it.0);
+        let may_wait = match entry.class.reason {
+            Reason::Lock => matches!(entry.object.as_deref(), Some(Object::File { .. })),
+            Reason::Sleep => entry.stats.count > 1,
+            _ => false,
+        };
+        if !may_wait {
+            return Vec::new();
         }
-        let running = holders.iter().map(running).reduce(Duration::saturating_add);
-        node.wakers_running = running;
-        let Some(running) = running else { continue };
-        let class = node.class();
-        if (class.reason, class.verdict) != (Reason::Lock, Verdict::Stall) {
-            continue;
+        let faced = self.evidence.sightings(Sight::FacesLock).filter(|it| it.pid == entry.thread.pid);
+        let Some(file) = faced.filter(is_its_file).max_by_key(|it| it.time) else { return Vec::new() };
+        let held = self.evidence.sightings(Sight::HoldsLock).filter(|it| it.at == file.at);
+        let (mut others, own): (Vec<_>, Vec<_>) = held.partition(|it| it.pid != entry.thread.pid);
+        others.sort_by_key(|it| Reverse(it.time));
+        if others.is_empty() && entry.class.reason == Reason::Lock { own } else { others }
+    }
+
+    /// The servers whose replies a wait is for: its socket's, or those that owe its event loop one.
+    pub fn awaited_by(&self, entry: &Entry) -> Vec<Share<Endpoint>> {
+        let of = match entry.object.as_deref() {
+            _ if entry.is_event_loop() => {
+                let owed = self.evidence.sightings(Sight::Owed).filter(|it| it.pid == entry.thread.pid);
+                return tally(owed.map(|it| (&it.at, it.at.clone(), it.time)));
+            }
+            Some(&Object::Socket(Peer::Inet { remote: Some(address), .. }, Turn::Reply | Turn::Sending)) => {
+                Endpoint::Inet { address, network: 0 }
+            }
+            Some(Object::Socket(Peer::Unix { path: Some(path) }, Turn::Connected)) => {
+                Endpoint::Unix(path.clone())
+            }
+            _ => return Vec::new(),
+        };
+        vec![Share { of, time: entry.stats.time }]
+    }
+
+    /// The same for all waits of a node.
+    pub fn peers_of(&self, node: &Node) -> Vec<Share<Endpoint>> {
+        let mut loops = FxHashSet::default();
+        let entries = node.entries.iter().filter(|it| !it.is_event_loop() || loops.insert(it.thread.pid));
+        let peers = entries.flat_map(|entry| self.awaited_by(entry));
+        tally(peers.map(|peer| (peer.of.clone(), peer.of, peer.time)))
+    }
+
+    /// How many workers a service has, if none of them or of their like has time to spare.
+    pub fn full_pool(&self, demand: &Demand) -> Option<usize> {
+        let workers: Vec<_> = demand.workers.iter().filter_map(|&it| self.budgets.of(it)).collect();
+        let is_idle = |at: usize| self.nodes[at].class().verdict == Verdict::Idle;
+        let spare = total(workers.iter().map(|it| it.time_where(is_idle)));
+        let all = total(workers.iter().map(|it| it.time_where(|_| true)));
+        // Workers that are made for each connection are no pool, and then nobody queues.
+        let waiting = self.evidence.mean(demand.all().time);
+        let is_backed_up = self.evidence.mean(demand.queued.time) >= 0.5 || waiting >= workers.len() as f64 + 0.9;
+        (is_backed_up && spare < all / 10).then(|| ratio(all, self.length).round().max(1.0) as usize)
+    }
+
+    /// Passes clients' waiting on to what their workers and relays did. False if that is nothing.
+    pub(super) fn follow_demand(
+        &self,
+        demand: &Demand,
+        seconds: f64,
+        from: Option<usize>,
+        flows: &mut Flows<'a>,
+    ) -> bool {
+        let is_relay = |to: usize| self.nodes[to].entries[0].is_event_loop();
+        let is_work = |to: usize| {
+            Some(to) != from && matches!(self.nodes[to].class().verdict, Verdict::Stall | Verdict::Running)
+        };
+        let relays: Vec<_> = demand.relays.iter().flat_map(|&it| self.budgets.of_process(it)).collect();
+        let workers: Vec<_> = demand.workers.iter().filter_map(|&it| self.budgets.of(it)).collect();
+        let relayed = match (relays.is_empty(), workers.is_empty()) {
+            (true, _) => 0.0,
+            (_, true) => seconds,
+            _ => seconds * ratio(demand.watched.time, demand.all().time),
+        };
+        flows.spread(&relays, Basis::Server, relayed, |to| is_work(to) && is_relay(to))
+            | flows.spread(&workers, Basis::Server, seconds - relayed, |to| is_work(to) && !is_relay(to))
+    }
+
+    /// Passes a stalled queue's time on to the members of its pool that are not in it.
+    pub(super) fn guess_holder(&self, at: usize, seconds: f64, flows: &mut Flows<'a>) -> bool {
+        let node = &self.nodes[at];
+        let (first, waiters) = (node.entries[0], node.threads());
+        if node.class().verdict != Verdict::Stall || !node.awaits_a_thread() || !self.matters(node) {
+            return false;
         }
-        let elsewhere = holders.iter().flat_map(|holder| own(holder)).filter(|it| it.of != at);
-        let elsewhere = tally(elsewhere.map(|share| (share.of, share.of, share.time)));
-        let Some((largest, smaller)) = elsewhere.split_first() else { continue };
-        // The lock was held for at least as long as any one thread waited for it.
-        let held = node.threads()[0].time;
-        let rest = held.saturating_sub(running);
-        let rest = smaller.iter().fold(rest, |rest, share| rest.saturating_sub(share.time));
-        // Sampling moves time between a thread's waits, so estimates must leave more over.
-        if rest > if node.stats.sampled { held / 2 } else { held / 4 } {
-            let there = |holder: &Thread| own(holder).iter().find(|it| it.of == largest.of);
-            let threads =
-                holders.iter().filter_map(|&of| Some(Share { of, time: there(of)?.time }));
-            let inferred = rest.min(largest.time).div_duration_f64(held);
-            note(node, largest.of, inferred, threads.collect());
+        let stood = waiters[0].time;
+        let is_mate = |entry: &&&Entry| {
+            let (own, other) = (&first.thread, &entry.thread);
+            own.process == other.process && pool(&own.comm) == pool(&other.comm)
+        };
+        let mates = self.nodes.iter().filter(|it| it.entries[0].thread.process == first.thread.process);
+        let mates = mates.flat_map(|it| it.entries.iter().filter(is_mate)).map(|it| it.thread.tid);
+        let mates = mates.collect::<FxHashSet<_>>().into_iter();
+        let mut mates: Vec<_> = mates.filter_map(|tid| self.budgets.of(tid)).collect();
+        mates.sort_by_key(|it| it.thread.tid);
+
+        let is_work = |to: usize| {
+            let other = &self.nodes[to];
+            let is_queue = other.entries[0].is_blocked() && other.entries[0].blocks_like(first);
+            matches!(other.class().verdict, Verdict::Stall | Verdict::Running)
+                && !(to == at || is_queue || other.entries[0].turn() == Turn::NextRequest)
+        };
+        // Whoever holds the others up has been at it for longer than they have waited.
+        let age = waiters.iter().map(|it| self.oldest_request(it.of.pid)).max().unwrap_or_default();
+        let may_hold = |it: &&&Budget| {
+            let own_age = self.oldest_request(it.thread.pid);
+            let in_queues = it.time_where(|to| is_work(to) && self.nodes[to].awaits_a_thread());
+            it.time_where(is_work) >= stood / 2 && (own_age > age || (own_age == age && in_queues < stood / 2))
+        };
+        let oldest = mates.iter().filter(may_hold).map(|it| self.oldest_request(it.thread.pid)).max();
+        let is_oldest = |it: &&&Budget| Some(self.oldest_request(it.thread.pid)) == oldest;
+        let busy: Vec<_> = mates.iter().filter(may_hold).filter(is_oldest).copied().collect();
+        flows.spread(&busy, Basis::Busy, seconds, is_work) || self.blame_silence(node, &mates, seconds, flows)
+    }
+
+    fn blame_silence(&self, node: &Node, mates: &[&Budget<'a>], seconds: f64, flows: &mut Flows<'a>) -> bool {
+        let length = |entry: &Entry| entry.stats.longest.map_or(Duration::ZERO, |wait| wait.length);
+        let stood = node.entries.iter().map(|entry| length(entry)).max().unwrap_or_default();
+        let silent = mates.iter().filter_map(|mate| {
+            let (to, wait) = mate.last?;
+            (wait.turn().is_accepted() && length(wait) >= stood.mul_f64(0.9)).then_some((to, mate.thread))
+        });
+        // A lone wait of unknown kind may well be a sleep.
+        let is_queue = node.class().reason != Reason::Poll || node.threads().len() > 1;
+        let silent: Vec<_> = silent.filter(|_| is_queue).collect();
+        for &(to, thread) in &silent {
+            flows.add(to, Basis::Silent, thread, seconds / silent.len() as f64);
         }
+        !silent.is_empty()
+    }
+
+    fn oldest_request(&self, pid: Pid) -> Duration {
+        let unanswered = self.evidence.sightings(Sight::Unanswered).filter(|it| it.pid == pid);
+        unanswered.map(|it| it.oldest).max().unwrap_or_default()
     }
 }
 
-/// The threads that ended nearly all of a node's waits, if threads did.
-fn holders<'a>(node: &Node<'a>) -> Vec<&'a Thread> {
-    let wakers = node.entries.iter().filter_map(|&entry| {
-        entry.waking_thread().map(|waker| (waker.tid, waker, entry.stats.time))
-    });
-    let mut wakers = tally(wakers);
-    let least = wakers.first().map_or(Duration::ZERO, |first| first.time / 10);
-    wakers.retain(|waker| waker.time >= least);
-    let covered = wakers.iter().fold(Duration::ZERO, |sum, waker| sum.saturating_add(waker.time));
-    if covered < node.stats.time - node.stats.time / 4 {
-        wakers.clear();
-    }
-    wakers.into_iter().map(|waker| waker.of).collect()
-}
-
-fn note<'a>(node: &mut Node<'a>, to: usize, inferred: f64, threads: Vec<Share<&'a Thread>>) {
-    match node.edges.iter_mut().find(|edge| edge.to == to) {
-        Some(edge) => (edge.inferred, edge.threads) = (inferred, threads),
-        None => {
-            let (time, overlap) = (Duration::ZERO, Duration::ZERO);
-            node.edges.push(Edge { to, time, overlap, inferred, threads });
-        }
+/// A wait's socket does not say in which network namespace it is.
+fn leads_to(peer: &Endpoint, server: &Endpoint) -> bool {
+    match (peer, server) {
+        (Endpoint::Inet { address, .. }, Endpoint::Inet { address: own, .. }) => address == own,
+        _ => peer == server,
     }
 }

@@ -1,8 +1,10 @@
-//! Revises verdicts by what no single wait shows: who waits for whom.
+//! Revises verdicts by what no single wait shows: who is kept waiting, and who waits for whom.
 
-use super::classify::{Side, side};
-use super::{Entry, Graph, Node, Profile, Reason, Step, Verdict};
-use crate::model::{Interrupt, Object, Waker};
+use super::turns::is_of_unknown_end;
+use super::demand::{demands, is_away};
+use super::place::Depth;
+use super::{Entry, Graph, Node, Profile, Reason, Verdict, pool, total};
+use crate::model::{Interrupt, Object, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
@@ -17,56 +19,156 @@ struct Ruling {
     evidence: &'static str,
 }
 
-const PARKED: Ruling =
-    Ruling { verdict: Verdict::Idle, reason: None, evidence: "a pool parked in its start routine" };
-const CONTENDED: Ruling = Ruling {
-    verdict: Verdict::Stall,
-    reason: Some(Reason::Lock),
-    evidence: "its waiters hand one futex to each other",
-};
-const HELD_UP: Ruling =
-    Ruling { verdict: Verdict::Stall, reason: None, evidence: "its waker was stalled" };
-const HOLDS_UP: Ruling =
-    Ruling { verdict: Verdict::Stall, reason: None, evidence: "others wait behind it" };
+const fn stall(evidence: &'static str) -> Ruling {
+    Ruling { verdict: Verdict::Stall, reason: None, evidence }
+}
 
-/// Revises the verdicts of a profile that has not been filtered.
-pub(super) fn revise(profile: &mut Profile) {
-    for round in 0..MAX_ROUNDS {
-        let rulings = rulings(&Graph::new(profile), round == 0);
-        for entry in &mut profile.entries {
-            if let Some(ruling) = rulings.get(&std::ptr::from_ref(entry)) {
-                let class = &mut entry.class;
-                if let Some(reason) = ruling.reason.filter(|&reason| reason != class.reason) {
-                    (class.reason, class.what) = (reason, None);
-                }
-                (class.verdict, class.evidence) = (ruling.verdict, Some(ruling.evidence));
+const fn idle(evidence: &'static str) -> Ruling {
+    Ruling { verdict: Verdict::Idle, reason: None, evidence }
+}
+
+const AT_WORK: Ruling = stall("clients wait for its thread");
+const RELAYING: Ruling = stall("clients wait while replies are owed to it");
+const AWAY: Ruling = stall("its thread is away from its clients");
+const HELD_UP: Ruling = stall("its waker was stalled");
+const HOLDS_UP: Ruling = stall("others wait behind it");
+const RETRYING: Ruling = stall("it sleeps again and again while another holds a lock on its file");
+const CONTENDED: Ruling =
+    Ruling { reason: Some(Reason::Lock), ..stall("its waiters hand one futex to each other") };
+const AT_HOME: Ruling = idle("its thread waits nowhere nearer to its root");
+const PARKED: Ruling = idle("a pool parked in its start routine");
+const TAKING_TURNS: Ruling = idle("it queues for a turn to wait for connections");
+const UNWANTED: Ruling = idle("no client of its program is kept waiting");
+const ATTENDING: Ruling = idle("its thread only paces, feeds or outlives others");
+
+type Rulings = FxHashMap<*const Entry, Ruling>;
+
+fn rule<'a>(rulings: &mut Rulings, entries: impl IntoIterator<Item = &'a Entry>, ruling: Ruling) {
+    rulings.extend(entries.into_iter().map(|entry| (std::ptr::from_ref(entry), ruling)));
+}
+
+/// Whether a verdict has become `Stall`.
+fn apply(profile: &mut Profile, rulings: Rulings) -> bool {
+    for entry in &mut profile.entries {
+        if let Some(ruling) = rulings.get(&std::ptr::from_ref(entry)) {
+            let class = &mut entry.class;
+            if let Some(reason) = ruling.reason.filter(|&reason| reason != class.reason) {
+                (class.reason, class.what) = (reason, None);
             }
+            (class.verdict, class.evidence) = (ruling.verdict, Some(ruling.evidence));
         }
-        // Only a new stall can change the next round.
-        if !rulings.values().any(|ruling| ruling.verdict == Verdict::Stall) {
+    }
+    rulings.values().any(|ruling| ruling.verdict == Verdict::Stall)
+}
+
+/// Finds the demands of a profile that has not been filtered, and revises its verdicts.
+pub(super) fn revise(profile: &mut Profile) {
+    let entries: Vec<_> = profile.unfiltered().collect();
+    profile.demands = demands(&entries, &profile.evidence, profile.recording.length);
+    apply(profile, by_clients(profile));
+    for round in 1..=MAX_ROUNDS {
+        let graph = Graph::new(profile);
+        let mut rulings = by_wakers(&graph);
+        let is_last = round == MAX_ROUNDS || rulings.values().all(|it| it.verdict != Verdict::Stall);
+        if is_last {
+            rulings = by_homes(&graph, profile).into_iter().chain(rulings).collect();
+        }
+        apply(profile, rulings);
+        if is_last {
             break;
         }
     }
 }
 
-fn rulings(graph: &Graph, first_round: bool) -> FxHashMap<*const Entry, Ruling> {
-    let mut rulings = FxHashMap::default();
-    for (at, node) in graph.nodes.iter().enumerate() {
-        let ruling = match node.class().verdict {
-            Verdict::Unclear if first_round && is_parked_pool(graph, node) => PARKED,
-            Verdict::Unclear if is_contended(node) => CONTENDED,
-            Verdict::Unclear if graph.matters(node) && is_held_up(graph, at) => HELD_UP,
-            _ => continue,
-        };
-        rulings.extend(node.entries.iter().map(|&entry| (std::ptr::from_ref(entry), ruling)));
-    }
-    for (at, node) in graph.nodes.iter().enumerate() {
-        if node.class().verdict == Verdict::Stall && graph.matters(node) {
-            let holders = holding_up(graph, at).into_iter();
-            rulings.extend(holders.map(|entry| (std::ptr::from_ref(entry), HOLDS_UP)));
+fn by_thread(profile: &Profile) -> FxHashMap<Tid, Vec<&Entry>> {
+    let mut threads = FxHashMap::<_, Vec<_>>::default();
+    profile.unfiltered().for_each(|entry| threads.entry(entry.thread.tid).or_default().push(entry));
+    threads
+}
+
+/// Whatever a thread waits for while clients wait for it, they wait for too.
+fn by_clients(profile: &Profile) -> Rulings {
+    let mut rulings = Rulings::default();
+    let threads = if profile.demands.is_empty() { Default::default() } else { by_thread(profile) };
+    for demand in &profile.demands {
+        for entries in demand.workers.iter().filter_map(|tid| threads.get(tid)) {
+            let home = Depth::of_home(entries);
+            for &entry in entries.iter().filter(|it| it.is_blocked() && it.class.verdict != Verdict::Stall) {
+                if is_away(entry, home, demand.is_crowded_out) {
+                    rule(&mut rulings, [entry], AT_WORK);
+                } else if entry.class.verdict == Verdict::Unclear {
+                    rule(&mut rulings, [entry], AT_HOME);
+                }
+            }
         }
+        let relays = profile.entries.iter().filter(|it| demand.relays.contains(&it.thread.pid));
+        rule(&mut rulings, relays.filter(|entry| entry.is_event_loop()), RELAYING);
     }
     rulings
+}
+
+fn by_wakers(graph: &Graph) -> Rulings {
+    let mut rulings = Rulings::default();
+    for (at, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.entries[0].is_blocked()) {
+        let verdict = node.class().verdict;
+        let ruling = match verdict {
+            Verdict::Stall | Verdict::Unclear if takes_turns(graph, node) => TAKING_TURNS,
+            Verdict::Unclear if is_contended(node) => CONTENDED,
+            Verdict::Unclear if graph.matters(node) && is_held_up(graph, at) => HELD_UP,
+            Verdict::Unclear if retries_a_lock(graph, node) => RETRYING,
+            Verdict::Stall if graph.matters(node) => {
+                rule(&mut rulings, holding_up(graph, node), HOLDS_UP);
+                continue;
+            }
+            _ => continue,
+        };
+        rule(&mut rulings, node.entries.iter().copied(), ruling);
+    }
+    rulings
+}
+
+/// Settles what is still unclear, thread by thread.
+fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
+    let (mut rulings, threads) = (Rulings::default(), by_thread(profile));
+    let mut company = FxHashMap::<_, usize>::default();
+    threads.values().for_each(|entries| *company.entry(entries[0].thread.pid).or_default() += 1);
+    for entries in threads.values() {
+        let unclear = || entries.iter().copied().filter(|it| it.class.verdict == Verdict::Unclear);
+        let Some(first) = unclear().next() else { continue };
+        let time = total(entries.iter().map(|entry| entry.stats.time));
+        // A rare wait, such as for a page or at its start, says nothing of a thread's loop.
+        let mut usual = entries.clone();
+        usual.retain(|it| it.is_blocked() && it.stats.time >= time / 200);
+        let outermost = usual.iter().map(|entry| Depth::of(entry)).min();
+        let is_lone = usual.iter().all(|entry| Some(Depth::of(entry)) == outermost);
+        let serves = entries.iter().any(|it| it.is_intake() || it.turn() == Turn::NextRequest);
+        let is_answering = graph.is_answering(first);
+        for entry in unclear().filter(|entry| !entry.stack.user.is_empty()) {
+            let (depth, recurs) = (Depth::of(entry), entry.stats.count > 1);
+            let is_outermost = outermost.is_none_or(|outermost| depth <= outermost);
+            let is_shallow = entry.class.site.depth.is_some_and(|depth| depth <= 2);
+            let ruling = match entry.class.reason {
+                _ if serves && !entry.turn().is_accepted() => AWAY,
+                _ if is_answering => UNWANTED,
+                _ if is_outermost && !is_lone && is_for_work(entries, depth) => AT_HOME,
+                _ if is_lone && recurs && entry.turn() == Turn::Stream => AT_HOME,
+                Reason::Child if is_lone && !recurs => ATTENDING,
+                Reason::Sleep if is_lone && is_shallow && company[&entry.thread.pid] > 1 => ATTENDING,
+                _ => continue,
+            };
+            rule(&mut rulings, [entry], ruling);
+        }
+    }
+    for node in graph.nodes.iter().filter(|node| is_parked_pool(graph, node)) {
+        rule(&mut rulings, node.entries.iter().copied(), PARKED);
+    }
+    rulings
+}
+
+/// Home is where work arrives, again and again.
+fn is_for_work(entries: &[&Entry], depth: Depth) -> bool {
+    let there = entries.iter().filter(|it| it.is_blocked() && Depth::of(it) == depth);
+    there.fold(0, |sum: u64, entry| sum.saturating_add(entry.stats.count)) > 1
 }
 
 /// Several threads that spent the recording in their start routine or one call below it, and
@@ -78,7 +180,7 @@ fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
         Reason::Sleep => 1,
         _ => return false,
     };
-    if class.site.depth.is_none_or(|depth| depth > deepest) {
+    if class.verdict != Verdict::Unclear || class.site.depth.is_none_or(|depth| depth > deepest) {
         return false;
     }
     // The wake-up that tells a pool to exit is no work.
@@ -87,6 +189,27 @@ fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
     let woken = node.entries.iter().filter(|entry| entry.waker.is_some() && !is_timer(entry));
     let wakeups = woken.fold(0, |sum: u64, entry| sum.saturating_add(entry.stats.count));
     threads.len() > 1 && wakeups <= threads.len() as u64 && threads[1].time >= graph.length / 2
+}
+
+/// Whether a pool queues for a lock under which one of them waits for a connection.
+fn takes_turns(graph: &Graph, node: &Node) -> bool {
+    let first = node.entries[0];
+    if !node.awaits_a_thread() || !graph.is_answering(first) {
+        return false;
+    }
+    let is_leader = |other: &Node| {
+        let leader = other.entries[0];
+        leader.is_intake()
+            && leader.thread.process == first.thread.process
+            && pool(&leader.thread.comm) == pool(&first.thread.comm)
+            && leader.stands_beside(first)
+    };
+    let elsewhere = node.edges.iter().filter(|edge| {
+        let target = &graph.nodes[edge.to];
+        !edge.basis.is_guess() && !is_leader(target) && target.class().verdict != Verdict::Idle
+    });
+    elsewhere.map(|edge| edge.share).sum::<f64>() < 0.5
+        && graph.nodes.iter().any(|other| other.stats.time >= graph.length / 4 && is_leader(other))
 }
 
 /// Waiters for a lock share its futex and wake each other. Idle workers are woken by a producer.
@@ -110,7 +233,15 @@ fn is_contended(node: &Node) -> bool {
     for (pid, time) in shared.flat_map(|(_, by_process)| by_process) {
         hottest.entry(pid).and_modify(|most| *most = time.max(*most)).or_insert(time);
     }
-    hottest.into_values().fold(Duration::ZERO, Duration::saturating_add) > node.stats.time / 2
+    total(hottest.into_values()) > node.stats.time / 2
+}
+
+fn retries_a_lock(graph: &Graph, node: &Node) -> bool {
+    let is_brief = node.stats.longest.is_some_and(|wait| wait.length <= Duration::from_millis(1100));
+    node.class().reason == Reason::Sleep
+        && is_brief
+        && !graph.is_answering(node.entries[0])
+        && node.time_where(|it| !graph.file_lock_holders(it).is_empty()) > node.stats.time / 2
 }
 
 /// Whether a wait for another thread's result leads to a stall. Event loops and parents wait for
@@ -119,34 +250,35 @@ fn is_held_up(graph: &Graph, at: usize) -> bool {
     let node = &graph.nodes[at];
     let awaits_result = match node.class().reason {
         Reason::Condvar | Reason::Lock | Reason::Pipe | Reason::Other => true,
-        Reason::Network => side(node.entries[0].object.as_deref()) == Side::Unknown,
+        Reason::Network => is_of_unknown_end(node.entries[0].object.as_deref()),
         _ => false,
     };
-    let is_stalled = |step: &Step| {
-        let class = graph.nodes[step.node].class();
-        step.share >= 0.5 && class.verdict == Verdict::Stall && !class.reason.is_cpu()
-    };
+    let stalled = node.edges.iter().filter(|edge| {
+        let target = &graph.nodes[edge.to];
+        target.class().verdict == Verdict::Stall && target.entries[0].is_blocked()
+    });
     // A worker that waits for work from those who wait for it is not held up by them.
-    let is_awaited = |step: &Step| graph.nodes[step.node].is_woken_by(node);
-    awaits_result && node.attributed >= node.stats.time / 2 && {
-        let chain = graph.chain(at);
-        chain.first().is_some_and(is_stalled) && !chain.iter().any(is_awaited)
+    let is_awaited = |&other: &usize| other != at && graph.nodes[other].is_woken_by(node);
+    awaits_result && stalled.map(|edge| edge.share).sum::<f64>() >= 0.5 && {
+        let causes = graph.causes_of(at);
+        let chain = causes.roots.first().into_iter().flat_map(|root| &root.chain);
+        !chain.map(|step| &step.node).any(is_awaited)
     }
 }
 
 /// The entries that do not look like stalls but that a stalled node waits behind. Their
 /// pool-mates, which hold nothing, stay as they are.
-fn holding_up<'a>(graph: &Graph<'a>, at: usize) -> Vec<&'a Entry> {
-    let edge = graph.cause(at).and_then(|step| graph.edge(at, step.node));
-    let Some(edge) = edge.filter(|edge| graph.nodes[edge.to].class().verdict != Verdict::Stall)
-    else {
-        return Vec::new();
-    };
-    let target = &graph.nodes[edge.to];
-    let own: FxHashMap<_, _> = target.threads().iter().map(|own| (own.of.tid, own.time)).collect();
-    let holders: FxHashSet<_> = (edge.threads.iter())
-        .filter(|waker| own.get(&waker.of.tid).is_some_and(|&own| waker.time >= own / 10))
-        .map(|waker| waker.of.tid)
-        .collect();
-    target.entries.iter().copied().filter(|entry| holders.contains(&entry.thread.tid)).collect()
+fn holding_up<'a>(graph: &Graph<'a>, node: &Node<'a>) -> Vec<&'a Entry> {
+    let mut entries = Vec::new();
+    for edge in node.edges.iter().filter(|edge| edge.share >= 0.25) {
+        let target = &graph.nodes[edge.to];
+        if matches!(target.class().verdict, Verdict::Unclear | Verdict::Idle) {
+            let own: FxHashMap<_, _> = target.threads().iter().map(|it| (it.of.tid, it.time)).collect();
+            let holders = (edge.threads.iter())
+                .filter(|waker| own.get(&waker.of.tid).is_some_and(|&own| waker.time >= own / 10));
+            let holders: FxHashSet<_> = holders.map(|waker| waker.of.tid).collect();
+            entries.extend(target.entries.iter().filter(|it| holders.contains(&it.thread.tid)));
+        }
+    }
+    entries
 }

@@ -1,6 +1,6 @@
 //! The words for threads, wakers and objects that all formats share.
 
-use crate::model::{Interrupt, Object, Peer, Thread, Waker};
+use crate::model::{Endpoint, Interrupt, Object, Peer, Thread, Waker};
 
 /// `comm/tid`.
 pub fn thread_label(thread: &Thread) -> String {
@@ -40,11 +40,28 @@ pub fn object_label(object: &Object, addresses: bool) -> String {
         Object::Futex { .. } => "futex".to_owned(),
         Object::File { path } => path.to_string(),
         Object::Pipe { inode } => format!("pipe:[{inode}]"),
-        Object::Socket(Peer::Inet { remote: Some(remote), .. }) => format!("socket to {remote}"),
-        Object::Socket(Peer::Inet { local, .. }) => format!("socket at {local}"),
-        Object::Socket(Peer::Unix { path: Some(path) }) => format!("unix socket {path}"),
-        Object::Socket(Peer::Unix { path: None }) => "unix socket".to_owned(),
-        Object::Socket(Peer::Other { family }) => format!("socket of family {family}"),
+        Object::Socket(peer, _) => match peer {
+            Peer::Inet { remote: Some(remote), .. } if remote.port() == 0 => {
+                format!("socket to {}", remote.ip())
+            }
+            Peer::Inet { remote: Some(remote), .. } => format!("socket to {remote}"),
+            Peer::Inet { local, .. } => format!("socket at {local}"),
+            Peer::Unix { path: Some(path) } => format!("unix socket {path}"),
+            Peer::Unix { path: None } => "unix socket".to_owned(),
+            Peer::Other { family } => format!("socket of family {family}"),
+        },
+        Object::Events => "[many sockets]".to_owned(),
         Object::Many => "[many]".to_owned(),
+    }
+}
+
+/// `10.0.0.9:443`, `:8080` for all addresses of a port, or a path.
+pub fn endpoint_label(endpoint: &Endpoint) -> String {
+    match endpoint {
+        Endpoint::Inet { address, .. } if address.ip().is_unspecified() => {
+            format!(":{}", address.port())
+        }
+        Endpoint::Inet { address, .. } => address.to_string(),
+        Endpoint::Unix(path) | Endpoint::File(path) => path.to_string(),
     }
 }

@@ -3,8 +3,16 @@
 //! A [`Classifier`] applies the [`Rules`] to one wait. A [`ProfileBuilder`] sums a stream of them
 //! into a [`Profile`], from which come [`rows`], the [`Graph`] and the [`findings`].
 
+mod bars;
+mod blind;
+mod budgets;
 mod builder;
 mod busy;
+mod causes;
+mod demand;
+mod evidence;
+mod flow;
+mod place;
 mod classify;
 mod coverage;
 mod deadlock;
@@ -27,22 +35,28 @@ mod rules;
 pub mod samples;
 mod sieve;
 mod stats;
+mod turns;
 #[cfg(test)]
 mod tests;
 
 pub use builder::{ProfileBuilder, wall_clock};
-pub use busy::Busy;
+pub use blind::{Blindness, blind_spots};
+pub use busy::{Busy, HotPath};
+pub use causes::{Causes, Root, Step};
+pub use demand::{Demand, suspects};
+pub use evidence::Evidence;
+pub use flow::{Basis, Edge};
 pub use classify::Classifier;
 pub use deadlock::Deadlock;
 pub use diff::{Change, Diff, StackChange};
 pub use filter::{Filter, View};
-pub use findings::{Finding, findings};
+pub use findings::{Finding, Stall, findings};
 pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
-pub use graph::{Edge, Graph, Step};
+pub use graph::Graph;
 pub use id_list::IdList;
 pub use intern::{Interner, Interners};
-pub use labels::{interrupt_label, object_label, pool, thread_label, waker_label};
-pub use node::{Node, Share, WakerGroup, tally};
+pub use labels::{endpoint_label, interrupt_label, object_label, pool, thread_label, waker_label};
+pub use node::{Node, Share, WakerGroup, ratio, tally, total};
 pub use profile::{Entry, Profile, Recording, Totals};
 pub use reason::{Class, Reason, Site, Verdict};
 pub use rows::{By, Row, rows, rows_of};

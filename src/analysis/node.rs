@@ -2,7 +2,7 @@
 
 use super::Reason;
 use super::{Class, Edge, Entry, Site, Stats, deadlock, object_label};
-use crate::model::{Interrupt, Name, Object, Stack, Thread, Tid, Waker};
+use crate::model::{Interrupt, Name, Object, Peer, Stack, Thread, Tid, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -18,12 +18,10 @@ pub struct Node<'a> {
     pub filtered_out: bool,
     /// The time for which a waker or a lock's owner is known.
     pub attributed: Duration,
-    /// At most so long were its usual wakers on a CPU. Only for large nodes that threads wake.
-    pub wakers_running: Option<Duration>,
-    /// In waits for the GIL, the waker that ran longest. Its wakings alone are shown: the others
-    /// pass the GIL on more often, but at once.
-    pub gil_holder: Option<Tid>,
+    /// The largest first.
     pub edges: Vec<Edge<'a>>,
+    /// The share that is for other threads, but that none of their time accounts for.
+    pub unexplained: f64,
 }
 
 /// Something, with the time that falls to it.
@@ -63,15 +61,36 @@ impl<'a> Node<'a> {
                 attributed = attributed.saturating_add(entry.stats.time);
             }
         }
-        Self {
-            entries,
-            stats,
-            filtered_out,
-            attributed,
-            wakers_running: None,
-            gil_holder: None,
-            edges: Vec::new(),
+        Self { entries, stats, filtered_out, attributed, edges: Vec::new(), unexplained: 0.0 }
+    }
+
+    /// The part of it that some threads have, without edges. All of it, if they have none.
+    pub fn of_threads(&self, tids: &FxHashSet<Tid>) -> Self {
+        let mut entries = self.entries.clone();
+        entries.retain(|entry| tids.contains(&entry.thread.tid));
+        Self::new(if entries.is_empty() { self.entries.clone() } else { entries }, self.filtered_out)
+    }
+
+    /// Whether only another thread can end its waits, if they do not time out.
+    pub fn awaits_a_thread(&self) -> bool {
+        let first = self.entries[0];
+        match first.class.reason {
+            Reason::Lock | Reason::Gil | Reason::Condvar => true,
+            Reason::Other => matches!(first.object.as_deref(), Some(Object::Futex { .. })),
+            Reason::Poll => first.object.is_none() && !first.stack.kernel.is_empty(),
+            _ => false,
         }
+    }
+
+    /// Whether nothing names the thread that its waits are for.
+    pub(super) fn is_dead_end(&self, graph: &super::Graph) -> bool {
+        let is_named = |it: &Entry| {
+            it.waking_thread().is_some_and(|by| graph.budgets.of(by.tid).is_none())
+                || !graph.file_lock_holders(it).is_empty()
+        };
+        let is_timeout = |it: &Entry| matches!(it.waker, Some(Waker::Interrupt(_)));
+        let is_sleep = self.class().reason != Reason::Lock && self.time_where(is_timeout) > self.stats.time / 2;
+        self.awaits_a_thread() && !is_sleep && self.time_where(is_named) <= self.stats.time / 2
     }
 
     /// The class of its largest entry. All have this verdict and, but for `preempted` and
@@ -90,9 +109,20 @@ impl<'a> Node<'a> {
         self.tally(|entry| Some((&entry.class.site, entry)))
     }
 
-    /// What they waited on.
-    pub fn objects(&self) -> Vec<Share<&'a Object>> {
-        self.tally(|entry| entry.object.as_deref().map(|on| (object_label(on, true), on)))
+    /// What they waited on. Several connections from one client are one object.
+    pub fn objects(&self) -> Vec<Share<Object>> {
+        let each = self.tally(|entry| entry.object.as_deref().map(|on| (object_label(on, true), on)));
+        let merged = |on: &Object| match on.clone() {
+            Object::Socket(Peer::Inet { local, remote: Some(mut remote) }, turn)
+                if turn.is_accepted() && each[0].time < self.stats.time / 2 =>
+            {
+                remote.set_port(0);
+                Object::Socket(Peer::Inet { local, remote: Some(remote) }, turn)
+            }
+            other => other,
+        };
+        let objects = each.iter().map(|it| (merged(it.of), it.time));
+        tally(objects.map(|(on, time)| (object_label(&on, true), on, time)))
     }
 
     /// Who had the CPU that they wanted.
@@ -116,10 +146,7 @@ impl<'a> Node<'a> {
         let mut index = FxHashMap::default();
         let mut members = FxHashSet::default();
         let mut groups: Vec<Share<WakerGroup>> = Vec::new();
-        let is_shown = |entry: &&&Entry| {
-            self.gil_holder.is_none() || self.gil_holder == entry.waking_thread().map(|by| by.tid)
-        };
-        for entry in self.entries.iter().filter(is_shown) {
+        for entry in &self.entries {
             let (key, of) = match (waker_of(entry), entry.waker_site.as_deref()) {
                 (Some(Waker::Interrupt(by)), _) => {
                     (Key::Interrupt(*by), WakerGroup::Interrupt(*by))
@@ -181,4 +208,13 @@ pub fn tally<K: Hash + Eq, T>(items: impl Iterator<Item = (K, T, Duration)>) -> 
     }
     shares.sort_by_key(|share| Reverse(share.time));
     shares
+}
+
+/// A sum that cannot overflow.
+pub fn total(times: impl Iterator<Item = Duration>) -> Duration {
+    times.fold(Duration::ZERO, Duration::saturating_add)
+}
+
+pub fn ratio(part: Duration, whole: Duration) -> f64 {
+    part.as_secs_f64() / whole.as_secs_f64().max(1e-9)
 }

@@ -1,6 +1,6 @@
 //! A recording summed up: what every report is made from.
 
-use super::{Class, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View};
+use super::{Class, Demand, Evidence, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View};
 use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -20,6 +20,9 @@ pub struct Profile {
     pub(super) hidden: Vec<Entry>,
     /// If the filters took out everything, a clause that names them.
     pub why_empty: Option<String>,
+    pub evidence: Evidence,
+    /// The services whose clients wait.
+    pub demands: Vec<Demand>,
 }
 
 /// When and where a profile was recorded, and how well.

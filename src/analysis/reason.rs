@@ -166,6 +166,8 @@ pub struct Site {
     pub call: Option<Name>,
     /// The program's innermost few frames, innermost first.
     pub frames: Vec<Symbol>,
+    /// The innermost named one that is not of a shared library or an installed package.
+    pub application: Option<Symbol>,
     /// How many frames are the program's own, if the stack is whole.
     pub depth: Option<usize>,
 }

@@ -25,6 +25,10 @@ enum {
 	SYS_FUTEX = 202,
 	SYS_RESTART = 219,
 	SYS_PPOLL = 271,
+	SYS_SELECT = 23,
+	SYS_PSELECT = 270,
+	SYS_EPOLL_WAIT = 232,
+	SYS_EPOLL_PWAIT = 281,
 };
 
 #define CODE_ADDRESS_MASK (~0ULL >> 1)
@@ -91,6 +95,10 @@ enum {
 	SIGNAL_IP = 312 + 8 * REG_IP,
 	SYS_POLL = 73,
 	SYS_PPOLL = 73,
+	SYS_SELECT = 72,
+	SYS_PSELECT = 72,
+	SYS_EPOLL_WAIT = 22,
+	SYS_EPOLL_PWAIT = 22,
 	SYS_FUTEX = 98,
 	SYS_RESTART = 128,
 };
@@ -144,4 +152,4 @@ static __always_inline bool waits_on_descriptor(int call)
 #endif
 
 /* New calls have one number on all architectures. */
-enum { SYS_FUTEX_WAITV = 449, SYS_FUTEX_WAIT = 455 };
+enum { SYS_EPOLL_PWAIT2 = 441, SYS_FUTEX_WAITV = 449, SYS_FUTEX_WAIT = 455 };

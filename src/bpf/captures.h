@@ -36,7 +36,8 @@ static __always_inline int capture_wait_at(void *ctx)
 	if (load_registers(s, current_task(), thread)) {
 		thread->stacks.user = take_user_stack(ctx, s, SLOT_LATE, thread, &moment);
 		if (!moment.anywhere)
-			thread->object = take_object(ctx, s, SLOT_LATE);
+			thread->object = take_object(ctx, s, SLOT_LATE,
+						     settings.late_capture ? moment.length : 0);
 	}
 	if (settings.late_capture) {
 		identify_current(&s->wait.key.who, thread);

@@ -172,6 +172,7 @@ struct path {
 struct inode {
 	unsigned short i_mode;
 	unsigned long i_ino;
+	struct file_lock_context *i_flctx;
 };
 
 struct file {
@@ -187,38 +188,6 @@ struct fdtable {
 
 struct files_struct {
 	struct fdtable *fdt;
-};
-
-struct in6_addr {
-	u8 bytes[16];
-};
-
-struct sock_common {
-	u32 skc_daddr;
-	u32 skc_rcv_saddr;
-	u16 skc_dport;
-	u16 skc_num;
-	unsigned short skc_family;
-	struct in6_addr skc_v6_daddr;
-	struct in6_addr skc_v6_rcv_saddr;
-};
-
-struct socket {
-	struct sock *sk;
-};
-
-struct sockaddr_un {
-	unsigned short sun_family;
-};
-
-struct unix_address {
-	int len;
-	struct sockaddr_un name[0];
-};
-
-struct unix_sock {
-	struct unix_address *addr;
-	struct sock *peer;
 };
 
 /* Each architecture has one of these fields. */

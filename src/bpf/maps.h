@@ -35,6 +35,12 @@ struct scratch {
 		struct code_record code;
 	};
 	struct open_record open;
+	struct sighting_record sighting;
+	/* See polled.h. */
+	struct {
+		u64 file;
+		u32 sockets, listens;
+	} polled;
 };
 
 /* One program can interrupt or preempt any other, but never itself. So each has its own scratch. */

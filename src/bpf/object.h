@@ -1,14 +1,10 @@
 /* What a blocked system call waits on: a futex, a file, a pipe or a socket. */
 #pragma once
 
+#include "polled.h"
 #include "records.h"
 
-#define S_IFMT 0170000
-#define S_IFSOCK 0140000
 #define S_IFIFO 0010000
-#define AF_UNIX 1
-#define AF_INET 2
-#define AF_INET6 10
 #define FUTEX_COMMAND_MASK 0x7f
 #define FUTEX_WAIT 0
 #define FUTEX_LOCK_PI 6
@@ -19,16 +15,6 @@
 static __always_inline u64 tagged(u64 tag, u64 value)
 {
 	return tag << OBJECT_SHIFT | (value & ((1ULL << OBJECT_SHIFT) - 1));
-}
-
-static __always_inline struct file *file_of(struct task_struct *task, u32 descriptor)
-{
-	struct fdtable *table = BPF_CORE_READ(task, files, fdt);
-	struct file *file = 0;
-
-	if (descriptor < BPF_CORE_READ(table, max_fds))
-		bpf_probe_read_kernel(&file, sizeof(file), BPF_CORE_READ(table, fd) + descriptor);
-	return file;
 }
 
 /* The call in the loaded registers. One with a timeout that a stop or a freeze has interrupted goes
@@ -57,13 +43,67 @@ static __always_inline u64 futex_pointer(struct scratch *s)
 	return has_list ? s->regs[REG_ARG0] + sizeof(u64) : 0;
 }
 
-/* The id of the object of the call in the loaded registers. One that needs a definition also
- * sets `file`. Only the current task's memory can be read, as a poll of one descriptor needs. */
-static __always_inline u64 find_object(struct scratch *s, struct task_struct *task, bool current,
-				       u64 *found)
+/* The file that the call in the loaded registers waits on, or OBJECT_EVENTS. Only the current
+ * task's memory can be read, as poll and select need. */
+static __always_inline u64 find_file(struct scratch *s, u32 slot, struct task_struct *task,
+				     bool current, int call)
+{
+	u64 first = s->regs[REG_ARG0], second = s->regs[REG_ARG1];
+	bool polls = call == SYS_POLL || call == SYS_PPOLL, is_loop;
+	u32 descriptor;
+
+	if (waits_on_descriptor(call))
+		return (u64)file_of(task, first);
+	if (current && polls && second == 1) {
+		if (bpf_probe_read_user(&descriptor, sizeof(descriptor), (void *)first))
+			return 0;
+		return (u64)file_of(task, descriptor);
+	}
+	__builtin_memset(&s->polled, 0, sizeof(s->polled));
+	if (call == SYS_EPOLL_WAIT || call == SYS_EPOLL_PWAIT || call == SYS_EPOLL_PWAIT2)
+		is_loop = note_epoll(slot, (u64)file_of(task, first));
+	else if (current && polls)
+		is_loop = note_poll(slot, first, second);
+	else if (current && (call == SYS_SELECT || call == SYS_PSELECT))
+		is_loop = note_select(slot, second ?: s->regs[REG_ARG2], first);
+	else
+		return 0;
+	if (!s->polled.listens && (is_loop || s->polled.sockets > 1))
+		return OBJECT_EVENTS;
+	return s->polled.file;
+}
+
+/* Describes a socket in the scratch, and leaves its id there. Connections to one peer are one
+ * object, so the port that the connecting end happened to get is left out. A long wait keeps a
+ * client's, which tells who it is. */
+__noinline int identify_socket(u32 slot, u64 sock, u64 waited)
+{
+	struct scratch *s = scratch_of(slot);
+	int turn = turn_of(sock, waited);
+	u64 id = 0, *words;
+
+	if (!s)
+		return 0;
+	describe_socket(slot, sock, turn);
+	if (turn == TURN_REPLY || turn == TURN_STREAM || turn == TURN_CONNECTED)
+		s->socket.local_port = 0;
+	else if (waited && waited < settings.threshold && s->socket.remote_port &&
+		 (turn == TURN_NEXT_REQUEST || turn == TURN_REST_OF_REQUEST))
+		s->socket.remote_port = 0;
+	words = (u64 *)&s->socket.family;
+	for (int i = 0; i < (sizeof(s->socket) - 2 * sizeof(u64)) / sizeof(u64); i++)
+		id = mix(id, words[i]);
+	s->socket.id = tagged(OBJECT_DEFINED, id);
+	return 0;
+}
+
+/* The id of the object of the call in the loaded registers. One that needs a definition also sets
+ * `found`, for `describe_file`. `waited` is as for `tcp_turn`. */
+static __always_inline u64 find_object(struct scratch *s, u32 slot, struct task_struct *task,
+				       bool current, u64 waited, u64 *found)
 {
 	int call = call_of(s, task);
-	u32 descriptor = s->regs[REG_ARG0];
+	struct socket *socket;
 	struct dentry *dentry;
 	struct inode *inode;
 	struct file *file;
@@ -78,16 +118,15 @@ static __always_inline u64 find_object(struct scratch *s, struct task_struct *ta
 			return 0;
 		return tagged(OBJECT_FUTEX, number);
 	}
-	if (call == SYS_POLL || call == SYS_PPOLL) {
-		if (!current || s->regs[REG_ARG1] != 1 ||
-		    bpf_probe_read_user(&descriptor, sizeof(descriptor), (void *)s->regs[REG_ARG0]))
-			return 0;
-	} else if (!waits_on_descriptor(call)) {
-		return 0;
+	number = find_file(s, slot, task, current, call);
+	if (number <= OBJECT_EVENTS)
+		return number;
+	file = (void *)number;
+	if ((socket = socket_of(file))) {
+		*found = (u64)file;
+		identify_socket(slot, (u64)BPF_CORE_READ(socket, sk), waited);
+		return s->socket.id;
 	}
-	file = file_of(task, descriptor);
-	if (!file)
-		return 0;
 	inode = BPF_CORE_READ(file, f_inode);
 	dentry = BPF_CORE_READ(file, f_path.dentry);
 	number = BPF_CORE_READ(inode, i_ino);
@@ -108,50 +147,6 @@ static __always_inline bool waits_like_a_mutex(struct scratch *s, struct task_st
 	return call_of(s, task) == SYS_FUTEX &&
 	       (expected == 2 || expected & FUTEX_WAITERS || command == FUTEX_LOCK_PI ||
 		command == FUTEX_LOCK_PI2);
-}
-
-static __always_inline void describe_unix_socket(struct socket_record *out, struct unix_sock *sock)
-{
-	struct unix_address *address;
-	u64 length;
-
-	/* Unix sockets can be a module, whose types are not at hand. */
-	if (!bpf_core_type_exists(struct unix_sock))
-		return;
-	address = BPF_CORE_READ(sock, addr);
-	if (!address) {
-		sock = (void *)BPF_CORE_READ(sock, peer);
-		address = BPF_CORE_READ(sock, addr);
-	}
-	if (!address)
-		return;
-	length = BPF_CORE_READ(address, len) - sizeof(u16);
-	barrier_var(length);
-	if (length > sizeof(out->path))
-		return;
-	out->path_length = length;
-	bpf_probe_read_kernel(out->path, length,
-			      (void *)address + bpf_core_field_offset(address->name) + sizeof(u16));
-}
-
-static __always_inline void describe_socket(struct socket_record *out, struct socket *socket)
-{
-	struct sock_common *sock = (void *)BPF_CORE_READ(socket, sk);
-
-	__builtin_memset(out, 0, sizeof(*out));
-	out->head = (struct head){ RECORD_SOCKET, sizeof(*out) };
-	out->family = BPF_CORE_READ(sock, skc_family);
-	out->local_port = BPF_CORE_READ(sock, skc_num);
-	out->remote_port = __builtin_bswap16(BPF_CORE_READ(sock, skc_dport));
-	if (out->family == AF_INET) {
-		bpf_core_read(out->local, 4, &sock->skc_rcv_saddr);
-		bpf_core_read(out->remote, 4, &sock->skc_daddr);
-	} else if (out->family == AF_INET6 && bpf_core_field_exists(sock->skc_v6_daddr)) {
-		bpf_core_read(out->local, 16, &sock->skc_v6_rcv_saddr);
-		bpf_core_read(out->remote, 16, &sock->skc_v6_daddr);
-	} else if (out->family == AF_UNIX) {
-		describe_unix_socket(out, (void *)sock);
-	}
 }
 
 static __always_inline void describe_path(struct path_record *out, struct file *file)
@@ -192,7 +187,7 @@ static __always_inline void describe_path(struct path_record *out, struct file *
 							out->depth * PATH_PART_BYTES };
 }
 
-/* Leaves a path or socket record in the scratch, and returns its size. */
+/* Leaves a file's record in the scratch, and returns its size. A socket's is there already. */
 __noinline int describe_file(u32 slot, u64 address, u64 id)
 {
 	struct scratch *s = scratch_of(slot);
@@ -200,9 +195,7 @@ __noinline int describe_file(u32 slot, u64 address, u64 id)
 
 	if (!s)
 		return 0;
-	if ((BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) == S_IFSOCK)
-		describe_socket(&s->socket, BPF_CORE_READ(file, private_data));
-	else
+	if (!socket_of(file))
 		describe_path(&s->path, file);
 	/* Both records begin alike. */
 	s->path.id = id;
@@ -210,9 +203,10 @@ __noinline int describe_file(u32 slot, u64 address, u64 id)
 }
 
 /* The object of the current thread's call, from the registers that were loaded. */
-static __always_inline u64 take_object(void *ctx, struct scratch *s, u32 slot)
+static __always_inline u64 take_object(void *ctx, struct scratch *s, u32 slot, u64 waited)
 {
-	u64 file = 0, id = find_object(s, (void *)bpf_get_current_task(), true, &file), size;
+	u64 file = 0, size;
+	u64 id = find_object(s, slot, (void *)bpf_get_current_task(), true, waited, &file);
 
 	if (!file || is_defined(id))
 		return id;

@@ -1,6 +1,7 @@
 /* The main object: the hooks, the iterators, and the captures of native code. */
 #include "captures.h"
 #include "lifecycle.h"
+#include "survey.h"
 #include "switch.h"
 #include "thread_list.h"
 
@@ -10,6 +11,10 @@ struct shared_types {
 	enum wait_state wait_state;
 	enum target_kind target_kind;
 	enum object_tag object_tag;
+	enum object_id object_id;
+	enum turn turn;
+	enum sight sight;
+	enum watcher watcher;
 	enum waker_kind waker_kind;
 	enum wait_flag wait_flag;
 	enum record_kind record_kind;

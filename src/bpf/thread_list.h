@@ -84,7 +84,7 @@ static __always_inline bool describe_open_wait(struct seq_file *out, struct scra
 		if (!is_32_bit(s->regs))
 			plan_copy(&open->copy, task, s->regs[REG_SP]);
 		if (state != STATE_RUNNABLE) {
-			open->object = find_object(s, task, false, &file);
+			open->object = find_object(s, SLOT_ITERATOR, task, false, 0, &file);
 			open->mutex = waits_like_a_mutex(s, task);
 			open->futex_pointer = futex_pointer(s);
 		}

@@ -38,6 +38,8 @@ enum limit {
 	MAX_WALKERS = 16,
 	/* The budget doubles the quantum in this many steps. */
 	QUANTUM_STEPS = 21,
+	/* A connection counts as waiting from this age on. */
+	UNANSWERED_AFTER_NS = 20000000,
 };
 
 enum wait_state {
@@ -61,6 +63,8 @@ struct settings {
 	u64 capture_cost;
 	u64 burst;
 	u64 step_shift;
+	/* In nanoseconds. */
+	u64 jiffy;
 	/* One less than the number of hot slots, which is a power of two. */
 	u32 slot_mask;
 	u32 page_bytes;
@@ -142,6 +146,22 @@ struct stacks {
 
 /* An object's id has its tag in the top two bits. */
 enum object_tag { OBJECT_NONE, OBJECT_FUTEX, OBJECT_PIPE, OBJECT_DEFINED, OBJECT_SHIFT = 62 };
+
+/* The id of the many descriptors of an event loop. Its tag is OBJECT_NONE. */
+enum object_id { OBJECT_EVENTS = 1 };
+
+/* `Turn` in src/model/socket.rs explains these. */
+enum turn {
+	TURN_UNKNOWN,
+	TURN_LISTENING,
+	TURN_NEXT_REQUEST,
+	TURN_REST_OF_REQUEST,
+	TURN_REPLY,
+	TURN_STREAM,
+	TURN_SENDING,
+	TURN_ACCEPTED,
+	TURN_CONNECTED,
+};
 
 enum waker_kind { WAKER_NONE, WAKER_THREAD, WAKER_INTERRUPT };
 
@@ -311,6 +331,7 @@ enum record_kind {
 	RECORD_INTERPRETED,
 	RECORD_CODE,
 	RECORD_UNCHANGED,
+	RECORD_SIGHTING,
 };
 
 struct head {
@@ -389,7 +410,36 @@ struct socket_record {
 	u16 path_length;
 	u8 local[16];
 	u8 remote[16];
-	u8 path[112];
+	u8 path[111];
+	u8 turn;
+};
+
+enum sight {
+	SIGHT_NOTHING,
+	SIGHT_LISTENER,
+	SIGHT_UNANSWERED,
+	SIGHT_OWED,
+	SIGHT_HOLDS_LOCK,
+	SIGHT_FACES_LOCK,
+};
+
+/* Who waits for a socket's data: nobody, an event loop that is at work, or a sleeping thread. */
+enum watcher { WATCHER_NONE, WATCHER_BUSY, WATCHER_THREAD };
+
+/* What a survey finds of one descriptor. The record before it describes that. */
+struct sighting_record {
+	struct head head;
+	struct who who;
+	/* The same in each process that has it open. */
+	u64 file;
+	u64 age;
+	u32 queued;
+	u32 network;
+	/* The thread that has it in a poll or select. */
+	u32 poller;
+	u8 kind;
+	u8 watcher;
+	u8 unused[2];
 };
 
 /* A thread's ledger, from the iterator or at its exit. */

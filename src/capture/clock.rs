@@ -22,3 +22,13 @@ pub fn now() -> Timestamp {
 pub fn nanoseconds(duration: std::time::Duration) -> u64 {
     duration.as_nanos().min(1 << 62) as u64
 }
+
+/// The CPU time that this thread has used.
+pub fn of_this_thread() -> std::time::Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// The length of the kernel's tick, in nanoseconds.
+pub fn jiffy() -> u64 {
+    rustix::time::clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64
+}

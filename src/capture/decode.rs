@@ -2,7 +2,7 @@
 
 use super::event::*;
 use super::skeleton::{Shared, c};
-use crate::model::{CgroupId, Name, Object, Peer, Pid, Serial, State, Tid, Timestamp, WakerTime};
+use crate::model::{CgroupId, Name, Object, Peer, Pid, Serial, State, Tid, Timestamp, Turn, WakerTime};
 use crate::runtime::{CodeId, CodeRecord, InterpretedFrame, InterpretedStack};
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use rustc_hash::FxHashMap;
@@ -79,8 +79,10 @@ impl Decoder {
                 return None;
             }
             c::record_kind::RECORD_CODE => code(bytes),
-            c::record_kind::RECORD_PATH => path(&c::path_record::read(bytes)),
-            c::record_kind::RECORD_SOCKET => socket(&c::socket_record::read(bytes)),
+            c::record_kind::RECORD_PATH | c::record_kind::RECORD_SOCKET => {
+                let (id, object) = description(kind, bytes)?;
+                Event::Object { id, object }
+            }
             c::record_kind::RECORD_THREAD => {
                 Event::Ledger(ledger(&c::thread_record::read(bytes), time))
             }
@@ -200,6 +202,7 @@ pub fn object(id: u64) -> Option<ObjectRef> {
         }
         c::object_tag::OBJECT_PIPE => ObjectRef::Known(Object::Pipe { inode: value }),
         c::object_tag::OBJECT_DEFINED => ObjectRef::Defined(ObjectId(id)),
+        _ if id == c::object_id::OBJECT_EVENTS.0.into() => ObjectRef::Known(Object::Events),
         _ => return None,
     })
 }
@@ -319,8 +322,17 @@ fn task(record: &c::task_record, time: Timestamp) -> Event {
     Event::Task { time, pid, tid, generation, address_space, event }
 }
 
+/// The object that a path or socket record defines.
+pub fn description(kind: c::record_kind, bytes: &[u8]) -> Option<(ObjectId, Object)> {
+    match kind {
+        c::record_kind::RECORD_PATH => Some(path(&c::path_record::read(bytes))),
+        c::record_kind::RECORD_SOCKET => Some(socket(&c::socket_record::read(bytes))),
+        _ => None,
+    }
+}
+
 /// A file that is in no directory, such as an eventfd, has one part and is not whole.
-fn path(record: &c::path_record) -> Event {
+fn path(record: &c::path_record) -> (ObjectId, Object) {
     let parts = record.parts.iter().take(record.depth as usize).rev();
     let parts: Vec<String> = parts.map(|part| Name::from_c_field(&part.name).to_string()).collect();
     let prefix = match (record.whole, parts.len()) {
@@ -329,10 +341,10 @@ fn path(record: &c::path_record) -> Event {
         _ => "/",
     };
     let path = Name::from(format!("{prefix}{}", parts.join("/")).as_str());
-    Event::Object { id: ObjectId(record.id), object: Object::File { path } }
+    (ObjectId(record.id), Object::File { path })
 }
 
-fn socket(record: &c::socket_record) -> Event {
+fn socket(record: &c::socket_record) -> (ObjectId, Object) {
     let family = i32::from(record.family);
     let address = |bytes: [u8; 16], port| {
         let [a, b, c, d, ..] = bytes;
@@ -345,7 +357,7 @@ fn socket(record: &c::socket_record) -> Event {
     let peer = match family {
         libc::AF_INET | libc::AF_INET6 => Peer::Inet {
             local: address(record.local, record.local_port),
-            remote: (record.remote_port != 0).then(|| address(record.remote, record.remote_port)),
+            remote: (record.remote != [0; 16]).then(|| address(record.remote, record.remote_port)),
         },
         libc::AF_UNIX => Peer::Unix {
             path: match record.path.get(..record.path_length.into()) {
@@ -358,7 +370,18 @@ fn socket(record: &c::socket_record) -> Event {
         },
         _ => Peer::Other { family: record.family },
     };
-    Event::Object { id: ObjectId(record.id), object: Object::Socket(peer) }
+    let turn = match c::turn(record.turn.into()) {
+        c::turn::TURN_LISTENING => Turn::Listening,
+        c::turn::TURN_NEXT_REQUEST => Turn::NextRequest,
+        c::turn::TURN_REST_OF_REQUEST => Turn::RestOfRequest,
+        c::turn::TURN_REPLY => Turn::Reply,
+        c::turn::TURN_STREAM => Turn::Stream,
+        c::turn::TURN_SENDING => Turn::Sending,
+        c::turn::TURN_ACCEPTED => Turn::Accepted,
+        c::turn::TURN_CONNECTED => Turn::Connected,
+        _ => Turn::Unknown,
+    };
+    (ObjectId(record.id), Object::Socket(peer, turn))
 }
 
 #[cfg(test)]

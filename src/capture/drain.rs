@@ -12,6 +12,7 @@ use super::perf_events::Sampler;
 use super::pump::Pump;
 use super::sequencer::WAIT_DELAY;
 use super::skeleton::{Shared, c};
+use super::survey::Surveyor;
 use super::thread_list::{Cut, ThreadList};
 use super::watch::Watch;
 use crate::model::period::REACH;
@@ -69,6 +70,7 @@ pub struct Drainer<'a> {
     pump: &'a Pump<'a>,
     options: &'a Options,
     threads: ThreadList<'a>,
+    surveyor: Surveyor<'a>,
     period_start: Timestamp,
     /// The counts at the last drain.
     counted: c::counters,
@@ -85,7 +87,8 @@ impl<'a> Drainer<'a> {
     ) -> Self {
         let threads = ThreadList::new(loaded, pump, options, inspector);
         let (counted, skipped_hooks) = Default::default();
-        Self { loaded, pump, options, threads, period_start: start, counted, skipped_hooks }
+        let surveyor = Surveyor::new(loaded, options.pace);
+        Self { loaded, pump, options, threads, surveyor, period_start: start, counted, skipped_hooks }
     }
 
     /// Drains until the recording ends.
@@ -105,7 +108,7 @@ impl<'a> Drainer<'a> {
             upkeep.late_hook.adapt(self.loaded);
             let (every, young) = self.rhythm();
             let due = after(self.period_start, every).min(deadline);
-            let stop = watch.wait(due.since(clock::now()).min(pause));
+            let stop = watch.wait(due.min(self.surveyor.due()).since(clock::now()).min(pause));
             let hurried = watch.take_hurry();
             if hurried && !stop {
                 std::thread::sleep(after(self.period_start, SHORTEST_PERIOD).since(clock::now()));
@@ -120,6 +123,8 @@ impl<'a> Drainer<'a> {
             }
             if hurried || now >= due {
                 self.drain(now, if hurried { Duration::ZERO } else { young }, false)?;
+            } else {
+                self.surveyor.look_if_due()?;
             }
         }
     }
@@ -153,13 +158,15 @@ impl<'a> Drainer<'a> {
         control.era().add(1);
         // From here on, every program sees the values above.
         maps.flip_to(era + 1)?;
+        self.surveyor.look_if_affordable()?;
         std::thread::sleep(WAIT_DELAY);
 
         self.pump.hold()?;
         let map_entries = take_entries(maps.totals(era), |key, sum| {
             self.pump.send(decode::total(&c::wait_key::read(key), &c::wait_sum::read(sum)))
         })?;
-        self.threads.send_ledgers(Cut { end, charged_before: Timestamp(charged_before), last })?;
+        let cut = Cut { end, charged_before: Timestamp(charged_before), last };
+        self.threads.send_ledgers(cut, &self.surveyor.polled)?;
         if last {
             self.pump.finish()?;
         }
@@ -171,6 +178,7 @@ impl<'a> Drainer<'a> {
         health.map_entries = map_entries;
         health.map_capacity = maps.totals(era).max_entries().into();
         let start = std::mem::replace(&mut self.period_start, end);
+        self.pump.send(Event::Survey(Box::new(self.surveyor.tally.take(end.since(start)))))?;
         let drain = Drain { start, end, end_wall, last, health, lengths, runqueue };
         self.pump.send(Event::Drain(Box::new(drain)))?;
         if !last {

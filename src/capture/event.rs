@@ -1,7 +1,7 @@
 //! What capture yields. Stacks and objects go by ids, each defined by an earlier event.
 
 use crate::model::{
-    CgroupId, Drain, Language, Name, Object, Pid, Serial, State, Tid, Timestamp, WakerTime,
+    CgroupId, Drain, Language, Name, Object, Pid, Serial, State, Survey, Tid, Timestamp, WakerTime,
 };
 use crate::runtime::{Code, CodeId, CodeRecord, InterpretedStack};
 use crate::symbols::Identity;
@@ -65,6 +65,7 @@ pub enum Event {
     Sample(Box<RawSample>),
     Ledger(Box<Ledger>),
     Dormancy(Box<Dormancy>),
+    Survey(Box<Survey>),
     Drain(Box<Drain>),
 }
 

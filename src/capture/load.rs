@@ -42,6 +42,7 @@ pub struct Loaded {
     pub programs: Programs,
     enrol: Link,
     list_threads: Link,
+    survey_files: Link,
     _hooks: Vec<Link>,
 }
 
@@ -103,6 +104,11 @@ impl Loaded {
     /// The records of every thread's ledger and open wait.
     pub fn list_threads(&self) -> Result<Vec<u8>> {
         run(&self.list_threads)
+    }
+
+    /// The records of the descriptors that have something to tell.
+    pub fn survey_files(&self) -> Result<Vec<u8>> {
+        run(&self.survey_files)
     }
 }
 
@@ -193,6 +199,7 @@ impl Plan<'_> {
             _hooks: attach(&skeleton)?,
             enrol: skeleton.progs.enrol_tasks.attach().map_err(explain)?,
             list_threads: skeleton.progs.list_threads.attach().map_err(explain)?,
+            survey_files: skeleton.progs.survey_files.attach().map_err(explain)?,
             maps,
             control,
             cpus: self.cpus,
@@ -254,6 +261,7 @@ impl Plan<'_> {
             capture_cost,
             burst: nanoseconds(BURST),
             step_shift: (capture_cost * CAPTURES_PER_STEP).next_power_of_two().ilog2().into(),
+            jiffy: clock::jiffy(),
             pid_namespace: namespace as u32,
             own_pid: std::process::id(),
             states: states.map(|state| 1 << decode::state_number(state)).sum(),

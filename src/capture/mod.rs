@@ -23,6 +23,7 @@ mod shared;
 mod sideband;
 mod skeleton;
 mod support;
+mod survey;
 mod tables;
 mod targets;
 mod thread_list;
@@ -30,7 +31,7 @@ mod verifier;
 mod walkers;
 mod watch;
 
-pub use cgroups::Hierarchy;
+pub use cgroups::{Hierarchy, mounted as mounted_hierarchies};
 pub use clock::now;
 pub use event::*;
 pub use feedback::*;

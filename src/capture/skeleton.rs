@@ -40,6 +40,6 @@ macro_rules! shared {
 
 shared! {
     cgroup_record code_record counters generation_key head interpreted_record open_record path_record
-    registers_record runtime socket_record stack_record target task_record thread_record
-    unchanged_record wait_key wait_record wait_sum
+    registers_record runtime sighting_record socket_record stack_record target task_record
+    thread_record unchanged_record wait_key wait_record wait_sum
 }

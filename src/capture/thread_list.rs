@@ -10,6 +10,7 @@ use super::load::Loaded;
 use super::options::{Options, Pace};
 use super::pump::Pump;
 use super::skeleton::{Shared, c};
+use super::survey::Polled;
 use crate::model::{Object, Pid, Serial, State, Tid, Timestamp, WaitId};
 use crate::unwind::Registers;
 use anyhow::Result;
@@ -92,10 +93,15 @@ impl<'a> ThreadList<'a> {
     }
 
     /// Sends a ledger for every thread but the dormant ones.
-    pub fn send_ledgers(&mut self, cut: Cut) -> Result<()> {
+    pub fn send_ledgers(&mut self, cut: Cut, polled: &Polled) -> Result<()> {
         self.inspector.begin_drain();
         let output = self.list()?;
         let mut descriptions = self.describe(&output, cut)?;
+        for (id, description) in descriptions.iter_mut().filter(|(_, it)| it.object.is_none()) {
+            let tid = self.threads.get(&id.thread).map(|listed| Tid(listed.record.who.tid));
+            let object = tid.and_then(|tid| polled.object(tid, id.since));
+            description.object = object.cloned().map(ObjectRef::Known);
+        }
         let owners = self.find_owners();
         let (mut dormancy, mut threads) = (Dormancy::default(), std::mem::take(&mut self.threads));
         for (&serial, listed) in &mut threads {

@@ -42,7 +42,9 @@ impl Period {
                     self.updates.extend(clipper.running(running).map(Update::Running))
                 }
                 Update::Life(life) if window.contains(&life.time) => self.updates.push(update),
-                Update::Life(_) | Update::Dormant(_) | Update::Drain(_) => {}
+                // Its means stand for any part of its period.
+                Update::Survey(_) if start < window.end => self.updates.push(update),
+                Update::Life(_) | Update::Survey(_) | Update::Dormant(_) | Update::Drain(_) => {}
             }
         }
         let kept = start.max(window.start).min(window.end)..end.min(window.end);

@@ -8,8 +8,10 @@ mod likeness;
 mod name;
 pub mod period;
 mod running;
+mod socket;
 mod stack;
 mod stream;
+mod survey;
 mod wait;
 
 pub use dormant::{Changes, Dormant};
@@ -17,9 +19,11 @@ pub use ids::{CgroupId, Pid, Serial, Tid, Timestamp};
 pub use likeness::{Blocking, ByAddress, Likeness, Numbering, Queueing, Standing};
 pub use name::Name;
 pub use running::Running;
+pub use socket::{Peer, Turn};
+pub use survey::{Endpoint, Limit, Listener, Resource, Sight, Sighting, Survey, Title};
 pub use stack::{BuildId, Ending, Frame, Language, Mapping, Module, Segment, Stack, Symbol};
 pub use stream::{Drain, Header, Health, Histogram, KernelImage, Life, LifeEvent, Update};
 pub use wait::{
-    Cgroup, Delivery, Interrupt, Meanwhile, Object, Peer, State, Thread, ThreadWaker, Wait, WaitId,
+    Cgroup, Delivery, Interrupt, Meanwhile, Object, State, Thread, ThreadWaker, Wait, WaitId,
     WaitKind, Waker, WakerTime,
 };

@@ -1,6 +1,7 @@
 //! A recording as a stream: what live capture yields, a file stores and a reader yields again.
 
-use super::{BuildId, Dormant, Name, Pid, Running, Tid, Timestamp, Wait};
+use super::{BuildId, Dormant, Name, Pid, Running, Survey, Tid, Timestamp, Wait};
+use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use std::time::{Duration, SystemTime};
 
@@ -46,6 +47,8 @@ pub enum Update {
     /// Only the daemon has these, and only history's open segment stores them.
     Dormant(Dormant),
     Life(Life),
+    /// At most one in a period.
+    Survey(Arc<Survey>),
     Drain(Drain),
 }
 

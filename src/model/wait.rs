@@ -1,8 +1,7 @@
 //! A wait: time that a thread spent off the CPU.
 
-use super::{CgroupId, Name, Pid, Serial, Stack, Tid, Timestamp};
+use super::{CgroupId, Name, Peer, Pid, Serial, Stack, Tid, Timestamp, Turn};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -241,21 +240,12 @@ pub enum Object {
     File { path: Name },
     /// A pipe.
     Pipe { inode: u64 },
-    /// A socket.
-    Socket(Peer),
+    /// A socket, also where a poll has no other.
+    Socket(Peer, Turn),
+    /// The many descriptors of an event loop.
+    Events,
     /// Objects beyond the limit on their number.
     Many,
-}
-
-/// The other end of a socket.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Peer {
-    /// TCP or UDP. `remote` is `None` while it listens or is not connected.
-    Inet { local: SocketAddr, remote: Option<SocketAddr> },
-    /// A Unix socket, with the path of either end if one is bound.
-    Unix { path: Option<Name> },
-    /// Another address family.
-    Other { family: u16 },
 }
 
 /// What made a blocked thread runnable.

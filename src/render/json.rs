@@ -1,12 +1,12 @@
 //! The JSON report. docs/reports.md describes it.
 
-use super::story::story;
+use super::story::{Lead, cause_label, lead, story};
 use super::{Options, summary, units};
 use crate::analysis::{
-    Busy, By, Deadlock, Entry, Finding, Graph, Profile, Reason, Row, Site, Stats, View, WakerGroup,
+    Busy, By, Deadlock, Demand, Entry, Finding, Graph, Node, Profile, Reason, Root, Row, Site, Stall, Stats, Step, View, WakerGroup, endpoint_label,
     findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
 };
-use crate::model::{Stack, Thread};
+use crate::model::{Limit, Resource, Stack, Thread};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::io::{self, Write};
@@ -20,10 +20,12 @@ const LISTED: usize = 20;
 #[derive(Serialize)]
 struct Report<'a> {
     version: u32,
+    verdict: Lead,
     recording: Value,
     notes: Vec<String>,
     view: View,
     totals: Value,
+    clients: Vec<Value>,
     findings: Vec<Value>,
     by: By,
     rows: Rows<'a>,
@@ -43,8 +45,10 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
     let (by, totals, graph) =
         (options.by.unwrap_or(By::Stack), profile.totals(), Graph::new(profile));
     let rows = rows(profile, by, options.lines, options.addresses);
+    let findings = findings(profile, &graph);
     let report = Report {
         version: VERSION,
+        verdict: lead(profile, &graph, &findings, options),
         recording: recording(profile),
         notes: summary::caveats(profile),
         view: profile.view,
@@ -57,7 +61,8 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
             "running_seconds": totals.running.as_secs_f64(),
             "estimated_seconds": totals.estimated.as_secs_f64(),
         }),
-        findings: findings(profile, &graph).iter().map(|it| finding(&graph, it, options)).collect(),
+        clients: graph.demands.iter().map(|demand| clients(&graph, demand)).collect(),
+        findings: findings.iter().map(|it| finding(&graph, it, options)).collect(),
         by,
         rows: Rows(&rows, by, options),
     };
@@ -86,6 +91,7 @@ fn recording(profile: &Profile) -> Value {
         "anomalies": health.anomalies,
         "captured_waits": health.captured,
         "captured_wakers": health.captured_wakers,
+        "looks": profile.evidence.looks,
     })
 }
 
@@ -149,19 +155,10 @@ fn place(entry: &Entry, options: &Options) -> [(&'static str, Value); 5] {
     ]
 }
 
-fn finding(graph: &Graph, finding: &Finding, options: &Options) -> Value {
+fn finding<'a>(graph: &Graph<'a>, finding: &Finding<'a>, options: &Options) -> Value {
     let mut fields = match finding {
         Finding::Deadlock(cycle) => deadlock(cycle, options),
-        Finding::Stall { node: at, chain } => {
-            let causes = chain.iter().map(|step| {
-                let mut fields = node(graph, step.node, options);
-                put(&mut fields, [("explains", json!(step.share))]);
-                fields
-            });
-            let mut fields = node(graph, *at, options);
-            put(&mut fields, [("kind", json!("stall")), ("causes", causes.collect())]);
-            fields
-        }
+        Finding::Stall(found) => stall(graph, found, options),
     };
     let paragraphs = story(graph, finding, options).paragraphs;
     let headlines: Vec<_> = paragraphs.into_iter().map(|paragraph| paragraph.headline).collect();
@@ -169,14 +166,77 @@ fn finding(graph: &Graph, finding: &Finding, options: &Options) -> Value {
     fields.into()
 }
 
-fn node(graph: &Graph, at: usize, options: &Options) -> Map<String, Value> {
-    let node = &graph.nodes[at];
+fn stall<'a>(graph: &Graph<'a>, stall: &Stall<'a>, options: &Options) -> Map<String, Value> {
+    let (head, chain) = (&stall.root().chain[0], &stall.root().chain[1..]);
+    // `causes` has only waits. Code that runs is in `busy_wakers` and `roots`.
+    let causes = chain.iter().filter(|step| step.part.class().reason != Reason::Running).map(|step| {
+        let mut fields = node(graph, step, options);
+        put(&mut fields, [("explains", json!(step.share)), ("found_by", json!(step.basis))]);
+        fields
+    });
+    let roots = stall.causes.roots.iter().take(LISTED).map(|it| root(graph, it, options));
+    let mut fields = node(graph, head, options);
+    put(
+        &mut fields,
+        [
+            ("kind", json!("stall")),
+            ("causes", causes.collect()),
+            ("clients", json!(stall.clients.map(|demand| clients(graph, demand)))),
+            ("roots", roots.collect()),
+            ("unexplained", json!(stall.causes.unexplained)),
+        ],
+    );
+    fields
+}
+
+fn clients(graph: &Graph, demand: &Demand) -> Value {
+    let mean = |time| graph.evidence.mean(time);
+    json!({
+        "service": endpoint_label(&demand.service),
+        "waiting": mean(demand.all().time),
+        "queued": mean(demand.queued.time),
+        "longest_seconds": demand.all().oldest.as_secs_f64(),
+        "full_pool": graph.full_pool(demand),
+        "explained": demand.is_explained(),
+    })
+}
+
+fn root<'a>(graph: &Graph<'a>, root: &Root<'a>, options: &Options) -> Value {
+    let node = &root.last().part;
+    let entry = node.hot_path().filter(|_| node.class().reason == Reason::Running);
+    let entry = entry.map_or_else(|| node.sites()[0].of, |hot| hot.entry);
+    json!({
+        "share": root.share,
+        "summary": cause_label(graph, root, options),
+        "reason": entry.class.reason,
+        "dead_end": root.is_dead_end,
+        "guessed": root.is_guessed(),
+        "threads": node.threads().iter().take(LISTED).map(|it| thread(it.of)).collect::<Value>(),
+        "stack": stack(&entry.stack, options),
+        "peers": graph.peers_of(node).iter().take(LISTED).map(|it| endpoint_label(&it.of)).collect::<Value>(),
+        "limit": root.limit.map(limit),
+    })
+}
+
+fn limit(Limit { cgroup, on, .. }: &Limit) -> Value {
+    match *on {
+        Resource::Cpu { quota, period } => json!({
+            "cgroup": cgroup,
+            "quota_seconds": quota.as_secs_f64(),
+            "period_seconds": period.as_secs_f64(),
+        }),
+        Resource::Memory { bytes, .. } => json!({ "cgroup": cgroup, "memory_bytes": bytes }),
+    }
+}
+
+fn node<'a>(graph: &Graph<'a>, step: &Step<'a>, options: &Options) -> Map<String, Value> {
+    let node = &step.part;
     let timed = |(mut value, time): (Value, Duration)| {
         value["seconds"] = json!(time.as_secs_f64());
         value
     };
     let list = |items: &mut dyn Iterator<Item = _>| items.take(LISTED).map(timed).collect();
-    let object = |on| json!({ "key": object_label(on, options.addresses) });
+    let object = |on: &_| json!({ "key": object_label(on, options.addresses) });
     let threads = node.threads();
     let mut fields = stats(&node.stats);
     put(&mut fields, place(node.sites()[0].of, options));
@@ -187,12 +247,13 @@ fn node(graph: &Graph, at: usize, options: &Options) -> Map<String, Value> {
             ("cgroup", json!(node.entries[0].cgroup.path)),
             ("thread_count", json!(threads.len())),
             ("threads", list(&mut threads.iter().map(|it| (thread(it.of), it.time)))),
-            ("objects", list(&mut node.objects().iter().map(|it| (object(it.of), it.time)))),
+            ("objects", list(&mut node.objects().iter().map(|it| (object(&it.of), it.time)))),
             ("rivals", list(&mut node.rivals().iter().map(|it| (thread(it.of), it.time)))),
             ("wakers", list(&mut node.wakers().iter().map(|it| (waker(&it.of, options), it.time)))),
         ],
     );
-    if let Some(Busy { time, sites, .. }) = graph.busy_wakers(node) {
+    if let Some(Busy { time, running }) = graph.busy_wakers(node, step.node) {
+        let sites = running.as_ref().map(Node::sampled_sites).unwrap_or_default();
         let place = |at: &Entry| json!({ "site": site(&at.class.site, options), "stack": stack(&at.stack, options) });
         let busy = json!({
             "running_seconds": time.running.as_secs_f64(),

@@ -68,6 +68,10 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
         let missed = counted(health.skipped_hooks, "fork");
         caveats.push(format!("{missed} or exec went unseen, so short lives may be missing"));
     }
+    if profile.evidence.omitted > 0 {
+        let omitted = counted(profile.evidence.omitted, "group");
+        caveats.push(format!("{omitted} of sockets had no room, so clients may be undercounted"));
+    }
     if health.anomalies > 0 {
         caveats.push(format!("{} could not be true", counted(health.anomalies, "time")));
     }

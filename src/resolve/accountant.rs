@@ -2,6 +2,7 @@
 
 use super::accounts::Holder;
 use super::catalog::Catalog;
+use super::circumstances::Circumstances;
 use super::finisher::Finished;
 use super::running::Settlement;
 use super::threads::{Threads, Tracked};
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub struct Accountant<F> {
     catalog: Catalog,
     threads: Threads,
+    circumstances: Circumstances,
     cpu_hz: u32,
     has_warned: bool,
     emit: F,
@@ -23,7 +25,8 @@ impl<F: FnMut(Update)> Accountant<F> {
     pub fn new(namer: Namer, hierarchy: Hierarchy, options: &Options, emit: F) -> Self {
         let Options { threshold, cpu_hz, .. } = *options;
         let catalog = Catalog::new(namer, hierarchy);
-        Self { catalog, threads: Threads::new(threshold), cpu_hz, has_warned: false, emit }
+        let circumstances = Circumstances::new(options.pace);
+        Self { catalog, threads: Threads::new(threshold), circumstances, cpu_hz, has_warned: false, emit }
     }
 
     /// Ends the recording, and gives the frames whose names came after their waits.
@@ -71,6 +74,10 @@ impl<F: FnMut(Update)> Accountant<F> {
                         catalog.process_names.get(pid);
                     }
                 }
+                Event::Survey(mut survey) => {
+                    self.circumstances.complete(&mut survey);
+                    (self.emit)(Update::Survey(survey.into()));
+                }
                 Event::Drain(drain) => self.drain(*drain),
                 _ => {}
             },
@@ -79,6 +86,7 @@ impl<F: FnMut(Update)> Accountant<F> {
 
     fn wait(&mut self, raw: &RawWait) {
         let wait = self.catalog.wait(raw);
+        self.circumstances.note(&wait);
         let Tracked { accounts, running, .. } =
             self.threads.hear_of(raw.serial, &raw.who, raw.sum.last_end);
         running.note_stack(&wait.stack);
@@ -108,6 +116,7 @@ impl<F: FnMut(Update)> Accountant<F> {
         let catalog = &mut self.catalog;
         if who.pid.0 == who.tid.0 {
             catalog.process_names.insert(who.pid, who.comm.clone());
+            self.circumstances.note_process(who.pid);
         }
         let holder =
             Holder { thread: catalog.thread(who), cgroup: catalog.cgroups.get(ledger.cgroup) };

@@ -8,6 +8,7 @@ mod accounts;
 mod aging;
 mod catalog;
 mod cgroups;
+mod circumstances;
 mod finisher;
 mod held_files;
 mod interpreted;

@@ -9,9 +9,8 @@ fn told(profile: &Profile) -> Vec<String> {
     let graph = Graph::new(profile);
     let site = |at: usize| graph.nodes[at].class().site.frames[0].name.to_string();
     let tell = |finding| match finding {
-        Finding::Stall { node, chain } => {
-            let links = [node].into_iter().chain(chain.iter().map(|step| step.node));
-            links.map(site).collect::<Vec<_>>().join(" > ")
+        Finding::Stall(stall) => {
+            stall.root().chain.iter().map(|step| site(step.node)).collect::<Vec<_>>().join(" > ")
         }
         Finding::Deadlock(cycle) => {
             format!("{:?}", cycle.waits.iter().map(|it| it.thread.tid.0).collect::<Vec<_>>())

@@ -12,6 +12,8 @@ use super::stops::Stops;
 use super::targets::Targets;
 use super::tuning::Tuning;
 use super::{log, values};
+use crate::analysis::{Graph, Profile, findings};
+use crate::render::{self, story::lead};
 use crate::live::{Live, Options};
 use crate::render::style::wants_colour;
 use anyhow::{Context, Result, ensure};
@@ -90,8 +92,9 @@ async fn show(
     mut stops: Stops,
 ) -> Result<()> {
     let (mut events, mut batch, mut profile) = (events()?, Vec::new(), recent.profile());
+    let mut verdict = String::new();
     loop {
-        terminal.draw(|frame| screen.draw(frame, &profile))?;
+        terminal.draw(|frame| screen.draw(frame, &profile, &verdict))?;
         loop {
             tokio::select! {
                 received = live.updates.recv_many(&mut batch, 4096), if !screen.has_ended => {
@@ -99,6 +102,7 @@ async fn show(
                     let drained = recent.extend(batch.drain(..)) && !screen.is_paused;
                     if drained {
                         profile = recent.profile();
+                        verdict = verdict_on(&profile);
                     }
                     if drained || screen.has_ended {
                         break;
@@ -113,6 +117,11 @@ async fn show(
             }
         }
     }
+}
+
+fn verdict_on(profile: &Profile) -> String {
+    let (graph, options) = (Graph::new(profile), render::Options { addresses: true, ..Default::default() });
+    lead(profile, &graph, &findings(profile, &graph), &options).sentences.join(" ")
 }
 
 /// Keys and changes of size. The thread that reads them ends with the process.

@@ -11,6 +11,7 @@ use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::Stylize;
 use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Wrap};
 use std::cmp::Reverse;
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -75,9 +76,9 @@ impl Screen {
         ControlFlow::Continue(())
     }
 
-    pub fn draw(&mut self, frame: &mut Frame, profile: &Profile) {
-        let parts = [Constraint::Length(3), Constraint::Fill(1), Constraint::Length(1)];
-        let [head, body, foot] = Layout::vertical(parts).areas(frame.area());
+    pub fn draw(&mut self, frame: &mut Frame, profile: &Profile, verdict: &str) {
+        let parts = [3, 3].map(Constraint::Length).into_iter().chain([Constraint::Fill(1), Constraint::Length(1)]);
+        let [head, lead, body, foot] = Layout::vertical(parts).areas(frame.area());
         self.look.length = profile.recording.length;
         let (by, noun) = match self.grouping {
             Grouping::Process => (By::Process, "process"),
@@ -92,6 +93,7 @@ impl Screen {
         }
         self.row.settle(&rows.iter().map(|row| &*row.key).collect::<Vec<_>>());
         frame.render_widget(ratatui::text::Text::from(self.head(profile)), head);
+        frame.render_widget(Paragraph::new(verdict).wrap(Wrap { trim: true }), lead);
         match (&mut self.stack, self.row.key()) {
             (Some(cursor), Some(key)) => {
                 let row = rows.iter().find(|row| row.key == key);

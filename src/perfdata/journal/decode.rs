@@ -2,9 +2,10 @@
 
 use super::ENTRY_LIMIT;
 use super::extras::{self, Found};
+use super::survey::{Listeners, Survey};
 use super::stored::{self, Id, flag, kind, tag};
 use crate::model::{
-    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Mapping,
+    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Listener, Turn, Mapping,
     Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread,
     ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
@@ -83,6 +84,11 @@ impl Decoder {
                     Update::Dormant(self.dormant.clone())
                 }
                 kind::LIFE => Update::Life(from_bytes::<stored::Life>(body)?.into()),
+                kind::SURVEY => {
+                    let survey: Survey = from_bytes(body)?;
+                    let listeners = self.tables.listeners.get(survey.listeners)?;
+                    Update::Survey(Arc::new(survey.in_model(listeners)))
+                }
                 kind::DRAIN => Update::Drain(from_bytes::<stored::Drain>(body)?.into()),
                 _ => {
                     self.tables.define(kind, body)?;
@@ -150,6 +156,7 @@ struct Tables {
     threads: Table<Arc<Thread>>,
     cgroups: Table<Arc<Cgroup>>,
     objects: Table<Arc<Object>>,
+    listeners: Table<Arc<[Listener]>>,
     late: HashMap<Location, Arc<[Symbol]>>,
 }
 
@@ -204,9 +211,10 @@ impl Tables {
                 self.cgroups.0.push(Arc::new(Cgroup { id: CgroupId(id), path }));
             }
             kind::OBJECT => {
-                let object = self.object(from_bytes(body)?)?;
+                let object = self.object(extras::split(body)?)?;
                 self.objects.0.push(Arc::new(object));
             }
+            kind::LISTENERS => self.listeners.0.push(from_bytes::<Listeners>(body)?.in_model()),
             kind::FORGET => {
                 *self = Self { late: std::mem::take(&mut self.late), ..Self::default() }
             }
@@ -219,7 +227,8 @@ impl Tables {
         Ok(Symbol { name: self.names.get(name)?, file: self.names.optional(file)?, line })
     }
 
-    fn object(&self, object: stored::Object) -> Result<Object> {
+    fn object(&self, (object, extras): (stored::Object, Found)) -> Result<Object> {
+        let turn = extras.get(tag::OBJECT_TURN)?.map_or(Turn::Unknown, Into::into);
         Ok(match object {
             stored::Object::Futex { address, owner } => {
                 Object::Futex { address, owner: owner.map(Tid) }
@@ -227,12 +236,13 @@ impl Tables {
             stored::Object::File { path } => Object::File { path: self.names.get(path)? },
             stored::Object::Pipe { inode } => Object::Pipe { inode },
             stored::Object::Inet { local, remote } => {
-                Object::Socket(Peer::Inet { local: local.into(), remote: remote.map(Into::into) })
+                Object::Socket(Peer::Inet { local: local.into(), remote: remote.map(Into::into) }, turn)
             }
             stored::Object::Unix { path } => {
-                Object::Socket(Peer::Unix { path: self.names.optional(path)? })
+                Object::Socket(Peer::Unix { path: self.names.optional(path)? }, turn)
             }
-            stored::Object::OtherSocket { family } => Object::Socket(Peer::Other { family }),
+            stored::Object::OtherSocket { family } => Object::Socket(Peer::Other { family }, turn),
+            stored::Object::Many if extras.get(tag::OBJECT_EVENTS)?.is_some() => Object::Events,
             stored::Object::Many => Object::Many,
         })
     }

@@ -2,10 +2,11 @@
 
 use super::ENTRY_LIMIT;
 use super::extras::Extras;
+use super::survey::{Listeners, Survey};
 use super::stored::{self, Id, flag, kind, nanos, tag};
 use crate::model::{
     Cgroup, Changes, Delivery, Dormant, Frame, Header, Mapping, Module, Name, Object, Peer,
-    Running, Segment, Stack, Symbol, Thread, ThreadWaker, Update, Wait, Waker,
+    Running, Segment, Stack, Symbol, Thread, ThreadWaker, Turn, Update, Wait, Waker,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -62,6 +63,11 @@ impl Encoder {
                 Update::Dormant(dormant) => self.put_dormant(dormant),
                 Update::Running(running) => self.put_running(running),
                 Update::Life(life) => self.put(kind::LIFE, &stored::Life::from(life)),
+                Update::Survey(survey) => {
+                    let all = &*survey.listeners;
+                    let listeners = self.define(kind::LISTENERS, all, |_| Listeners::of(all));
+                    self.put(kind::SURVEY, &Survey::of(survey, listeners));
+                }
                 Update::Drain(drain) => {
                     self.put(kind::DRAIN, &stored::Drain::from(drain));
                     self.stacks.swap(0, 1);
@@ -221,21 +227,34 @@ impl Encoder {
     }
 
     fn object(&mut self, object: &Object) -> Id {
-        self.define(kind::OBJECT, object, |this| match *object {
+        let turn = match *object {
+            Object::Socket(_, turn) if turn != Turn::Unknown => Some(turn.into()),
+            _ => None,
+        };
+        self.define_with_extras(kind::OBJECT, object, |this| {
+            let extras = Extras::default()
+                .with(tag::OBJECT_TURN, turn)
+                .with(tag::OBJECT_EVENTS, (*object == Object::Events).then_some(()));
+            (this.stored_object(object), extras)
+        })
+    }
+
+    fn stored_object(&mut self, object: &Object) -> stored::Object {
+        match *object {
             Object::Futex { address, owner } => {
                 stored::Object::Futex { address, owner: owner.map(|tid| tid.0) }
             }
-            Object::File { ref path } => stored::Object::File { path: this.name(path) },
+            Object::File { ref path } => stored::Object::File { path: self.name(path) },
             Object::Pipe { inode } => stored::Object::Pipe { inode },
-            Object::Socket(Peer::Inet { local, remote }) => {
+            Object::Socket(Peer::Inet { local, remote }, _) => {
                 stored::Object::Inet { local: local.into(), remote: remote.map(Into::into) }
             }
-            Object::Socket(Peer::Unix { ref path }) => {
-                stored::Object::Unix { path: path.as_ref().map(|path| this.name(path)) }
+            Object::Socket(Peer::Unix { ref path }, _) => {
+                stored::Object::Unix { path: path.as_ref().map(|path| self.name(path)) }
             }
-            Object::Socket(Peer::Other { family }) => stored::Object::OtherSocket { family },
-            Object::Many => stored::Object::Many,
-        })
+            Object::Socket(Peer::Other { family }, _) => stored::Object::OtherSocket { family },
+            Object::Events | Object::Many => stored::Object::Many,
+        }
     }
 
     fn waker(&mut self, waker: Option<&Waker>) -> stored::Waker {

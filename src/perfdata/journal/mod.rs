@@ -8,6 +8,7 @@ mod decode;
 mod encode;
 mod extras;
 mod stored;
+mod survey;
 
 pub use decode::Decoder;
 pub use encode::{Encoder, begin, frames};

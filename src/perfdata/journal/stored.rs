@@ -22,8 +22,9 @@ pub mod kind {
     pub const THREAD: u8 = 6;
     pub const CGROUP: u8 = 7;
     pub const OBJECT: u8 = 8;
+    pub const LISTENERS: u8 = 9;
     /// The kinds below this one are definitions.
-    pub const DEFINITIONS: usize = 9;
+    pub const DEFINITIONS: usize = 10;
     pub const HEADER: u8 = 32;
     pub const WAIT: u8 = 33;
     pub const LIFE: u8 = 34;
@@ -35,12 +36,18 @@ pub mod kind {
     pub const DORMANT_WAIT: u8 = 38;
     /// The dormant waits of a period, as the gaps between the positions that have left the last list.
     pub const DORMANT: u8 = 39;
+    pub const SURVEY: u8 = 40;
 }
 
 /// The optional fields of each kind of entry.
 pub mod tag {
     use super::super::extras::Tag;
-    use super::{Id, WaitKind};
+    use super::{Id, Turn, WaitKind};
+
+    /// Of a socket, where it is known.
+    pub const OBJECT_TURN: Tag<Turn> = Tag::new(1);
+    /// `Many` stands for the descriptors of an event loop.
+    pub const OBJECT_EVENTS: Tag<()> = Tag::new(2);
 
     /// A name. An interpreted frame without one is Python's.
     pub const FRAME_LANGUAGE: Tag<Id> = Tag::new(1);
@@ -94,6 +101,9 @@ mirror! {
     Ending { Complete, Truncated, Lost, Unsampled }
     State { Runnable, Interruptible, Uninterruptible, Stopped, Idle }
     Interrupt { Timer, Disk, Network, Other }
+    Turn {
+        Unknown, Listening, NextRequest, RestOfRequest, Reply, Stream, Sending, Accepted, Connected
+    }
 }
 
 /// The bits of [`Wait::flags`].

@@ -88,10 +88,11 @@ fn object() -> BoxedStrategy<Arc<Object>> {
             .prop_map(|(address, owner)| Object::Futex { address, owner: owner.map(Tid) }),
         name().prop_map(|path| Object::File { path }),
         any::<u64>().prop_map(|inode| Object::Pipe { inode }),
-        any::<(SocketAddr, Option<SocketAddr>)>()
-            .prop_map(|(local, remote)| Object::Socket(Peer::Inet { local, remote })),
-        of(name()).prop_map(|path| Object::Socket(Peer::Unix { path })),
-        any::<u16>().prop_map(|family| Object::Socket(Peer::Other { family })),
+        (any::<(SocketAddr, Option<SocketAddr>)>(), select(&[Turn::Unknown, Turn::Reply]))
+            .prop_map(|((local, remote), turn)| Object::Socket(Peer::Inet { local, remote }, turn)),
+        of(name()).prop_map(|path| Object::Socket(Peer::Unix { path }, Turn::Connected)),
+        any::<u16>().prop_map(|family| Object::Socket(Peer::Other { family }, Turn::Unknown)),
+        Just(Object::Events),
         Just(Object::Many),
     ]
     .prop_map(Arc::new)
@@ -175,12 +176,46 @@ prop_compose! {
     }
 }
 
+fn survey() -> BoxedStrategy<Arc<Survey>> {
+    let endpoint = || {
+        prop_oneof![
+            any::<(SocketAddr, u32)>()
+                .prop_map(|(address, network)| Endpoint::Inet { address, network }),
+            name().prop_map(Endpoint::Unix),
+            name().prop_map(Endpoint::File),
+        ]
+    };
+    let pid = || any::<u32>().prop_map(Pid);
+    let listener = (pid(), endpoint()).prop_map(|(pid, at)| Listener { pid, at });
+    let sight = select(&[Sight::Queued, Sight::Watched, Sight::FacesLock]);
+    let sighting = (sight, pid(), name(), endpoint(), duration(), duration()).prop_map(
+        |(sight, pid, process, at, time, oldest)| Sighting { sight, pid, process, at, time, oldest },
+    );
+    let on = prop_oneof![
+        (duration(), duration()).prop_map(|(quota, period)| Resource::Cpu { quota, period }),
+        (any::<[u64; 3]>(), duration()).prop_map(|([bytes, hits, refaults], span)| {
+            Resource::Memory { bytes, span, hits, refaults }
+        }),
+    ];
+    let limit =
+        (name(), vec(pid(), 0..3), on).prop_map(|(cgroup, pids, on)| Limit { cgroup, pids, on });
+    let title = (pid(), name()).prop_map(|(pid, text)| Title { pid, text });
+    let lists = (vec(listener, 0..3), vec(sighting, 0..3), vec(limit, 0..2), vec(title, 0..2));
+    (duration(), any::<(u32, u64)>(), lists)
+        .prop_map(|(span, (looks, omitted), (listeners, sightings, limits, titles))| {
+            let listeners = listeners.into();
+            Arc::new(Survey { span, looks, listeners, sightings, omitted, limits, titles })
+        })
+        .boxed()
+}
+
 pub fn updates() -> impl Strategy<Value = Vec<Update>> {
     vec(stack(), 1..4).prop_flat_map(|stacks| {
         let update = prop_oneof![
             6 => wait(stacks.clone()).prop_map(Update::Wait),
             2 => running(stacks).prop_map(Update::Running),
             2 => life().prop_map(Update::Life),
+            1 => survey().prop_map(Update::Survey),
             1 => drain().prop_map(Update::Drain),
         ];
         vec(update, 0..24)

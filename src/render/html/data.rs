@@ -8,7 +8,7 @@ use crate::analysis::{
 };
 use crate::model::{Stack, Waker};
 use crate::render::palette::Colour;
-use crate::render::story::story;
+use crate::render::story::{Lead, lead, story};
 use crate::render::timeline::{Lane, lanes, nanos, nanos_since};
 use crate::render::tree::CallTree;
 use crate::render::{Options, summary, units};
@@ -25,6 +25,7 @@ const MAX_FINDINGS: usize = 50;
 #[serde(rename_all = "camelCase")]
 pub struct Page<'a> {
     origin: String,
+    lead: Lead,
     notes: Vec<String>,
     /// Milliseconds since 1970. Other times are nanoseconds from this one.
     start: f64,
@@ -99,6 +100,7 @@ impl<'a> Page<'a> {
         let frames = tables.tree.frames.into_iter();
         Self {
             origin: summary::origin(recording),
+            lead: lead(profile, &graph, &found, options),
             notes: summary::caveats(profile),
             start: nanos_since(SystemTime::UNIX_EPOCH, recording.start) as f64 / 1e6,
             length: nanos_since(recording.start, recording.end),
@@ -142,16 +144,15 @@ impl<'a> Tables<'a, '_> {
     }
 
     fn finding(&mut self, graph: &Graph<'a>, finding: &Finding<'a>) -> Value {
-        let nodes: Vec<_> = match finding {
-            Finding::Stall { node, chain } => {
-                [*node].into_iter().chain(chain.iter().map(|step| step.node)).collect()
-            }
+        let cycle: Vec<_> = match finding {
+            Finding::Stall(_) => Vec::new(),
             Finding::Deadlock(cycle) => {
                 cycle.waits.iter().take(1).chain(&cycle.waits).map(|it| self.node(it)).collect()
             }
         };
-        let paragraphs = story(graph, finding, self.options).paragraphs.into_iter().zip(nodes);
-        let paragraphs = paragraphs.map(|(paragraph, node)| {
+        let paragraphs = story(graph, finding, self.options).paragraphs.into_iter().enumerate();
+        let paragraphs = paragraphs.map(|(at, paragraph)| {
+            let node = paragraph.node.unwrap_or_else(|| cycle[at]);
             json!({
                 "headline": paragraph.headline,
                 "facts": paragraph.facts,

@@ -1,6 +1,6 @@
 //! The part of the wait-for graph that the page draws.
 
-use crate::analysis::{Finding, Graph, Node, Verdict, WakerGroup, interrupt_label};
+use crate::analysis::{Finding, Graph, Node, Root, Verdict, WakerGroup, interrupt_label};
 use crate::render::Options;
 use crate::render::story::{pool_of, site_label};
 use crate::render::timeline::nanos;
@@ -34,22 +34,27 @@ struct DrawnNode {
 }
 
 /// The findings' chains, then the largest other groups that are not idle.
-pub fn drawn(graph: &Graph, findings: &[Finding], options: &Options) -> Drawn {
+pub fn drawn<'a>(graph: &Graph<'a>, findings: &[Finding<'a>], options: &Options) -> Drawn {
     let is_listed = |&at: &usize| {
         !graph.nodes[at].filtered_out && graph.nodes[at].class().verdict < Verdict::Idle
     };
-    let heads = findings.iter().filter_map(|finding| match finding {
-        Finding::Stall { node, .. } => Some(*node),
+    let way = |root: Option<&Root>| -> Vec<_> {
+        root.iter().flat_map(|root| &root.chain).map(|step| step.node).collect()
+    };
+    let told = findings.iter().filter_map(|finding| match finding {
+        Finding::Stall(stall) => Some(way(Some(stall.root()))),
         Finding::Deadlock(_) => None,
     });
-    let others = (0..graph.nodes.len()).filter(is_listed);
+    let others = (0..graph.nodes.len()).filter(is_listed).filter(|&at| graph.matters(&graph.nodes[at]));
+    let others = others.map(|at| [vec![at], way(graph.causes_of(at).roots.first())].concat());
     let (mut shown, mut chains) = (Vec::new(), 0);
-    for head in heads.chain(others.filter(|&at| graph.matters(&graph.nodes[at]))) {
-        if chains < MAX_HEADS && !shown.contains(&head) {
-            chains += 1;
-            for at in [head].into_iter().chain(graph.chain(head).iter().map(|step| step.node)) {
-                shown.extend((!shown.contains(&at)).then_some(at));
-            }
+    for chain in told.chain(others) {
+        if chains == MAX_HEADS {
+            break;
+        }
+        chains += usize::from(!shown.contains(&chain[0]));
+        for at in chain {
+            shown.extend((!shown.contains(&at)).then_some(at));
         }
     }
     Drawn {
@@ -61,8 +66,8 @@ pub fn drawn(graph: &Graph, findings: &[Finding], options: &Options) -> Drawn {
 fn node(graph: &Graph, id: usize, shown: &[usize], options: &Options) -> DrawnNode {
     let node = &graph.nodes[id];
     let (class, entry) = (node.class(), node.sites()[0].of);
-    let edges = node.edges.iter().filter(|edge| edge.to != id && shown.contains(&edge.to));
-    let mut arrows: Vec<_> = edges.map(|edge| (edge.to, graph.share(id, edge))).collect();
+    let edges = node.edges.iter().filter(|edge| shown.contains(&edge.to));
+    let mut arrows: Vec<_> = edges.map(|edge| (edge.to, edge.share)).collect();
     arrows.retain(|&(_, share)| share >= MIN_SHARE);
     DrawnNode {
         id,

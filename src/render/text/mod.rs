@@ -3,7 +3,7 @@
 mod tables;
 
 use super::Options;
-use super::story::{Paragraph, story};
+use super::story::{Paragraph, Status, lead, story};
 use super::style::clip;
 use super::summary::{caveats, origin};
 use super::units::{count, counted, duration};
@@ -63,18 +63,23 @@ impl Page<'_> {
 /// Writes the findings and the largest other waits, or the table that `--by` asks for.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut page = Page { options, view: profile.view, lines: Vec::new() };
-    summary(&mut page, profile);
+    let is_overview = options.by.is_none() && profile.view != View::OnCpu && !profile.entries.is_empty();
+    if is_overview {
+        overview(&mut page, profile);
+    } else {
+        summary(&mut page, profile);
+    }
     match options.by {
+        _ if is_overview => {}
         // The summary's note has said so.
         _ if profile.why_empty.is_some() => {}
         _ if profile.entries.is_empty() && profile.view == View::OnCpu => {}
         _ if profile.entries.is_empty() => page.heading("The recording holds no waits."),
         Some(by) => tables::rows(&mut page, profile, by),
-        None if profile.view == View::OnCpu => {
+        None => {
             tables::functions(&mut page, profile, 15);
             tables::threads(&mut page, profile, 5);
         }
-        None => overview(&mut page, profile),
     }
     page.lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }
@@ -106,9 +111,12 @@ fn summary(page: &mut Page, profile: &Profile) {
 fn overview(page: &mut Page, profile: &Profile) {
     let graph = Graph::new(profile);
     let findings = findings(profile, &graph);
-    if findings.is_empty() {
-        page.heading("No findings: no wait is known to have held work up.");
+    let (lead, style) = (lead(profile, &graph, &findings, page.options), page.options.style);
+    for row in lead.sentences.iter().flat_map(|sentence| wrap(sentence, style.width)) {
+        page.lines.push(if lead.status == Status::Stalled { style.alert(&row) } else { style.bold(&row) });
     }
+    page.line("");
+    summary(page, profile);
     list_findings(page, &graph, &findings);
     let (total, spare) = (profile.totals().time, if findings.is_empty() { 8 } else { 3 });
     if findings.is_empty() {
@@ -162,9 +170,15 @@ fn tell(page: &mut Page, number: usize, paragraphs: &[Paragraph], is_deadlock: b
         }
         for (label, fact) in &paragraph.facts {
             // A path's last component is the one that matters, so it is never cut.
-            let room = if *label == "on" { usize::MAX } else { style.width - indent - 9 };
-            let label = style.dim(&format!("{label:8}"));
-            page.lines.push(format!("{:indent$}{label} {}", "", clip(fact, room)));
+            let room = style.width.saturating_sub(indent + 9);
+            let rows = match *label {
+                "in" | "woken by" | "runs in" => vec![clip(fact, room)],
+                _ => wrap(fact, room),
+            };
+            for (at, row) in rows.iter().enumerate() {
+                let label = style.dim(&format!("{:8}", if at == 0 { label } else { "" }));
+                page.lines.push(format!("{:indent$}{label} {row}", ""));
+            }
         }
         if let Some(stack) = paragraph.stack.filter(|_| is_deadlock || page.options.stacks) {
             page.stack(stack, indent + 4, page.options.stacks);

@@ -36,7 +36,7 @@ pub fn nodes(page: &mut Page, graph: &Graph, verdict: Verdict, total: Duration, 
         if let [only] = &node.objects()[..]
             && !matches!(only.of, crate::model::Object::Futex { .. })
         {
-            text += &format!(" on {}", object_label(only.of, page.options.addresses));
+            text += &format!(" on {}", object_label(&only.of, page.options.addresses));
         }
         let site = site_label(&entry.class.site, &entry.stack, page.options.lines);
         page.line(&format!("{}  {text} in {site}", numbers(&node.stats, total)));

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Page
  * @property {string} origin
+ * @property {{status: string, sentences: string[]}} lead
  * @property {string[]} notes
  * @property {number} start milliseconds since 1970
  * @property {number} length

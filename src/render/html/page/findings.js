@@ -5,6 +5,7 @@ import { byId, counted, factList, make, stackList, tinted } from "./dom.js";
 /** @param {(nodes: number[], label: string) => void} choose */
 export function showFindings(choose) {
   const pane = byId("findings", HTMLElement);
+  pane.append(make("p", { className: `lead ${page.lead.status}` }, page.lead.sentences.join(" ")));
   page.findings.forEach((paragraphs, rank) => {
     const links = paragraphs.map(({ headline, facts, stack, node, reason }, index) => {
       const nodes = index === 0 ? paragraphs.map((each) => each.node) : [node];
@@ -22,6 +23,5 @@ export function showFindings(choose) {
     pane.append(make("article", { className: "finding" }, ...links));
   });
   const note = (/** @type {string} */ text) => pane.append(make("p", { className: "empty" }, text));
-  if (page.findings.length === 0) note("No wait is known to have held work up.");
   if (page.untoldFindings > 0) note(`… and ${counted(page.untoldFindings, "smaller finding")}.`);
 }

@@ -1,0 +1,92 @@
+//! The surveys of a recording, summed up.
+
+use super::bars;
+use crate::model::{Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// What is known beside the waits. A file from perf or from the first release has none of it.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// The time that the looks stand for.
+    pub span: Duration,
+    pub looks: u64,
+    pub omitted: u64,
+    pub listeners: BTreeSet<Listener>,
+    last_listeners: Arc<[Listener]>,
+    sightings: BTreeMap<(Sight, Pid, Endpoint), Sighting>,
+    limits: Vec<Limit>,
+    titles: FxHashMap<Pid, Name>,
+}
+
+impl Evidence {
+    pub fn add(&mut self, survey: &Survey) {
+        self.span = self.span.saturating_add(survey.span);
+        self.looks = self.looks.saturating_add(survey.looks.into());
+        self.omitted = self.omitted.saturating_add(survey.omitted);
+        if survey.listeners != self.last_listeners {
+            self.listeners.extend(survey.listeners.iter().cloned());
+            self.last_listeners = survey.listeners.clone();
+        }
+        for new in &survey.sightings {
+            let none = || Sighting { time: Duration::ZERO, ..new.clone() };
+            let sum = self.sightings.entry((new.sight, new.pid, new.at.clone())).or_insert_with(none);
+            (sum.time, sum.oldest) = (sum.time.saturating_add(new.time), sum.oldest.max(new.oldest));
+        }
+        survey.limits.iter().for_each(|limit| self.add_limit(limit));
+        self.titles.extend(survey.titles.iter().map(|title| (title.pid, title.text.clone())));
+    }
+
+    fn add_limit(&mut self, new: &Limit) {
+        let kind = |limit: &Limit| std::mem::discriminant(&limit.on);
+        let is_it = |known: &&mut Limit| known.cgroup == new.cgroup && kind(known) == kind(new);
+        let Some(known) = self.limits.iter_mut().find(is_it) else {
+            return self.limits.push(new.clone());
+        };
+        known.pids.extend(&new.pids);
+        known.pids.sort_unstable();
+        known.pids.dedup();
+        let before = std::mem::replace(&mut known.on, new.on.clone());
+        if let Resource::Memory { span, hits, refaults, .. } = &mut known.on
+            && let Resource::Memory { span: s, hits: h, refaults: r, .. } = before
+        {
+            *span = span.saturating_add(s);
+            (*hits, *refaults) = (hits.saturating_add(h), refaults.saturating_add(r));
+        }
+    }
+
+    pub fn sightings(&self, sight: Sight) -> impl Iterator<Item = &Sighting> {
+        self.sightings.values().filter(move |it| it.sight == sight)
+    }
+
+    /// How many were seen at a time, on average.
+    pub fn mean(&self, time: Duration) -> f64 {
+        super::ratio(time, self.span)
+    }
+
+    /// The CPU quota that throttled a process.
+    pub fn quota_of(&self, pid: Pid) -> Option<&Limit> {
+        self.limits_of(pid).find(|limit| matches!(limit.on, Resource::Cpu { .. }))
+    }
+
+    /// The memory limit under which a process thrashed.
+    pub fn thrashing_of(&self, pid: Pid) -> Option<&Limit> {
+        self.limits_of(pid).find(|limit| match limit.on {
+            Resource::Memory { span, hits, refaults, .. } => {
+                hits > 0 && refaults as f64 >= bars::REFAULTS * span.as_secs_f64()
+            }
+            Resource::Cpu { .. } => false,
+        })
+    }
+
+    fn limits_of(&self, pid: Pid) -> impl Iterator<Item = &Limit> {
+        self.limits.iter().filter(move |limit| limit.pids.contains(&pid))
+    }
+
+    /// The last title that a process had.
+    pub fn title_of(&self, pid: Pid) -> Option<&Name> {
+        self.titles.get(&pid)
+    }
+}

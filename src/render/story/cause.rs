@@ -1,0 +1,123 @@
+//! A root cause in a few words.
+
+use super::words::{NAME_WIDTH, leaders, pool_of};
+use super::{Teller, link, regulars};
+use crate::analysis::{
+    Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label, symbol_label, total,
+};
+use crate::model::{Limit, Object, Resource, Stack, Turn};
+use crate::render::Options;
+use crate::render::style::clip;
+use crate::render::units::{count, duration};
+use std::path::Path;
+
+/// What completes "goes back to".
+pub fn cause_label<'a>(graph: &Graph<'a>, root: &Root<'a>, options: &Options) -> String {
+    Teller { graph, options }.cause(root)
+}
+
+impl<'a> Teller<'a, '_> {
+    pub(super) fn cause(self, root: &Root<'a>) -> String {
+        let node = &root.last().part;
+        let (who, class) = (self.who(node), node.class());
+        if let Some(limit) = root.limit {
+            return self.limit(limit, false);
+        }
+        if class.reason == Reason::Running {
+            let hot = node.hot_path().map(|hot| self.hot_functions(&hot, 2)).unwrap_or_default();
+            let hot: Vec<_> = hot.iter().map(|function| format!("`{function}`")).collect();
+            return format!("{who} running {}", hot.join(" under ")).trim_end().to_owned();
+        }
+        if class.reason.is_cpu() {
+            let rivals = link::rivals(node).map(|rivals| format!(", lost to {rivals}"));
+            return format!("{who} waiting for {}{}", class.phrase(), rivals.unwrap_or_default());
+        }
+        let site = &node.sites()[0].of.class.site;
+        let own = site.application.as_ref().map(|own| symbol_label(own, self.options.lines));
+        let subject = own.map_or(who.clone(), |own| format!("`{}` in {who}", clip(&own, NAME_WIDTH)));
+        let held = self.held_file(node).map(|held| format!(", while a lock is held on {held}"));
+        let doing = match (class.reason, &class.what) {
+            (Reason::Sleep, None) => "sleeping".to_owned(),
+            _ => format!("waiting for {}", self.source(node)),
+        };
+        let unknown = root.is_dead_end.then(|| ", whose holder is not known".to_owned());
+        format!("{subject} {doing}{}", held.or(unknown).unwrap_or_default())
+    }
+
+    /// What was waited for, and from where.
+    fn source(self, node: &Node) -> String {
+        let (what, objects, peers) = (self.awaited(node), node.objects(), self.graph.peers_of(node));
+        if !peers.is_empty() && node.entries[0].turn() != Turn::Sending {
+            let all = total(peers.iter().map(|peer| peer.time));
+            return format!("a reply from {}", leaders(&peers, all, endpoint_label));
+        }
+        let label = |on: &Object| object_label(on, self.options.addresses);
+        match objects.first() {
+            Some(Share { of: Object::Socket(..), .. }) => {
+                let peer = |on: &Object| label(on).replace("socket to ", "");
+                let way = if node.entries[0].turn() == Turn::Sending { "to" } else { "from" };
+                format!("{what} {way} {}", leaders(&objects, node.stats.time, peer))
+            }
+            Some(Share { of: on @ Object::File { .. }, time }) if *time > node.stats.time / 2 => {
+                format!("{what} on {}", label(on))
+            }
+            _ => match node.wakers().first().filter(|it| it.time > node.stats.time / 2) {
+                Some(Share { of: WakerGroup::Threads { threads, stack, .. }, .. })
+                    if stack.user.is_empty() && node.class().reason != Reason::Disk =>
+                {
+                    format!("{what}, ended by {} outside the recording", pool_of(threads))
+                }
+                _ => what.to_owned(),
+            },
+        }
+    }
+
+    /// The innermost functions of a hot path that are the program's own.
+    pub(super) fn hot_functions(self, hot: &HotPath, most: usize) -> Vec<String> {
+        let mut names: Vec<_> = hot.functions.iter().rev().map(|&it| it.clone()).collect();
+        names.dedup_by(|a, b| a.name == b.name);
+        let label = |symbol| clip(&symbol_label(symbol, self.options.lines), NAME_WIDTH);
+        names.iter().take(most).map(label).collect()
+    }
+
+    pub(super) fn limit(self, limit: &Limit, in_full: bool) -> String {
+        match limit.on {
+            Resource::Cpu { quota, period } => {
+                let cpus = crate::analysis::ratio(quota, period);
+                let [quota, period] = [quota, period].map(|it| it.as_secs_f64() * 1e3);
+                format!("the CPU quota of cgroup {}: {quota} ms in {period} ms, or {cpus:.2} CPUs", limit.cgroup)
+            }
+            Resource::Memory { bytes, span, refaults, .. } => {
+                let mebibytes = count(bytes >> 20);
+                let text = format!("the memory limit of cgroup {}: {mebibytes} MiB", limit.cgroup);
+                let (refaults, span) = (count(refaults), duration(span));
+                match in_full {
+                    true => format!("{text}; {refaults} evicted pages were read again in {span}"),
+                    false => format!("{text}, under which it thrashes"),
+                }
+            }
+        }
+    }
+
+    /// How to get names for the innermost of a program's own frames, if it has none.
+    pub(super) fn missing_names(self, node: &Node, stack: &Stack) -> Option<String> {
+        let is_libc = |path: &Path| path.to_string_lossy().contains("/libc.");
+        let mut modules = stack.user.iter().filter_map(|frame| Some((frame, &frame.mapping.as_ref()?.module)));
+        let (frame, module) = modules.find(|(_, module)| !is_libc(&module.path))?;
+        let is_scripted = stack.user.iter().any(|frame| frame.is_interpreted());
+        if is_scripted || node.class().reason.is_cpu() {
+            return None;
+        }
+        if stack.user.iter().any(|it| it.symbols.is_empty() && it.placeholder() == "[anon]") {
+            return Some("[anon] is JIT code, which a perf map would name: see docs/symbols.md".into());
+        }
+        let path = module.path.display();
+        frame.symbols.is_empty().then(|| {
+            format!(
+                "{} has none: install what `find-dbgsym-packages {path}` or `dnf debuginfo-install` \
+                 gives, or set DEBUGINFOD_URLS, and record again",
+                module.file_name()
+            )
+        })
+    }
+}
