@@ -10,18 +10,21 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The flag that extends the rules.
+/// The flags that choose the rules.
 #[derive(clap::Args)]
 pub struct RuleFiles {
     /// More rules for reasons and idleness, in TOML
     #[arg(long = "rules", value_name = "FILE")]
     rule_files: Vec<PathBuf>,
+    /// Leave out the built-in rules that name a program or a third-party library
+    #[arg(long)]
+    no_program_rules: bool,
 }
 
 impl RuleFiles {
     /// The built-in rules and those of the files.
     pub fn load(&self) -> anyhow::Result<Rules> {
-        Rules::load(&self.rule_files)
+        Rules::load(!self.no_program_rules, &self.rule_files)
     }
 }
 

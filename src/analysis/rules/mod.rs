@@ -14,6 +14,9 @@ use serde::{Deserialize, Deserializer, de};
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
+const GENERAL: &str = include_str!("builtin.toml");
+const PROGRAMS: &str = include_str!("programs.toml");
+
 /// The built-in rules and those that the user added. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -21,7 +24,7 @@ pub struct Rules {
     tables: Vec<Arc<Table>>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
     #[serde(default, deserialize_with = "one_or_many")]
@@ -62,25 +65,22 @@ pub(super) struct RuleId {
 impl Default for Rules {
     /// The built-in rules.
     fn default() -> Self {
-        static BUILTIN: LazyLock<Arc<Table>> = LazyLock::new(|| {
-            let parse = |text| toml::from_str::<Table>(text).expect("tests read these tables");
-            let mut table = parse(include_str!("builtin.toml"));
-            for Table { libraries, plumbing, rule } in runtime::ALL.iter().map(|it| parse(it.rules))
-            {
-                table.libraries.extend(libraries);
-                table.plumbing.extend(plumbing);
-                table.rule.extend(rule);
-            }
-            Arc::new(table)
-        });
-        Self { tables: vec![BUILTIN.clone()] }
+        static ALL: LazyLock<Arc<Table>> = LazyLock::new(|| Table::builtin(&[GENERAL, PROGRAMS]));
+        Self { tables: vec![ALL.clone()] }
     }
 }
 
 impl Rules {
-    /// The built-in rules, extended by those in `files`.
-    pub fn load(files: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
-        files.iter().map(AsRef::as_ref).try_fold(Self::default(), |rules, path| {
+    /// The built-in rules, less those that name a program or a third-party library.
+    pub fn without_programs() -> Self {
+        static FEWER: LazyLock<Arc<Table>> = LazyLock::new(|| Table::builtin(&[GENERAL]));
+        Self { tables: vec![FEWER.clone()] }
+    }
+
+    /// The built-in rules, with or without those for programs, extended by those in `files`.
+    pub fn load(program_rules: bool, files: &[impl AsRef<Path>]) -> anyhow::Result<Self> {
+        let builtin = if program_rules { Self::default() } else { Self::without_programs() };
+        files.iter().map(AsRef::as_ref).try_fold(builtin, |rules, path| {
             saved_text::read(path)
                 .and_then(|text| rules.extended(&text))
                 .with_context(|| format!("cannot use the rules in {}", path.display()))
@@ -141,6 +141,19 @@ fn any_matches(patterns: &[Pattern], name: &str) -> bool {
 }
 
 impl Table {
+    /// One table of these parts, followed by those of the runtimes.
+    fn builtin(parts: &[&str]) -> Arc<Self> {
+        let mut table = Self::default();
+        for text in parts.iter().copied().chain(runtime::ALL.iter().map(|it| it.rules)) {
+            let Self { libraries, plumbing, rule } =
+                toml::from_str(text).expect("tests read these tables");
+            table.libraries.extend(libraries);
+            table.plumbing.extend(plumbing);
+            table.rule.extend(rule);
+        }
+        Arc::new(table)
+    }
+
     fn parse(text: &str) -> anyhow::Result<Self> {
         let (table, text): (Self, _) = saved_text::parse_toml(text)?;
         for rule in &table.rule {

@@ -1,5 +1,7 @@
-//! How `kernel` rules match. `tests/it/analysis/kernel_rules` tries each on real kernels.
+//! Which rules are built in, and how `kernel` rules match. `tests/it/analysis/kernel_rules` tries
+//! each of those on real kernels.
 
+use super::{PROGRAMS, Rules, Table};
 use crate::analysis::samples::{stack, thread, wait};
 use crate::analysis::{Class, Classifier, Reason, Verdict};
 use crate::model::{State, Wait};
@@ -41,4 +43,33 @@ fn a_pause_waits_for_a_signal_also_where_it_polls() {
     let wait = wait(&thread(1, "a"), &stack("do_sys_poll __arm64_sys_ppoll", "pause main"), 1);
     let class = classify(&wait);
     assert_eq!((class.reason, class.phrase()), (Reason::Sleep, "a signal"));
+}
+
+#[test]
+fn the_rules_for_programs_have_no_fault_and_name_no_kernel_function() {
+    let table = Table::parse(PROGRAMS).unwrap();
+    assert!(table.rule.iter().all(|rule| rule.get_ref().kernel.is_empty()));
+}
+
+#[test]
+fn without_program_rules_only_the_kernel_libc_and_runtimes_are_known() {
+    let (all, fewer) = (Rules::default(), Rules::without_programs());
+    let knows = |rules: &Rules, name| {
+        !rules.naming_user(name).is_empty() || rules.is_plumbing(name) || rules.is_library(name)
+    };
+    for name in [
+        "ProcSleep",
+        "WaitLatch",
+        "aeMain",
+        "ngx_shmtx_lock",
+        "libevent-2.1.so.7",
+        "parking_lot::condvar::Condvar::wait_until_internal",
+        "tokio::runtime::io::driver::Driver::turn",
+    ] {
+        assert!(knows(&all, name) && !knows(&fewer, name), "{name}");
+    }
+    for name in ["pthread_mutex_lock", "libc.so.6", "runtime.stopm", "Unsafe_Park", "take_gil"] {
+        assert!(knows(&fewer, name), "{name}");
+    }
+    assert!(!fewer.naming_kernel("ep_poll").is_empty());
 }

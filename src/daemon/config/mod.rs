@@ -41,6 +41,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     #[serde(deserialize_with = "values::list")]
     pub rules: Vec<PathBuf>,
+    #[serde(deserialize_with = "values::switch")]
+    pub program_rules: bool,
     pub capture: Capture,
     pub history: History,
     pub metrics: Metrics,
@@ -104,6 +106,7 @@ impl Default for Config {
             token_file: None,
             state_dir: DEFAULT_STATE_DIR.into(),
             rules: Vec::new(),
+            program_rules: true,
             capture: Capture::default(),
             history: History::default(),
             metrics: Metrics::default(),
@@ -206,7 +209,9 @@ impl Settings {
         let capture = capture_options(config.capture.clone(), flags.scope.clone());
         let Scope { pids, cgroups, units, kernel_threads, .. } = capture.scope.clone();
         config.capture = Capture { pids, cgroups, units, kernel_threads, ..config.capture };
-        Ok(Self { token: token.transpose()?, rules: Rules::load(&config.rules)?, capture, config })
+        let (token, rules) =
+            (token.transpose()?, Rules::load(config.program_rules, &config.rules)?);
+        Ok(Self { token, rules, capture, config })
     }
 
     /// The keys that differ from `running` and cannot change without a restart.

@@ -8,7 +8,8 @@ use toml::Value;
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { listen, token_file, state_dir, rules, capture, history, metrics } = self;
+        let Self { listen, token_file, state_dir, rules, program_rules, capture, history, metrics } =
+            self;
         let path = |path: &PathBuf| Value::from(path.display().to_string());
         let paths = |all: &[PathBuf]| Value::Array(all.iter().map(path).collect());
         let time = |time: &Duration| Value::from(humantime::format_duration(*time).to_string());
@@ -16,6 +17,7 @@ impl fmt::Display for Config {
         writeln!(f, "listen = \"{listen}\"")?;
         token_file.iter().try_for_each(|file| writeln!(f, "token_file = {}", path(file)))?;
         writeln!(f, "state_dir = {}\nrules = {}", path(state_dir), paths(rules))?;
+        writeln!(f, "program_rules = {program_rules}")?;
 
         let Capture {
             pids,

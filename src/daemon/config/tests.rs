@@ -1,4 +1,6 @@
 use super::*;
+use crate::analysis::samples::{stack, thread, wait};
+use crate::analysis::{Classifier, Reason};
 use proptest::prelude::*;
 use regex::Regex;
 
@@ -72,6 +74,20 @@ fn flags_outrank_the_file_and_its_paths_are_relative_to_it() {
     assert_eq!(settings.capture.scope, flags.scope);
     assert!(settings.capture.exact);
     assert!(settings.config.to_string().contains("pids = [7]\ncgroups = []\nunits = []"));
+}
+
+#[test]
+fn program_rules_can_be_left_out() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("offcpud.toml");
+    let lock = wait(&thread(1, "a"), &stack("ep_poll", "epoll_wait ProcSleep"), 1);
+    for (text, reason) in [("", Reason::Lock), ("program_rules = false", Reason::Poll)] {
+        std::fs::write(&file, text).unwrap();
+        let (file, scope) = (Some(file.clone()), Scope::default());
+        let flags = Flags { file, listen: None, state_dir: None, token_file: None, scope };
+        let rules = Settings::load(&flags).unwrap().rules;
+        assert_eq!(Classifier::new(rules).classify(&lock).reason, reason);
+    }
 }
 
 #[test]
