@@ -19,12 +19,14 @@ mod top;
 mod trace;
 mod tuning;
 mod values;
+mod why;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
 Examples:
+  sudo offcpud why --port 8080             what holds up the server on a port
   sudo offcpud top                         who waits now, and why
   sudo offcpud record -p 1234 -d 30s       record a process into offcpu.data
   sudo offcpud report                      say what held it up
@@ -40,6 +42,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Why(why::Args),
     Record(record::Args),
     Report(report::Args),
     Diff(diff::Args),
@@ -57,6 +60,7 @@ pub fn run() -> ExitCode {
         .unwrap_or_else(|error| hints::for_trailing_duration(error, &Cli::command()).exit());
     log::start();
     let outcome: anyhow::Result<ExitCode> = match cli.command {
+        Command::Why(args) => why::run(args),
         Command::Record(args) => record::run(args),
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),

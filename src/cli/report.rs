@@ -3,7 +3,7 @@
 use super::destination::PRIVATE;
 use super::progress::Progress;
 use super::{history, input, output};
-use crate::analysis::Filter;
+use crate::analysis::{Filter, Profile};
 use crate::history::Past;
 use crate::model::Header;
 use crate::perfdata::Reader;
@@ -89,8 +89,19 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output.write_with_mode(PRIVATE, |out| std::io::copy(&mut file, out).map(drop))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut profile = read()?;
-    profile.filter(&args.filter);
+    show(read()?, &args.filter, format, args.options, &output)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes the report of a profile, and warns of what the format cannot say.
+pub fn show(
+    mut profile: Profile,
+    filter: &Filter,
+    format: Format,
+    options: render::Options,
+    output: &output::Output,
+) -> anyhow::Result<()> {
+    profile.filter(filter);
     let report_says_it = format == Format::Text && output.path().is_none();
     let lack = profile.why_empty.clone().or_else(|| summary::missing_view(&profile));
     if let Some(why) = lack.filter(|_| !report_says_it) {
@@ -99,9 +110,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(estimate) = summary::estimate(&profile).filter(|_| format == Format::Folded) {
         tracing::warn!("{estimate}");
     }
-    let options = render::Options { addresses: true, style: output.style(), ..args.options };
-    output.write(|out| render::render(&profile, format, &options, out))?;
-    Ok(ExitCode::SUCCESS)
+    let options = render::Options { addresses: true, style: output.style(), ..options };
+    output.write(|out| render::render(&profile, format, &options, out))
 }
 
 fn export(

@@ -23,3 +23,4 @@ mod support;
 mod symbols;
 mod verifier;
 mod views;
+mod why;

@@ -102,9 +102,14 @@ impl Summary {
         }
         lines.push(format!("  Lost      {}", self.losses()));
         lines.push(format!("  File      {shown}, {size}"));
-        // The file is root's alone.
-        let sudo = if std::env::var_os("SUDO_UID").is_some() { "sudo " } else { "" };
-        lines.push(format!("Next: {sudo}offcpud report {shown}"));
+        lines.push(format!("Next: {}", report_command(path)));
         lines.join("\n")
     }
+}
+
+/// What the user would type for a report of a recording.
+pub fn report_command(path: &Path) -> String {
+    // The file is root's alone.
+    let sudo = if std::env::var_os("SUDO_UID").is_some() { "sudo " } else { "" };
+    format!("{sudo}offcpud report {}", path.display())
 }

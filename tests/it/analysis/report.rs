@@ -67,6 +67,14 @@ fn added_rules_change_the_verdict_and_the_report_says_which_frame_decided() {
 }
 
 #[test]
+fn without_program_rules_a_programs_function_decides_nothing() {
+    let renamed = Workload::new("sleeper.c").flags(&["-Douter=perform_spin_delay"]).build();
+    let recording = record(&[], Command::new(renamed).args(["2", "20"]));
+    assert_eq!(recording.tally(&["--reason", "lock"]).1, 2);
+    assert_eq!(recording.tally(&["--reason", "sleep", "--no-program-rules"]).1, 2);
+}
+
+#[test]
 fn lines_come_from_debug_information_when_asked_for() {
     let sleeper = Workload::new("sleeper.c").flags(&["-g"]).build();
     let recording = record(&[], Command::new(sleeper).args(["2", "20"]));
