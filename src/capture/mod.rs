@@ -11,6 +11,7 @@ mod event;
 mod feedback;
 mod late_hook;
 mod load;
+mod lookup;
 mod maps;
 mod merge;
 mod options;

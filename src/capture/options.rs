@@ -10,6 +10,9 @@ use std::time::Duration;
 pub struct Scope {
     pub all: bool,
     pub pids: Vec<Pid>,
+    /// Programs and ports, which stand for the processes that have them at the start.
+    pub names: Vec<String>,
+    pub ports: Vec<u16>,
     pub tids: Vec<Tid>,
     pub cgroups: Vec<PathBuf>,
     pub units: Vec<String>,

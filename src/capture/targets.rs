@@ -1,6 +1,7 @@
 //! Checks a scope against the machine, and starts its command.
 
 use super::cgroups::{self, Found, Hierarchy};
+use super::lookup;
 use super::options::Scope;
 use super::skeleton::c;
 use crate::model::{Pid, Tid};
@@ -66,7 +67,10 @@ impl Targets {
             );
         }
 
-        let (pids, tids) = (scope.pids.clone(), scope.tids.clone());
+        let (mut pids, tids) = (lookup::find(scope)?, scope.tids.clone());
+        pids.extend(&scope.pids);
+        pids.sort_unstable();
+        pids.dedup();
         let named = pids.len() + tids.len() + cgroups.len() + scope.command.len();
         Ok(Self { all: scope.all || named == 0, pids, tids, cgroups, hierarchy })
     }

@@ -5,6 +5,7 @@ use super::targets::{Targets, is_alive};
 use crate::model::{Pid, Tid};
 use anyhow::{Context, Result};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::io::Errno;
 use rustix::process::{PidfdFlags, pidfd_open};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -57,11 +58,15 @@ fn pidfd(pid: Pid) -> Result<OwnedFd> {
 impl Watch {
     pub fn new(targets: &Targets, pace: Pace) -> Result<Self> {
         let bell = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        // Of the many processes of one name, some may have exited since they were found.
+        let is_gone = |error: &anyhow::Error| error.downcast_ref() == Some(&Errno::SRCH);
+        let processes = targets.pids.iter().copied().map(pidfd);
+        let processes = processes.filter(|opened| !opened.as_ref().is_err_and(is_gone));
         Ok(Self {
             stopper: Stopper(Arc::new(Bells { stop: bell()?, hurry: bell()? })),
             look_every: if pace == Pace::Leisurely { Duration::MAX } else { LOOK_EVERY },
             endless: targets.all,
-            processes: targets.pids.iter().copied().map(pidfd).collect::<Result<_>>()?,
+            processes: processes.collect::<Result<_>>()?,
             threads: targets.tids.clone(),
             cgroups: targets.cgroups.iter().map(|found| found.directory.clone()).collect(),
         })

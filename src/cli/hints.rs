@@ -35,6 +35,7 @@ pub fn for_trailing_duration(mut error: clap::Error, offcpud: &Command) -> clap:
 pub fn for_sleep_as_timer(scope: &Scope) -> Option<String> {
     let [program, length] = &scope.command[..] else { return None };
     let named = scope.pids.len() + scope.tids.len() + scope.cgroups.len() + scope.units.len();
+    let named = named + scope.names.len() + scope.ports.len();
     if Path::new(program).file_name()? != "sleep" || (named == 0 && !scope.all) {
         return None;
     }

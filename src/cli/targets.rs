@@ -1,5 +1,6 @@
 //! The flags that say whom to watch, shared by every live subcommand.
 
+use super::values;
 use crate::analysis::IdList;
 use crate::live::Scope;
 use crate::model::{Pid, Tid};
@@ -10,11 +11,17 @@ use std::path::PathBuf;
 #[command(next_help_heading = "Targets")]
 pub struct Targets {
     /// Every user thread that this PID namespace can see (the default)
-    #[arg(short, long, conflicts_with_all = ["pid", "tid", "cgroup", "unit"])]
+    #[arg(short, long, conflicts_with_all = ["pid", "name", "port", "tid", "cgroup", "unit"])]
     all: bool,
     /// Processes, with their threads and descendants
     #[arg(short, long, value_name = "PID,…")]
     pid: Vec<IdList>,
+    /// The processes that now run this program or script, with their descendants
+    #[arg(long, value_name = "PROGRAM", value_parser = values::program)]
+    name: Vec<String>,
+    /// The processes that now listen on this TCP or UDP port, with their descendants
+    #[arg(long, value_name = "N,…", value_delimiter = ',', value_parser = values::port)]
+    port: Vec<u16>,
     /// Single threads
     #[arg(short, long, value_name = "TID,…")]
     tid: Vec<IdList>,
@@ -38,6 +45,8 @@ impl Targets {
         Scope {
             all: self.all,
             pids: IdList::ids(&self.pid).map(Pid).collect(),
+            names: self.name.clone(),
+            ports: self.port.clone(),
             tids: IdList::ids(&self.tid).map(Tid).collect(),
             cgroups: self.cgroup.clone(),
             units: self.unit.clone(),

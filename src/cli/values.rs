@@ -35,6 +35,21 @@ pub fn microseconds(text: &str) -> Result<Duration, String> {
     duration_in(Duration::from_micros(1), text)
 }
 
+/// The name of a program.
+pub fn program(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it is empty: give a name as `ps -e` shows it, like nginx".to_owned()),
+        name => Ok(name.to_owned()),
+    }
+}
+
+/// A port, bare or as reports write it: `:8080`.
+pub fn port(text: &str) -> Result<u16, String> {
+    let text = text.trim();
+    let port = text.strip_prefix(':').unwrap_or(text).parse().ok().filter(|&port| port != 0);
+    port.ok_or_else(|| "not a port: give a number from 1 to 65535, without an address".to_owned())
+}
+
 /// Task states.
 #[derive(Clone, Debug, PartialEq)]
 pub struct States(pub Vec<State>);
@@ -81,6 +96,16 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_port_is_from_1_to_65535(
+            number in prop_oneof![0u32..3, 65530u32..65540], lead in " ?:?",
+        ) {
+            let expected = u16::try_from(number).ok().filter(|&port| port > 0);
+            prop_assert_eq!(port(&format!("{lead}{number}")).ok(), expected);
+            let with_address = format!("localhost:{number}");
+            prop_assert!(port(&with_address).is_err());
+        }
 
         #[test]
         fn a_bare_number_has_its_flags_unit(number in 1u64..1_000_000) {

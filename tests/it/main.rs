@@ -13,6 +13,7 @@ mod huge_claims;
 mod kernels;
 mod kills;
 mod ledger;
+mod lookup;
 mod monitoring;
 mod python;
 mod readers;

@@ -54,6 +54,10 @@ pub struct Capture {
     #[serde(deserialize_with = "values::pids")]
     pub pids: Vec<Pid>,
     #[serde(deserialize_with = "values::list")]
+    pub names: Vec<String>,
+    #[serde(deserialize_with = "values::ports")]
+    pub ports: Vec<u16>,
+    #[serde(deserialize_with = "values::list")]
     pub cgroups: Vec<PathBuf>,
     #[serde(deserialize_with = "values::list")]
     pub units: Vec<String>,
@@ -120,6 +124,8 @@ impl Default for Capture {
             live::Options::default();
         Self {
             pids: Vec::new(),
+            names: Vec::new(),
+            ports: Vec::new(),
             cgroups: Vec::new(),
             units: Vec::new(),
             kernel_threads: false,
@@ -207,8 +213,10 @@ impl Settings {
             config.state_dir.display()
         );
         let capture = capture_options(config.capture.clone(), flags.scope.clone());
-        let Scope { pids, cgroups, units, kernel_threads, .. } = capture.scope.clone();
-        config.capture = Capture { pids, cgroups, units, kernel_threads, ..config.capture };
+        let Scope { pids, names, ports, cgroups, units, kernel_threads, .. } =
+            capture.scope.clone();
+        config.capture =
+            Capture { pids, names, ports, cgroups, units, kernel_threads, ..config.capture };
         let (token, rules) =
             (token.transpose()?, Rules::load(config.program_rules, &config.rules)?);
         Ok(Self { token, rules, capture, config })
@@ -233,6 +241,7 @@ impl Settings {
 fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
     if (Scope { kernel_threads: false, no_children: false, ..scope.clone() }) == Scope::default() {
         (scope.pids, scope.cgroups, scope.units) = (capture.pids, capture.cgroups, capture.units);
+        (scope.names, scope.ports) = (capture.names, capture.ports);
     }
     scope.kernel_threads |= capture.kernel_threads;
     live::Options {

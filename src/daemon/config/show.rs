@@ -21,6 +21,8 @@ impl fmt::Display for Config {
 
         let Capture {
             pids,
+            names,
+            ports,
             cgroups,
             units,
             kernel_threads,
@@ -34,7 +36,9 @@ impl fmt::Display for Config {
         } = capture;
         let pids: Vec<_> = pids.iter().map(|pid| pid.0).collect();
         writeln!(f, "\n[capture]\npids = {pids:?}\ncgroups = {}", paths(cgroups))?;
-        writeln!(f, "units = {}\nkernel_threads = {kernel_threads}", Value::from(units.clone()))?;
+        writeln!(f, "units = {}", Value::from(units.clone()))?;
+        writeln!(f, "names = {}\nports = {ports:?}", Value::from(names.clone()))?;
+        writeln!(f, "kernel_threads = {kernel_threads}")?;
         writeln!(f, "interval = {}\noff_cpu_thresh = {}", time(interval), time(off_cpu_thresh))?;
         writeln!(f, "exact = {exact}\nwakers = {wakers}\nbudget = {budget}\ncpu_hz = {cpu_hz}")?;
         map_entries.iter().try_for_each(|entries| writeln!(f, "map_entries = {entries}"))?;

@@ -49,6 +49,8 @@ fn an_unknown_key_or_a_bad_value_is_named_with_its_line() {
         ("30m", "6M", 6, "months"),
         ("exact = true", "map_entries = 4000000000", 4, "from 1 to 4194304"),
         ("exact = true", "pids = [\"12\", 0]", 4, "from 1 to"),
+        ("exact = true", "ports = [80, 65536]", 4, "from 1 to 65535"),
+        ("exact = true", "names = [\" \"]", 4, "empty"),
         ("2GiB", "1,5GB", 7, "with its unit"),
         ("\"2GiB\"", "500", 7, "at least"),
         ("127.0.0.1:9000", "example.org", 1, "an IP address and a port"),
@@ -96,7 +98,9 @@ fn the_shipped_file_and_the_printed_form_state_the_defaults() {
     let uncommented = Regex::new(r"(?m)^#(\w)").unwrap().replace_all(shipped, "$1");
     let token_file = Some("/etc/offcpud/token".into());
     assert_eq!(Config::parse(&uncommented).unwrap(), Config { token_file, ..Config::default() });
-    let plain = Config::parse(PLAIN).unwrap();
+    let targets = "[capture]\nnames = ['a \"b']\nports = [80, '443']";
+    let plain = Config::parse(&PLAIN.replace("[capture]", targets)).unwrap();
+    assert_eq!(plain.capture.ports, [80, 443]);
     assert_eq!(Config::parse(&plain.to_string()).unwrap(), plain);
 }
 

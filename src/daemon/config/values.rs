@@ -104,6 +104,13 @@ pub fn pids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pid>, D::E
     Ok(Vec::<Id>::deserialize(deserializer)?.into_iter().filter_map(|id| id.0.map(Pid)).collect())
 }
 
+pub fn ports<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u16>, D::Error> {
+    #[derive(Deserialize)]
+    struct Port(#[serde(deserialize_with = "count_up_to::<_, 65535>")] Option<u32>);
+    let ports = Vec::<Port>::deserialize(deserializer)?;
+    Ok(ports.into_iter().filter_map(|port| port.0?.try_into().ok()).collect())
+}
+
 pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     scalar(deserializer, parse_size)
 }
