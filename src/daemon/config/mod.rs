@@ -41,6 +41,8 @@ pub struct Config {
     pub state_dir: PathBuf,
     #[serde(deserialize_with = "values::list")]
     pub rules: Vec<PathBuf>,
+    #[serde(deserialize_with = "values::switch")]
+    pub program_rules: bool,
     pub capture: Capture,
     pub history: History,
     pub metrics: Metrics,
@@ -51,6 +53,10 @@ pub struct Config {
 pub struct Capture {
     #[serde(deserialize_with = "values::pids")]
     pub pids: Vec<Pid>,
+    #[serde(deserialize_with = "values::list")]
+    pub names: Vec<String>,
+    #[serde(deserialize_with = "values::ports")]
+    pub ports: Vec<u16>,
     #[serde(deserialize_with = "values::list")]
     pub cgroups: Vec<PathBuf>,
     #[serde(deserialize_with = "values::list")]
@@ -104,6 +110,7 @@ impl Default for Config {
             token_file: None,
             state_dir: DEFAULT_STATE_DIR.into(),
             rules: Vec::new(),
+            program_rules: true,
             capture: Capture::default(),
             history: History::default(),
             metrics: Metrics::default(),
@@ -117,6 +124,8 @@ impl Default for Capture {
             live::Options::default();
         Self {
             pids: Vec::new(),
+            names: Vec::new(),
+            ports: Vec::new(),
             cgroups: Vec::new(),
             units: Vec::new(),
             kernel_threads: false,
@@ -204,9 +213,13 @@ impl Settings {
             config.state_dir.display()
         );
         let capture = capture_options(config.capture.clone(), flags.scope.clone());
-        let Scope { pids, cgroups, units, kernel_threads, .. } = capture.scope.clone();
-        config.capture = Capture { pids, cgroups, units, kernel_threads, ..config.capture };
-        Ok(Self { token: token.transpose()?, rules: Rules::load(&config.rules)?, capture, config })
+        let Scope { pids, names, ports, cgroups, units, kernel_threads, .. } =
+            capture.scope.clone();
+        config.capture =
+            Capture { pids, names, ports, cgroups, units, kernel_threads, ..config.capture };
+        let (token, rules) =
+            (token.transpose()?, Rules::load(config.program_rules, &config.rules)?);
+        Ok(Self { token, rules, capture, config })
     }
 
     /// The keys that differ from `running` and cannot change without a restart.
@@ -228,6 +241,7 @@ impl Settings {
 fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
     if (Scope { kernel_threads: false, no_children: false, ..scope.clone() }) == Scope::default() {
         (scope.pids, scope.cgroups, scope.units) = (capture.pids, capture.cgroups, capture.units);
+        (scope.names, scope.ports) = (capture.names, capture.ports);
     }
     scope.kernel_threads |= capture.kernel_threads;
     live::Options {

@@ -8,7 +8,8 @@ use toml::Value;
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { listen, token_file, state_dir, rules, capture, history, metrics } = self;
+        let Self { listen, token_file, state_dir, rules, program_rules, capture, history, metrics } =
+            self;
         let path = |path: &PathBuf| Value::from(path.display().to_string());
         let paths = |all: &[PathBuf]| Value::Array(all.iter().map(path).collect());
         let time = |time: &Duration| Value::from(humantime::format_duration(*time).to_string());
@@ -16,9 +17,12 @@ impl fmt::Display for Config {
         writeln!(f, "listen = \"{listen}\"")?;
         token_file.iter().try_for_each(|file| writeln!(f, "token_file = {}", path(file)))?;
         writeln!(f, "state_dir = {}\nrules = {}", path(state_dir), paths(rules))?;
+        writeln!(f, "program_rules = {program_rules}")?;
 
         let Capture {
             pids,
+            names,
+            ports,
             cgroups,
             units,
             kernel_threads,
@@ -32,7 +36,9 @@ impl fmt::Display for Config {
         } = capture;
         let pids: Vec<_> = pids.iter().map(|pid| pid.0).collect();
         writeln!(f, "\n[capture]\npids = {pids:?}\ncgroups = {}", paths(cgroups))?;
-        writeln!(f, "units = {}\nkernel_threads = {kernel_threads}", Value::from(units.clone()))?;
+        writeln!(f, "units = {}", Value::from(units.clone()))?;
+        writeln!(f, "names = {}\nports = {ports:?}", Value::from(names.clone()))?;
+        writeln!(f, "kernel_threads = {kernel_threads}")?;
         writeln!(f, "interval = {}\noff_cpu_thresh = {}", time(interval), time(off_cpu_thresh))?;
         writeln!(f, "exact = {exact}\nwakers = {wakers}\nbudget = {budget}\ncpu_hz = {cpu_hz}")?;
         map_entries.iter().try_for_each(|entries| writeln!(f, "map_entries = {entries}"))?;
