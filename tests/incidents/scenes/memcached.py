@@ -1,0 +1,29 @@
+"""memcached."""
+
+import os
+import random
+import time
+from functools import partial
+
+from ..harness import Stage
+from ..protocols import Memcached
+from ..symptoms import Expectation, baseline, incident, slowed
+
+
+def beside_xz(stage: Stage) -> Expectation:
+    pinned = ["taskset", "--cpu-list", str(random.choice(list(os.sched_getaffinity(0))))]
+    server = stage.address()
+    stage.start(*pinned, "memcached", "-l", server.host, "-p", server.port, user="memcache")
+    stage.wait_for_listener(server)
+    Memcached(server).set("greeting", "hello" * 40)
+    # Enough for a block in each of xz's threads, and repeating only beyond its dictionary.
+    dump = stage.write("backup.sql", random.randbytes(3 << 20).hex("\n", 32) * 17)
+    load = stage.clients(8, lambda: partial(Memcached(server).get, "greeting"), every=0.02)
+    usual = baseline(load)
+    stage.start(*pinned, "xz", "-3", "--threads=8", "--keep", dump)
+    time.sleep(1)
+    return incident(
+        "memcached waits for a CPU that xz is using.",
+        [["memcached", "mc-worker"], ["xz"]],
+        slowed(usual, stage.record(load), at_least=0.001),
+    )
