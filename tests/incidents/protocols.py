@@ -55,7 +55,7 @@ class Http(Connection):
         """The body of the response, which must be a 200 that states its length."""
         self.send(f"GET {path} HTTP/1.1\r\nHost: shop\r\nConnection: {connection}\r\n\r\n".encode())
         status = self._line().decode()
-        headers = dict(line.lower().split(b":", 1) for line in iter(self._line, b""))
+        headers = dict(line.lower().partition(b":")[::2] for line in iter(self._line, b""))
         if status.split()[1] != "200":
             raise SceneError(f"GET {path}: {status}")
         return self._read(int(headers[b"content-length"]))
@@ -92,13 +92,14 @@ class Memcached(Connection):
         if (reply := self._line()) != b"STORED":
             raise SceneError(f"memcached: {reply.decode()}")
 
-    def get(self, key: str) -> bytes:
-        self.send(f"get {key}\r\n".encode())
-        if not (reply := self._line()).startswith(b"VALUE"):
-            raise SceneError(f"memcached has no {key}: {reply.decode()}")
-        value = self._line()
-        self._line()
-        return value
+    def get(self, keys: list[str]) -> None:
+        """Fetches keys that must exist. Parsing the reply would take longer than serving it."""
+        self.send(f"get {' '.join(keys)}\r\n".encode())
+        reply = b""
+        while not reply.endswith(b"END\r\n"):
+            reply += self._input.read1(1 << 18) or self._read(1)
+        if (found := reply.count(b"VALUE ")) != len(keys):
+            raise SceneError(f"memcached has {found} of {len(keys)} keys")
 
 
 class Postgres(Connection):

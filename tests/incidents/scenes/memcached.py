@@ -11,19 +11,24 @@ from ..symptoms import Expectation, baseline, incident, slowed
 
 
 def beside_xz(stage: Stage) -> Expectation:
+    """EEVDF lets a light server go first, so this one needs more than its share of the CPU."""
     pinned = ["taskset", "--cpu-list", str(random.choice(list(os.sched_getaffinity(0))))]
     server = stage.address()
-    stage.start(*pinned, "memcached", "-l", server.host, "-p", server.port, user="memcache")
+    options = ["--listen", server.host, "--port", server.port, "--threads", 1]
+    stage.start(*pinned, "memcached", *options, user="memcache")
     stage.wait_for_listener(server)
-    Memcached(server).set("greeting", "hello" * 40)
+    keys = [f"product:{number}" for number in range(400)]
+    warmer = Memcached(server)
+    for key in keys:
+        warmer.set(key, "description " * 20)
     # Enough for a block in each of xz's threads, and repeating only beyond its dictionary.
     dump = stage.write("backup.sql", random.randbytes(3 << 20).hex("\n", 32) * 17)
-    load = stage.clients(8, lambda: partial(Memcached(server).get, "greeting"), every=0.02)
+    load = stage.clients(8, lambda: partial(Memcached(server).get, keys), every=0.02)
     usual = baseline(load)
-    stage.start(*pinned, "xz", "-3", "--threads=8", "--keep", dump)
+    stage.start(*pinned, "xz", "-2", "--threads=16", "--keep", dump)
     time.sleep(1)
     return incident(
         "memcached waits for a CPU that xz is using.",
         [["memcached", "mc-worker"], ["xz"]],
-        slowed(usual, stage.record(load), at_least=0.001),
+        slowed(usual, stage.record(load), at_least=0.003),
     )

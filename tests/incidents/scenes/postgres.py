@@ -112,7 +112,9 @@ def memory_limit(stage: Stage) -> Expectation:
     rows = 120_000
     create_orders(admin, rows, 1000)
     admin.query("CHECKPOINT")
-    load = stage.clients(4, reader(server, rows, 100), every=0.1)
+    # Its backend keeps the memory that it filled the table with, which cannot be reclaimed.
+    admin.close()
+    load = stage.clients(4, reader(server, rows, 500), every=0.2)
     usual = baseline(load)
     stage.cgroup.limit_memory(MEMORY_LIMIT_MIB)
     time.sleep(1)
@@ -128,7 +130,7 @@ def memory_limit(stage: Stage) -> Expectation:
             [stage.cgroup.name],
             [f"{MEMORY_LIMIT_MIB}{unit}" for unit in (" MiB", ".0 MiB", "MiB", "M")],
         ],
-        f"{slowed(usual, seen, at_least=0.004)}; {pages} pages refaulted",
+        f"{slowed(usual, seen, at_least=0.01)}; {pages} pages refaulted",
     )
 
 

@@ -51,7 +51,7 @@ def start_php(stage: Stage, script: str, redis: Address) -> Address:
 
 def keys_behind_php(stage: Stage) -> Expectation:
     redis = start_redis(stage)
-    fill = "for id = 1, 1000000 do redis.call('SET', 'session:' .. id, 'user' .. id) end"
+    fill = "for id = 1, 400000 do redis.call('SET', 'session:' .. id, 'user' .. id) end"
     Redis(redis).call("EVAL", fill, "0")
     front = start_php(stage, "account.php", redis)
     load = stage.clients(10, lambda: partial(Http(front).get, "/account"), every=0.15)
