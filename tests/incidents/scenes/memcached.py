@@ -12,6 +12,8 @@ from ..symptoms import Expectation, baseline, incident, slowed
 
 def beside_xz(stage: Stage) -> Expectation:
     """EEVDF lets a light server go first, so this one needs more than its share of the CPU."""
+    # Autogrouping would give each of the two sessions half of the CPU. A cgroup overrides it.
+    stage.cgroup.enable("cpu")
     pinned = ["taskset", "--cpu-list", str(random.choice(list(os.sched_getaffinity(0))))]
     server = stage.address()
     options = ["--listen", server.host, "--port", server.port, "--threads", 1]
