@@ -93,7 +93,7 @@ class Stage:
 
     def run(self, *command: object, user: str | None = None) -> None:
         """Runs a step of the setup to its end."""
-        name, process = self._spawn(command, user, {}, False, signal.SIGKILL)
+        name, process = self._spawn(command, user, {}, False, signal.SIGTERM)
         self.wait_until(f"{name} to finish", lambda: process.poll() is not None)
         if process.returncode != 0:
             raise SceneError(f"{name} failed with status {process.returncode}")
