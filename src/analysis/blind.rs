@@ -5,8 +5,11 @@ use crate::model::{Frame, Name};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Runtimes whose tasks wait without a thread, by a function or file of their schedulers.
-const SCHEDULERS: [(&str, &str); 3] =
-    [("runtime.mstart", "goroutines"), ("beam.smp", "Erlang processes"), ("libHSrts", "Haskell threads")];
+const SCHEDULERS: [(&str, &str); 3] = [
+    ("runtime.mstart", "goroutines"),
+    ("beam.smp", "Erlang processes"),
+    ("libHSrts", "Haskell threads"),
+];
 /// Interpreters, by the start of their files' names.
 const INTERPRETERS: [&str; 9] =
     ["perl", "lua", "tclsh", "python", "pypy", "php", "ruby", "node", "libcoreclr"];
@@ -29,13 +32,18 @@ fn of_entry(entry: &Entry) -> Option<Blindness> {
     for frame in &entry.stack.user {
         let file = file_name(frame);
         let names = || frame.symbols.iter().map(|it| &it.name).chain(&file);
-        if let Some((_, tasks)) = SCHEDULERS.iter().find(|it| names().any(|name| name.starts_with(it.0))) {
+        if let Some((_, tasks)) =
+            SCHEDULERS.iter().find(|it| names().any(|name| name.starts_with(it.0)))
+        {
             return Some(Blindness::Tasks(tasks));
         }
         let is_jit = frame.symbols.is_empty()
             && frame.mapping.as_ref().is_some_and(|mapping| mapping.module.is_anonymous());
         let is_interpreter = file.is_some_and(|file| {
-            let starts = |name: &&str| file.strip_prefix("lib").unwrap_or(&file).starts_with(name) || file.starts_with(name);
+            let starts = |name: &&str| {
+                file.strip_prefix("lib").unwrap_or(&file).starts_with(name)
+                    || file.starts_with(name)
+            };
             INTERPRETERS.iter().any(starts)
         });
         found = found.or((is_jit || is_interpreter).then_some(Blindness::Frames));
@@ -47,7 +55,8 @@ fn of_entry(entry: &Entry) -> Option<Blindness> {
 pub fn blind_spots(profile: &Profile) -> BTreeMap<Blindness, BTreeSet<&Name>> {
     let (mut spots, mut understood) = (BTreeMap::<_, BTreeSet<_>>::new(), BTreeSet::new());
     let mut seen = rustc_hash::FxHashSet::default();
-    let is_wait = |it: &&Entry| it.class.verdict != Verdict::Running && it.class.reason != Reason::Preempted;
+    let is_wait =
+        |it: &&Entry| it.class.verdict != Verdict::Running && it.class.reason != Reason::Preempted;
     for entry in profile.passing().filter(is_wait) {
         let program = &entry.thread.process;
         if !seen.insert((program, super::intern::address(&entry.stack))) {

@@ -34,16 +34,20 @@ impl<'a> Budgets<'a> {
             for &entry in &node.entries {
                 all.add(at, entry);
                 let count = blocks.entry(entry.thread.tid).or_default();
-                *count = count.saturating_add(if entry.is_blocked() { entry.stats.count } else { 0 });
+                *count =
+                    count.saturating_add(if entry.is_blocked() { entry.stats.count } else { 0 });
             }
         }
         for (tid, budget) in &mut all.threads {
             let reason = |share: &Share<usize>| nodes[share.of].class().reason;
-            let is_queue = |it: &Share<usize>| matches!(reason(it), Reason::Runqueue | Reason::Preempted);
+            let is_queue =
+                |it: &Share<usize>| matches!(reason(it), Reason::Runqueue | Reason::Preempted);
             let queued = total(budget.nodes.iter().filter(|it| is_queue(it)).map(|it| it.time));
             let stints = u32::try_from(blocks[tid]).unwrap_or(u32::MAX).saturating_add(1);
             let runs_long = |it: &&mut Share<usize>| {
-                reason(it) == Reason::Running && it.time / stints >= LONG_RUN && it.time >= queued / 3
+                reason(it) == Reason::Running
+                    && it.time / stints >= LONG_RUN
+                    && it.time >= queued / 3
             };
             if let Some(running) = budget.nodes.iter_mut().find(runs_long) {
                 running.time = running.time.saturating_add(queued);

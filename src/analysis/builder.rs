@@ -4,7 +4,9 @@ use super::classify::split;
 use super::coverage::Coverage;
 use super::intern::Interners;
 use super::stats::mean;
-use super::{Classifier, Entry, Evidence, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge};
+use super::{
+    Classifier, Entry, Evidence, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge,
+};
 use crate::model::{
     Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, Queueing, Running,
     Standing, State, ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
@@ -107,7 +109,8 @@ impl ProfileBuilder {
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
         let (view, hidden, why_empty, demands) = Default::default();
         let evidence = self.evidence;
-        let mut profile = Profile { recording, entries, view, aside, hidden, why_empty, evidence, demands };
+        let mut profile =
+            Profile { recording, entries, view, aside, hidden, why_empty, evidence, demands };
         judge::revise(&mut profile);
         profile
     }

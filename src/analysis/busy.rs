@@ -69,9 +69,15 @@ impl<'a> Node<'a> {
             let callees = paths.iter().filter_map(|(entry, path)| {
                 path.get(level).map(|&callee| (&callee.name, callee, entry.stats.time))
             });
-            let Some(hottest) = tally(callees).into_iter().next().filter(|it| it.time >= sampled / 2)
+            let Some(hottest) =
+                tally(callees).into_iter().next().filter(|it| it.time >= sampled / 2)
             else {
-                return Some(HotPath { functions, time: time_of(&paths), sampled, entry: paths.first()?.0 });
+                return Some(HotPath {
+                    functions,
+                    time: time_of(&paths),
+                    sampled,
+                    entry: paths.first()?.0,
+                });
             };
             paths.retain(|(_, path)| path.get(level).is_some_and(|it| it.name == hottest.of.name));
             functions.push(hottest.of);

@@ -1,7 +1,7 @@
 //! Follows waiting along the graph's edges until it rests. No second is made or lost on the way.
 
-use super::flow::{Basis, Edge};
-use super::{Graph, Node, Reason};
+use super::flow::{Basis, Edge, Flows};
+use super::{Demand, Graph, Node, Reason};
 use crate::model::{Ending, Limit};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -93,7 +93,8 @@ impl<'e, 'a> Walk<'e, 'a> {
         let has_place = !matches!(node.entries[0].stack.ending, Ending::Lost | Ending::Unsampled);
         if share * rest >= LEAST_SHARE && (has_place || !node.entries[0].is_blocked()) {
             let is_quota = node.class().reason == Reason::Throttled;
-            let key = limit.map_or(Rest::Node(edge.to), |limit| Rest::Limit(&limit.cgroup, is_quota));
+            let key =
+                limit.map_or(Rest::Node(edge.to), |limit| Rest::Limit(&limit.cgroup, is_quota));
             let none = Arrivals { share: 0.0, way: Vec::new(), weight: 0.0 };
             let arrivals = self.arrivals.entry(key).or_insert(none);
             arrivals.share += share * rest;
@@ -114,8 +115,16 @@ impl<'a> Graph<'a> {
         self.causes(&[Edge { to: node, share: 1.0, threads, basis: Basis::Waker }])
     }
 
-    /// The same for waiting that divides along these edges.
-    pub(super) fn causes(&self, edges: &[Edge<'a>]) -> Causes<'a> {
+    /// The same for a service's clients, through those of its workers that passed the filters.
+    pub fn causes_for(&self, demand: &Demand) -> Causes<'a> {
+        let (mut flows, seconds) = (Flows::default(), demand.all().time.as_secs_f64());
+        self.follow_demand(demand, seconds, None, &mut flows);
+        let mut edges = flows.into_edges(seconds);
+        edges.retain(|edge| !self.nodes[edge.to].filtered_out);
+        self.causes(&edges)
+    }
+
+    fn causes(&self, edges: &[Edge<'a>]) -> Causes<'a> {
         let (way, arrivals, visited) = Default::default();
         let mut walk = Walk { graph: self, way, arrivals, visited };
         edges.iter().for_each(|edge| walk.take(edge, edge.share));

@@ -42,6 +42,8 @@ pub struct Demand {
     pub service: Endpoint,
     /// The addresses by which they came.
     pub addresses: BTreeSet<Endpoint>,
+    /// Those that have their connections.
+    pub processes: FxHashSet<Pid>,
     /// Not accepted.
     pub queued: Waiting,
     /// Accepted, while no thread waits on them.
@@ -71,7 +73,9 @@ impl Demand {
 fn services(evidence: &Evidence) -> BTreeMap<Endpoint, Vec<&Sighting>> {
     let mut services = BTreeMap::<_, Vec<_>>::new();
     for sight in [Sight::Queued, Sight::Unanswered, Sight::Watched] {
-        evidence.sightings(sight).for_each(|it| services.entry(it.at.service()).or_default().push(it));
+        evidence
+            .sightings(sight)
+            .for_each(|it| services.entry(it.at.service()).or_default().push(it));
     }
     services.retain(|_, seen| Waiting::of(seen.iter().copied()).is_alarming(evidence));
     services
@@ -128,8 +132,8 @@ impl Scene<'_> {
         let counts = |it: &&&Sighting| it.sight != Sight::Watched || has_loop(it.pid);
         let seen: Vec<_> = seen.iter().filter(counts).copied().collect();
         let with = |sight| seen.iter().copied().filter(move |it| it.sight == sight);
-        let [queued, unanswered, watched] =
-            [Sight::Queued, Sight::Unanswered, Sight::Watched].map(|sight| Waiting::of(with(sight)));
+        let [queued, unanswered, watched] = [Sight::Queued, Sight::Unanswered, Sight::Watched]
+            .map(|sight| Waiting::of(with(sight)));
         if !queued.and(unanswered).and(watched).is_alarming(evidence) {
             return None;
         }
@@ -160,6 +164,7 @@ impl Scene<'_> {
         Some(Demand {
             service,
             addresses,
+            processes: seen.iter().map(|it| it.pid).collect(),
             queued,
             unanswered,
             watched,
@@ -219,14 +224,18 @@ impl Scene<'_> {
     }
 }
 
-fn candidates<'a>(entries: impl Iterator<Item = &'a Entry>, is_crowded_out: bool) -> Vec<Candidate> {
+fn candidates<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    is_crowded_out: bool,
+) -> Vec<Candidate> {
     let mut by_thread = FxHashMap::<Tid, Vec<&Entry>>::default();
     entries.for_each(|entry| by_thread.entry(entry.thread.tid).or_default().push(entry));
     let candidate = |(tid, entries): (Tid, Vec<&Entry>)| {
         let home = Depth::of_home(&entries);
         let away = entries.iter().filter(|entry| is_away(entry, home, is_crowded_out));
         let depths = tally(away.clone().map(|it| (Depth::of(it), Depth::of(it), it.stats.time)));
-        let is_sure = |entry: &&&Entry| matches!(entry.class.verdict, Verdict::Stall | Verdict::Running);
+        let is_sure =
+            |entry: &&&Entry| matches!(entry.class.verdict, Verdict::Stall | Verdict::Running);
         Some(Candidate {
             tid,
             pid: entries[0].thread.pid,
@@ -243,7 +252,9 @@ fn candidates<'a>(entries: impl Iterator<Item = &'a Entry>, is_crowded_out: bool
 pub(super) fn is_away(entry: &Entry, home: Option<Depth>, is_crowded_out: bool) -> bool {
     match entry.class.verdict {
         Verdict::Idle => is_crowded_out && entry.turn().is_accepted(),
-        Verdict::Unclear if entry.turn().is_accepted() || entry.class.reason == Reason::Sleep => true,
+        Verdict::Unclear if entry.turn().is_accepted() || entry.class.reason == Reason::Sleep => {
+            true
+        }
         Verdict::Unclear => home != Some(Depth::of(entry)),
         Verdict::Stall | Verdict::Running => true,
     }

@@ -32,8 +32,10 @@ impl Evidence {
         }
         for new in &survey.sightings {
             let none = || Sighting { time: Duration::ZERO, ..new.clone() };
-            let sum = self.sightings.entry((new.sight, new.pid, new.at.clone())).or_insert_with(none);
-            (sum.time, sum.oldest) = (sum.time.saturating_add(new.time), sum.oldest.max(new.oldest));
+            let sum =
+                self.sightings.entry((new.sight, new.pid, new.at.clone())).or_insert_with(none);
+            (sum.time, sum.oldest) =
+                (sum.time.saturating_add(new.time), sum.oldest.max(new.oldest));
         }
         survey.limits.iter().for_each(|limit| self.add_limit(limit));
         self.titles.extend(survey.titles.iter().map(|title| (title.pid, title.text.clone())));

@@ -1,10 +1,10 @@
 //! What a report leads with: who is kept waiting, and what that goes back to.
 
-use super::turns::is_of_unknown_end;
 use super::deadlock::deadlocks;
-use super::flow::Flows;
+use super::turns::is_of_unknown_end;
 use super::{
-    Causes, Deadlock, Demand, Entry, Graph, Node, Profile, Reason, Root, Verdict, bars, ratio, total,
+    Causes, Deadlock, Demand, Entry, Graph, Node, Profile, Reason, Root, Verdict, bars, ratio,
+    total,
 };
 use crate::model::Turn;
 use rustc_hash::FxHashSet;
@@ -50,18 +50,18 @@ pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>>
     let is_new = |at: &usize| !told.contains(at) && !graph.nodes[*at].entries.iter().all(is_stuck);
     let heads = (0..graph.nodes.len()).filter(is_new).filter(|&at| is_finding(graph, at));
     stalls.extend(ranked(graph, heads.map(|at| of_threads(graph, at)).collect()));
-    deadlocks.into_iter().map(Finding::Deadlock).chain(stalls.into_iter().map(Finding::Stall)).collect()
+    deadlocks
+        .into_iter()
+        .map(Finding::Deadlock)
+        .chain(stalls.into_iter().map(Finding::Stall))
+        .collect()
 }
 
 /// Services that wait for one another are one finding, told from the front.
 fn of_clients<'a>(graph: &Graph<'a>) -> Vec<Stall<'a>> {
     let mut stalls: Vec<Stall> = Vec::new();
     for demand in graph.demands {
-        let mut flows = Flows::default();
-        graph.follow_demand(demand, 1e3, None, &mut flows);
-        let mut edges = flows.into_edges(1e3);
-        edges.retain(|edge| !graph.nodes[edge.to].filtered_out);
-        let stall = Stall { clients: Some(demand), causes: graph.causes(&edges) };
+        let stall = Stall { clients: Some(demand), causes: graph.causes_for(demand) };
         let Some(root) = stall.causes.roots.first() else { continue };
         match stalls.iter_mut().find(|it| it.root().last().node == root.last().node) {
             Some(known) if known.root().chain.len() < root.chain.len() => *known = stall,
@@ -77,7 +77,8 @@ fn of_threads<'a>(graph: &Graph<'a>, at: usize) -> Stall<'a> {
     let mut causes = graph.causes_of(at);
     if causes.roots.first().is_none_or(|root| root.share < 0.2) {
         causes.roots.retain(|root| root.chain.len() > 1);
-        let explained: f64 = causes.roots.iter().filter(|it| !it.is_dead_end).map(|it| it.share).sum();
+        let explained: f64 =
+            causes.roots.iter().filter(|it| !it.is_dead_end).map(|it| it.share).sum();
         causes.unexplained = 1.0 - explained;
         causes.roots.insert(0, graph.dead_end(at, causes.unexplained));
     }
@@ -87,10 +88,12 @@ fn of_threads<'a>(graph: &Graph<'a>, at: usize) -> Stall<'a> {
 /// A stall that is a link in the chain of another of like size is told there, and lends it its rank.
 fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
     let time = |node: usize| graph.nodes[node].stats.time;
-    let mut ranks: rustc_hash::FxHashMap<_, _> = stalls.iter().map(|it| (it.head(), time(it.head()))).collect();
+    let mut ranks: rustc_hash::FxHashMap<_, _> =
+        stalls.iter().map(|it| (it.head(), time(it.head()))).collect();
     for stall in &stalls {
         let head = stall.head();
-        for step in stall.root().chain[1..].iter().filter(|step| time(step.node) / 2 <= time(head)) {
+        for step in stall.root().chain[1..].iter().filter(|step| time(step.node) / 2 <= time(head))
+        {
             if ranks.contains_key(&head)
                 && let Some(rank) = ranks.remove(&step.node)
             {
@@ -98,7 +101,8 @@ fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
             }
         }
     }
-    let mut stalls: Vec<_> = stalls.into_iter().filter(|it| ranks.contains_key(&it.head())).collect();
+    let mut stalls: Vec<_> =
+        stalls.into_iter().filter(|it| ranks.contains_key(&it.head())).collect();
     stalls.sort_by_key(|stall| {
         let first = graph.nodes[stall.head()].entries[0];
         (!graph.is_served(first), first.class.verdict, Reverse(ranks[&stall.head()]))
@@ -144,7 +148,8 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     let is_pool = node.threads().len() > 1;
     let may_poll = first.turn() == Turn::Reply && !is_pool && !serves;
     let is_saturated = is_large && ratio(idle, all) < bars::SPARE_IF_ANSWERING;
-    let is_background = !serves && !is_pool && !graph.is_alone(first) && node.stats.unfinished < time / 2;
+    let is_background =
+        !serves && !is_pool && !graph.is_alone(first) && node.stats.unfinished < time / 2;
     (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll && !is_background)
 }
 

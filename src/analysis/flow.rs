@@ -61,7 +61,8 @@ pub(super) struct Flows<'a>(BTreeMap<(usize, Basis), FxHashMap<Tid, (&'a Thread,
 impl<'a> Flows<'a> {
     pub fn add(&mut self, to: usize, basis: Basis, thread: &'a Thread, seconds: f64) {
         if seconds > 0.0 {
-            self.0.entry((to, basis)).or_default().entry(thread.tid).or_insert((thread, 0.0)).1 += seconds;
+            self.0.entry((to, basis)).or_default().entry(thread.tid).or_insert((thread, 0.0)).1 +=
+                seconds;
         }
     }
 
@@ -90,7 +91,8 @@ impl<'a> Flows<'a> {
             let mut threads: Vec<_> = threads.into_values().collect();
             threads.sort_by_key(|(thread, _)| thread.tid);
             let time = |seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
-            let threads = tally(threads.into_iter().map(|(of, seconds)| (of.tid, of, time(seconds))));
+            let threads =
+                tally(threads.into_iter().map(|(of, seconds)| (of.tid, of, time(seconds))));
             Edge { to, share, threads, basis }
         };
         let mut edges: Vec<_> = self.0.into_iter().map(edge).collect();
@@ -113,7 +115,9 @@ impl<'a> Graph<'a> {
         let (mut woken, mut unwoken) = (Vec::new(), Vec::new());
         for &entry in &node.entries {
             match &entry.waker {
-                Some(Waker::Thread(waker)) if self.leads_on(entry, waker) => woken.push((entry, waker)),
+                Some(Waker::Thread(waker)) if self.leads_on(entry, waker) => {
+                    woken.push((entry, waker))
+                }
                 Some(Waker::Thread(_)) if class.reason != Reason::Sleep => {}
                 _ => unwoken.push(entry),
             }
@@ -121,7 +125,9 @@ impl<'a> Graph<'a> {
         let mut known = Flows::default();
         unwoken.retain(|entry| !self.follow_holder(at, entry, &mut known));
         // A wait that timed out or still goes on is taken to be like those that threads ended.
-        unwoken.retain(|it| matches!(it.waker, None | Some(Waker::Interrupt(Interrupt::Timer | Interrupt::Other))));
+        unwoken.retain(|it| {
+            matches!(it.waker, None | Some(Waker::Interrupt(Interrupt::Timer | Interrupt::Other)))
+        });
         let ended = total(woken.iter().map(|(entry, _)| entry.stats.time)).as_secs_f64();
         let mut others = total(unwoken.iter().map(|entry| entry.stats.time)).as_secs_f64();
         let is_mostly_unwoken = others > 4.0 * ended && class.reason != Reason::Gil;
@@ -177,7 +183,8 @@ impl<'a> Graph<'a> {
         for (entry, waker) in woken {
             unseen += self.divide(at, entry.stats.time, waker, &mut flows);
         }
-        let whole = unseen + flows.0.values().flat_map(FxHashMap::values).map(|it| it.1).sum::<f64>();
+        let whole =
+            unseen + flows.0.values().flat_map(FxHashMap::values).map(|it| it.1).sum::<f64>();
         let mut edges = flows.into_edges(whole);
         if edges.is_empty() {
             return (edges, 0.0);
@@ -192,16 +199,23 @@ impl<'a> Graph<'a> {
     fn divide(&self, at: usize, time: Duration, waker: &ThreadWaker, flows: &mut Flows<'a>) -> f64 {
         let Some(budget) = self.budgets.of(waker.thread.tid) else { return 0.0 };
         let (seconds, measured) = (time.as_secs_f64(), waker.time.divided());
-        let part = |of| seconds * ratio(of, if measured.is_zero() { time } else { measured }).min(1.0);
-        let longest = waker.meanwhile.as_ref().and_then(|own| self.budgets.node_of(waker.thread.tid, own));
-        let longest = longest.filter(|&to| measured.is_zero() || self.nodes[to].entries[0].is_blocked());
+        let part =
+            |of| seconds * ratio(of, if measured.is_zero() { time } else { measured }).min(1.0);
+        let longest =
+            waker.meanwhile.as_ref().and_then(|own| self.budgets.node_of(waker.thread.tid, own));
+        let longest =
+            longest.filter(|&to| measured.is_zero() || self.nodes[to].entries[0].is_blocked());
         let overlap = longest.map_or(0.0, |_| part(waker.time.overlap));
         let mut spread = |seconds, test: &dyn Fn(usize) -> bool| {
             flows.spread(&[budget], Basis::Waker, seconds, |to| to != at && test(to))
         };
         let (overlap, unseen) = if measured.is_zero() {
             let waited = budget.time_where(|_| true);
-            let ran = if self.budgets.has_running_time { Duration::ZERO } else { self.length.saturating_sub(waited) };
+            let ran = if self.budgets.has_running_time {
+                Duration::ZERO
+            } else {
+                self.length.saturating_sub(waited)
+            };
             let (rest, all) = (seconds - overlap, waited.saturating_add(ran));
             spread(rest * ratio(budget.time_where(|to| to != at), all), &|_| true);
             (overlap, rest * ratio(ran, all))
@@ -234,7 +248,8 @@ impl<'a> Graph<'a> {
         let is_doubtful = |edge: &Edge| {
             let target = &self.nodes[edge.to];
             target.entries[0].is_blocked()
-                && (target.class().verdict != Verdict::Stall || spent(edge) > self.length.mul_f64(1.25))
+                && (target.class().verdict != Verdict::Stall
+                    || spent(edge) > self.length.mul_f64(1.25))
         };
         if node.class().reason == Reason::Lock && node.is_woken_by(node) {
             let sure = edges.iter().zip(&room).filter(|(edge, _)| !is_doubtful(edge));

@@ -55,8 +55,15 @@ fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
 /// Whether a frame lies where packages are installed, rather than in the application itself.
 pub(super) fn is_installed(frame: &Frame) -> bool {
     const PLACES: [&str; 9] = [
-        "/site-packages/", "/dist-packages/", "/lib/python", "/node_modules/", "node:", "/gems/",
-        "/lib/ruby/", "/vendor/", "/usr/share/php/",
+        "/site-packages/",
+        "/dist-packages/",
+        "/lib/python",
+        "/node_modules/",
+        "node:",
+        "/gems/",
+        "/lib/ruby/",
+        "/vendor/",
+        "/usr/share/php/",
     ];
     match (&frame.mapping, frame.symbols.last().and_then(|symbol| symbol.file.as_ref())) {
         (Some(mapping), _) => {

@@ -68,7 +68,8 @@ impl<'a> Graph<'a> {
         let mut nodes: Vec<_> = by_lock.groups.into_iter().map(node).collect();
         nodes.sort_by_key(|node| Reverse(node.stats.time));
         let (budgets, services) = (Budgets::new(&nodes), services(profile));
-        let (length, evidence, demands) = (profile.recording.length, &profile.evidence, &profile.demands);
+        let (length, evidence, demands) =
+            (profile.recording.length, &profile.evidence, &profile.demands);
         let mut graph = Self { nodes, length, evidence, demands, budgets, services };
         let edges: Vec<_> = (0..graph.nodes.len()).map(|at| graph.edges_of(at)).collect();
         for (node, (edges, unexplained)) in graph.nodes.iter_mut().zip(edges) {
@@ -92,7 +93,10 @@ impl<'a> Graph<'a> {
     /// Whether its process listens, and its thread is the only one there that does anything.
     pub fn is_alone(&self, entry: &Entry) -> bool {
         let is_work = |at: usize| self.nodes[at].class().verdict != Verdict::Idle;
-        let mut others = self.budgets.of_process(entry.thread.pid).filter(|it| it.thread.tid != entry.thread.tid);
+        let mut others = self
+            .budgets
+            .of_process(entry.thread.pid)
+            .filter(|it| it.thread.tid != entry.thread.tid);
         self.evidence.listeners.iter().any(|it| it.pid == entry.thread.pid)
             && others.all(|it| it.time_where(is_work) < self.length / 50)
     }
@@ -107,7 +111,10 @@ fn services(profile: &Profile) -> FxHashMap<Program<'_>, bool> {
     let listeners: FxHashSet<Pid> = profile.evidence.listeners.iter().map(|it| it.pid).collect();
     let is_awaited = |entry: &Entry| {
         let thread = &entry.thread;
-        profile.demands.iter().any(|it| it.workers.contains(&thread.tid) || it.relays.contains(&thread.pid))
+        profile
+            .demands
+            .iter()
+            .any(|it| it.workers.contains(&thread.tid) || it.relays.contains(&thread.pid))
     };
     let mut services = FxHashMap::default();
     for entry in profile.unfiltered().filter(|it| listeners.contains(&it.thread.pid)) {

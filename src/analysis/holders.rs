@@ -2,7 +2,9 @@
 
 use super::budgets::Budget;
 use super::flow::{Basis, Flows};
-use super::{Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, pool, ratio, tally, total};
+use super::{
+    Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, pool, ratio, tally, total,
+};
 use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
@@ -26,15 +28,19 @@ impl<'a> Graph<'a> {
             let threads: Vec<_> = self.budgets.of_process(holder.pid).collect();
             let part = seconds * ratio(holder.time, held);
             let is_work = |to: usize| to != at && self.nodes[to].class().verdict != Verdict::Idle;
-            let is_at_work = total(threads.iter().map(|it| it.time_where(is_work))) >= holder.time / 2;
-            flows.spread(&threads, Basis::FileLock, part, |to| to != at && (!is_at_work || is_work(to)));
+            let is_at_work =
+                total(threads.iter().map(|it| it.time_where(is_work))) >= holder.time / 2;
+            flows.spread(&threads, Basis::FileLock, part, |to| {
+                to != at && (!is_at_work || is_work(to))
+            });
         }
         let mut is_followed = !holders.is_empty();
         if entry.class.verdict == Verdict::Stall {
             let peers = self.awaited_by(entry);
             let owed = total(peers.iter().map(|it| it.time));
             for peer in &peers {
-                let serves = |demand: &&Demand| demand.addresses.iter().any(|it| leads_to(&peer.of, it));
+                let serves =
+                    |demand: &&Demand| demand.addresses.iter().any(|it| leads_to(&peer.of, it));
                 if let Some(demand) = self.demands.iter().find(serves) {
                     let part = seconds * ratio(peer.time, owed);
                     is_followed |= self.follow_demand(demand, part, Some(at), flows);
@@ -59,8 +65,11 @@ impl<'a> Graph<'a> {
         if !may_wait {
             return Vec::new();
         }
-        let faced = self.evidence.sightings(Sight::FacesLock).filter(|it| it.pid == entry.thread.pid);
-        let Some(file) = faced.filter(is_its_file).max_by_key(|it| it.time) else { return Vec::new() };
+        let faced =
+            self.evidence.sightings(Sight::FacesLock).filter(|it| it.pid == entry.thread.pid);
+        let Some(file) = faced.filter(is_its_file).max_by_key(|it| it.time) else {
+            return Vec::new();
+        };
         let held = self.evidence.sightings(Sight::HoldsLock).filter(|it| it.at == file.at);
         let (mut others, own): (Vec<_>, Vec<_>) = held.partition(|it| it.pid != entry.thread.pid);
         others.sort_by_key(|it| Reverse(it.time));
@@ -71,12 +80,14 @@ impl<'a> Graph<'a> {
     pub fn awaited_by(&self, entry: &Entry) -> Vec<Share<Endpoint>> {
         let of = match entry.object.as_deref() {
             _ if entry.is_event_loop() => {
-                let owed = self.evidence.sightings(Sight::Owed).filter(|it| it.pid == entry.thread.pid);
+                let owed =
+                    self.evidence.sightings(Sight::Owed).filter(|it| it.pid == entry.thread.pid);
                 return tally(owed.map(|it| (&it.at, it.at.clone(), it.time)));
             }
-            Some(&Object::Socket(Peer::Inet { remote: Some(address), .. }, Turn::Reply | Turn::Sending)) => {
-                Endpoint::Inet { address, network: 0 }
-            }
+            Some(&Object::Socket(
+                Peer::Inet { remote: Some(address), .. },
+                Turn::Reply | Turn::Sending,
+            )) => Endpoint::Inet { address, network: 0 },
             Some(Object::Socket(Peer::Unix { path: Some(path) }, Turn::Connected)) => {
                 Endpoint::Unix(path.clone())
             }
@@ -88,7 +99,8 @@ impl<'a> Graph<'a> {
     /// The same for all waits of a node.
     pub fn peers_of(&self, node: &Node) -> Vec<Share<Endpoint>> {
         let mut loops = FxHashSet::default();
-        let entries = node.entries.iter().filter(|it| !it.is_event_loop() || loops.insert(it.thread.pid));
+        let entries =
+            node.entries.iter().filter(|it| !it.is_event_loop() || loops.insert(it.thread.pid));
         let peers = entries.flat_map(|entry| self.awaited_by(entry));
         tally(peers.map(|peer| (peer.of.clone(), peer.of, peer.time)))
     }
@@ -101,8 +113,10 @@ impl<'a> Graph<'a> {
         let all = total(workers.iter().map(|it| it.time_where(|_| true)));
         // Workers that are made for each connection are no pool, and then nobody queues.
         let waiting = self.evidence.mean(demand.all().time);
-        let is_backed_up = self.evidence.mean(demand.queued.time) >= 0.5 || waiting >= workers.len() as f64 + 0.9;
-        (is_backed_up && spare < all / 10).then(|| ratio(all, self.length).round().max(1.0) as usize)
+        let is_backed_up =
+            self.evidence.mean(demand.queued.time) >= 0.5 || waiting >= workers.len() as f64 + 0.9;
+        (is_backed_up && spare < all / 10)
+            .then(|| ratio(all, self.length).round().max(1.0) as usize)
     }
 
     /// Passes clients' waiting on to what their workers and relays did. False if that is nothing.
@@ -115,9 +129,11 @@ impl<'a> Graph<'a> {
     ) -> bool {
         let is_relay = |to: usize| self.nodes[to].entries[0].is_event_loop();
         let is_work = |to: usize| {
-            Some(to) != from && matches!(self.nodes[to].class().verdict, Verdict::Stall | Verdict::Running)
+            Some(to) != from
+                && matches!(self.nodes[to].class().verdict, Verdict::Stall | Verdict::Running)
         };
-        let relays: Vec<_> = demand.relays.iter().flat_map(|&it| self.budgets.of_process(it)).collect();
+        let relays: Vec<_> =
+            demand.relays.iter().flat_map(|&it| self.budgets.of_process(it)).collect();
         let workers: Vec<_> = demand.workers.iter().filter_map(|&it| self.budgets.of(it)).collect();
         let relayed = match (relays.is_empty(), workers.is_empty()) {
             (true, _) => 0.0,
@@ -125,14 +141,17 @@ impl<'a> Graph<'a> {
             _ => seconds * ratio(demand.watched.time, demand.all().time),
         };
         flows.spread(&relays, Basis::Server, relayed, |to| is_work(to) && is_relay(to))
-            | flows.spread(&workers, Basis::Server, seconds - relayed, |to| is_work(to) && !is_relay(to))
+            | flows.spread(&workers, Basis::Server, seconds - relayed, |to| {
+                is_work(to) && !is_relay(to)
+            })
     }
 
     /// Passes a stalled queue's time on to the members of its pool that are not in it.
     pub(super) fn guess_holder(&self, at: usize, seconds: f64, flows: &mut Flows<'a>) -> bool {
         let node = &self.nodes[at];
         let (first, waiters) = (node.entries[0], node.threads());
-        if node.class().verdict != Verdict::Stall || !node.awaits_a_thread() || !self.matters(node) {
+        if node.class().verdict != Verdict::Stall || !node.awaits_a_thread() || !self.matters(node)
+        {
             return false;
         }
         let stood = waiters[0].time;
@@ -140,7 +159,8 @@ impl<'a> Graph<'a> {
             let (own, other) = (&first.thread, &entry.thread);
             own.process == other.process && pool(&own.comm) == pool(&other.comm)
         };
-        let mates = self.nodes.iter().filter(|it| it.entries[0].thread.process == first.thread.process);
+        let mates =
+            self.nodes.iter().filter(|it| it.entries[0].thread.process == first.thread.process);
         let mates = mates.flat_map(|it| it.entries.iter().filter(is_mate)).map(|it| it.thread.tid);
         let mates = mates.collect::<FxHashSet<_>>().into_iter();
         let mut mates: Vec<_> = mates.filter_map(|tid| self.budgets.of(tid)).collect();
@@ -157,20 +177,30 @@ impl<'a> Graph<'a> {
         let may_hold = |it: &&&Budget| {
             let own_age = self.oldest_request(it.thread.pid);
             let in_queues = it.time_where(|to| is_work(to) && self.nodes[to].awaits_a_thread());
-            it.time_where(is_work) >= stood / 2 && (own_age > age || (own_age == age && in_queues < stood / 2))
+            it.time_where(is_work) >= stood / 2
+                && (own_age > age || (own_age == age && in_queues < stood / 2))
         };
-        let oldest = mates.iter().filter(may_hold).map(|it| self.oldest_request(it.thread.pid)).max();
+        let oldest =
+            mates.iter().filter(may_hold).map(|it| self.oldest_request(it.thread.pid)).max();
         let is_oldest = |it: &&&Budget| Some(self.oldest_request(it.thread.pid)) == oldest;
         let busy: Vec<_> = mates.iter().filter(may_hold).filter(is_oldest).copied().collect();
-        flows.spread(&busy, Basis::Busy, seconds, is_work) || self.blame_silence(node, &mates, seconds, flows)
+        flows.spread(&busy, Basis::Busy, seconds, is_work)
+            || self.blame_silence(node, &mates, seconds, flows)
     }
 
-    fn blame_silence(&self, node: &Node, mates: &[&Budget<'a>], seconds: f64, flows: &mut Flows<'a>) -> bool {
+    fn blame_silence(
+        &self,
+        node: &Node,
+        mates: &[&Budget<'a>],
+        seconds: f64,
+        flows: &mut Flows<'a>,
+    ) -> bool {
         let length = |entry: &Entry| entry.stats.longest.map_or(Duration::ZERO, |wait| wait.length);
         let stood = node.entries.iter().map(|entry| length(entry)).max().unwrap_or_default();
         let silent = mates.iter().filter_map(|mate| {
             let (to, wait) = mate.last?;
-            (wait.turn().is_accepted() && length(wait) >= stood.mul_f64(0.9)).then_some((to, mate.thread))
+            (wait.turn().is_accepted() && length(wait) >= stood.mul_f64(0.9))
+                .then_some((to, mate.thread))
         });
         // A lone wait of unknown kind may well be a sleep.
         let is_queue = node.class().reason != Reason::Poll || node.threads().len() > 1;

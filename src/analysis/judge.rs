@@ -1,8 +1,8 @@
 //! Revises verdicts by what no single wait shows: who is kept waiting, and who waits for whom.
 
-use super::turns::is_of_unknown_end;
 use super::demand::{demands, is_away};
 use super::place::Depth;
+use super::turns::is_of_unknown_end;
 use super::{Entry, Graph, Node, Profile, Reason, Verdict, pool, total};
 use crate::model::{Interrupt, Object, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -69,7 +69,8 @@ pub(super) fn revise(profile: &mut Profile) {
     for round in 1..=MAX_ROUNDS {
         let graph = Graph::new(profile);
         let mut rulings = by_wakers(&graph);
-        let is_last = round == MAX_ROUNDS || rulings.values().all(|it| it.verdict != Verdict::Stall);
+        let is_last =
+            round == MAX_ROUNDS || rulings.values().all(|it| it.verdict != Verdict::Stall);
         if is_last {
             rulings = by_homes(&graph, profile).into_iter().chain(rulings).collect();
         }
@@ -93,7 +94,9 @@ fn by_clients(profile: &Profile) -> Rulings {
     for demand in &profile.demands {
         for entries in demand.workers.iter().filter_map(|tid| threads.get(tid)) {
             let home = Depth::of_home(entries);
-            for &entry in entries.iter().filter(|it| it.is_blocked() && it.class.verdict != Verdict::Stall) {
+            for &entry in
+                entries.iter().filter(|it| it.is_blocked() && it.class.verdict != Verdict::Stall)
+            {
                 if is_away(entry, home, demand.is_crowded_out) {
                     rule(&mut rulings, [entry], AT_WORK);
                 } else if entry.class.verdict == Verdict::Unclear {
@@ -109,7 +112,9 @@ fn by_clients(profile: &Profile) -> Rulings {
 
 fn by_wakers(graph: &Graph) -> Rulings {
     let mut rulings = Rulings::default();
-    for (at, node) in graph.nodes.iter().enumerate().filter(|(_, node)| node.entries[0].is_blocked()) {
+    for (at, node) in
+        graph.nodes.iter().enumerate().filter(|(_, node)| node.entries[0].is_blocked())
+    {
         let verdict = node.class().verdict;
         let ruling = match verdict {
             Verdict::Stall | Verdict::Unclear if takes_turns(graph, node) => TAKING_TURNS,
@@ -153,7 +158,9 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
                 _ if is_outermost && !is_lone && is_for_work(entries, depth) => AT_HOME,
                 _ if is_lone && recurs && entry.turn() == Turn::Stream => AT_HOME,
                 Reason::Child if is_lone && !recurs => ATTENDING,
-                Reason::Sleep if is_lone && is_shallow && company[&entry.thread.pid] > 1 => ATTENDING,
+                Reason::Sleep if is_lone && is_shallow && company[&entry.thread.pid] > 1 => {
+                    ATTENDING
+                }
                 _ => continue,
             };
             rule(&mut rulings, [entry], ruling);
@@ -237,7 +244,8 @@ fn is_contended(node: &Node) -> bool {
 }
 
 fn retries_a_lock(graph: &Graph, node: &Node) -> bool {
-    let is_brief = node.stats.longest.is_some_and(|wait| wait.length <= Duration::from_millis(1100));
+    let is_brief =
+        node.stats.longest.is_some_and(|wait| wait.length <= Duration::from_millis(1100));
     node.class().reason == Reason::Sleep
         && is_brief
         && !graph.is_answering(node.entries[0])
@@ -273,7 +281,8 @@ fn holding_up<'a>(graph: &Graph<'a>, node: &Node<'a>) -> Vec<&'a Entry> {
     for edge in node.edges.iter().filter(|edge| edge.share >= 0.25) {
         let target = &graph.nodes[edge.to];
         if matches!(target.class().verdict, Verdict::Unclear | Verdict::Idle) {
-            let own: FxHashMap<_, _> = target.threads().iter().map(|it| (it.of.tid, it.time)).collect();
+            let own: FxHashMap<_, _> =
+                target.threads().iter().map(|it| (it.of.tid, it.time)).collect();
             let holders = (edge.threads.iter())
                 .filter(|waker| own.get(&waker.of.tid).is_some_and(|&own| waker.time >= own / 10));
             let holders: FxHashSet<_> = holders.map(|waker| waker.of.tid).collect();

@@ -68,7 +68,10 @@ impl<'a> Node<'a> {
     pub fn of_threads(&self, tids: &FxHashSet<Tid>) -> Self {
         let mut entries = self.entries.clone();
         entries.retain(|entry| tids.contains(&entry.thread.tid));
-        Self::new(if entries.is_empty() { self.entries.clone() } else { entries }, self.filtered_out)
+        Self::new(
+            if entries.is_empty() { self.entries.clone() } else { entries },
+            self.filtered_out,
+        )
     }
 
     /// Whether only another thread can end its waits, if they do not time out.
@@ -89,7 +92,8 @@ impl<'a> Node<'a> {
                 || !graph.file_lock_holders(it).is_empty()
         };
         let is_timeout = |it: &Entry| matches!(it.waker, Some(Waker::Interrupt(_)));
-        let is_sleep = self.class().reason != Reason::Lock && self.time_where(is_timeout) > self.stats.time / 2;
+        let is_sleep = self.class().reason != Reason::Lock
+            && self.time_where(is_timeout) > self.stats.time / 2;
         self.awaits_a_thread() && !is_sleep && self.time_where(is_named) <= self.stats.time / 2
     }
 
@@ -111,7 +115,8 @@ impl<'a> Node<'a> {
 
     /// What they waited on. Several connections from one client are one object.
     pub fn objects(&self) -> Vec<Share<Object>> {
-        let each = self.tally(|entry| entry.object.as_deref().map(|on| (object_label(on, true), on)));
+        let each =
+            self.tally(|entry| entry.object.as_deref().map(|on| (object_label(on, true), on)));
         let merged = |on: &Object| match on.clone() {
             Object::Socket(Peer::Inet { local, remote: Some(mut remote) }, turn)
                 if turn.is_accepted() && each[0].time < self.stats.time / 2 =>

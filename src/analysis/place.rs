@@ -30,7 +30,8 @@ impl Depth {
     /// provided that it also stands well further in.
     pub fn of_home(entries: &[&Entry]) -> Option<Self> {
         let whole = || entries.iter().filter(|entry| entry.stack.ending == Ending::Complete);
-        let waits = whole().filter(|it| matches!(it.class.verdict, Verdict::Unclear | Verdict::Idle));
+        let waits =
+            whole().filter(|it| matches!(it.class.verdict, Verdict::Unclear | Verdict::Idle));
         let shallowest = waits.map(|entry| Self::of(entry)).min()?;
         let deepest = whole().filter(|it| it.is_blocked()).map(|entry| Self::of(entry)).max()?;
         (!shallowest.is_near(deepest)).then_some(shallowest)
@@ -81,7 +82,8 @@ impl Entry {
         let is_libc = |frame: &Frame| {
             frame.mapping.as_ref().is_some_and(|it| it.module.file_name().starts_with("libc."))
         };
-        let own = self.stack.user.iter().filter(|it| it.is_interpreted() == is_scripted && !is_libc(it));
+        let own =
+            self.stack.user.iter().filter(|it| it.is_interpreted() == is_scripted && !is_libc(it));
         own.take(if is_scripted { 2 } else { 5 }).map(|frame| &**frame).collect()
     }
 }
@@ -92,7 +94,8 @@ fn is_one_function(a: &Frame, b: &Frame, reach: u64) -> bool {
         (Some(a), Some(b), ..) => a.name == b.name,
         (None, None, Some(one), Some(other)) => {
             let offsets = a.file_offset().zip(b.file_offset());
-            one.module.path == other.module.path && offsets.is_some_and(|(a, b)| a.abs_diff(b) <= reach)
+            one.module.path == other.module.path
+                && offsets.is_some_and(|(a, b)| a.abs_diff(b) <= reach)
         }
         _ => false,
     }

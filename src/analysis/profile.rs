@@ -1,6 +1,8 @@
 //! A recording summed up: what every report is made from.
 
-use super::{Class, Demand, Evidence, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View};
+use super::{
+    Class, Demand, Evidence, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View,
+};
 use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
 use std::cmp::Reverse;
 use std::sync::Arc;

@@ -52,8 +52,12 @@ impl Class {
         let (verdict, evidence, what) = match turn {
             Turn::Listening => return self.settle(Verdict::Idle, "its socket listens", None),
             Turn::NextRequest => (Verdict::Idle, "it has answered", "the client's next request"),
-            Turn::Accepted => (Verdict::Idle, "it is the accepted end", "the client's next request"),
-            Turn::RestOfRequest => (Verdict::Unclear, "it has not answered", "the rest of a request"),
+            Turn::Accepted => {
+                (Verdict::Idle, "it is the accepted end", "the client's next request")
+            }
+            Turn::RestOfRequest => {
+                (Verdict::Unclear, "it has not answered", "the rest of a request")
+            }
             Turn::Stream => (Verdict::Unclear, "the server has sent last", "more from a server"),
             // An epoll is made to wait for other things too.
             _ if is_in_epoll(wait) => return,

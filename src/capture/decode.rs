@@ -2,7 +2,9 @@
 
 use super::event::*;
 use super::skeleton::{Shared, c};
-use crate::model::{CgroupId, Name, Object, Peer, Pid, Serial, State, Tid, Timestamp, Turn, WakerTime};
+use crate::model::{
+    CgroupId, Name, Object, Peer, Pid, Serial, State, Tid, Timestamp, Turn, WakerTime,
+};
 use crate::runtime::{CodeId, CodeRecord, InterpretedFrame, InterpretedStack};
 use crate::unwind::{Registers, StackCopy, UserFrame};
 use rustc_hash::FxHashMap;
@@ -202,7 +204,7 @@ pub fn object(id: u64) -> Option<ObjectRef> {
         }
         c::object_tag::OBJECT_PIPE => ObjectRef::Known(Object::Pipe { inode: value }),
         c::object_tag::OBJECT_DEFINED => ObjectRef::Defined(ObjectId(id)),
-        _ if id == c::object_id::OBJECT_EVENTS.0.into() => ObjectRef::Known(Object::Events),
+        _ if id == u64::from(c::object_id::OBJECT_EVENTS.0) => ObjectRef::Known(Object::Events),
         _ => return None,
     })
 }
@@ -395,7 +397,7 @@ mod tests {
             let mut record = c::path_record { depth: 2, whole, ..Default::default() };
             record.parts[0].name[..3].copy_from_slice(b"wal");
             record.parts[1].name[..3].copy_from_slice(b"var");
-            let Event::Object { object, .. } = path(&record) else { panic!("not an object") };
+            let (_, object) = path(&record);
             assert_eq!(object, Object::File { path: expected.into() });
         }
     }

@@ -88,7 +88,16 @@ impl<'a> Drainer<'a> {
         let threads = ThreadList::new(loaded, pump, options, inspector);
         let (counted, skipped_hooks) = Default::default();
         let surveyor = Surveyor::new(loaded, options.pace);
-        Self { loaded, pump, options, threads, surveyor, period_start: start, counted, skipped_hooks }
+        Self {
+            loaded,
+            pump,
+            options,
+            threads,
+            surveyor,
+            period_start: start,
+            counted,
+            skipped_hooks,
+        }
     }
 
     /// Drains until the recording ends.

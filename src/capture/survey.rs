@@ -225,7 +225,9 @@ mod tests {
         for (look, file) in [1, 2, 2, 2].into_iter().enumerate() {
             tally.add(&[unanswered(1, file, peer())], Timestamp(look as u64 * 1_000_000_000));
         }
-        let [Sighting { time, oldest, .. }] = tally.take(4 * SECOND).sightings[..] else { panic!() };
+        let [Sighting { time, oldest, .. }] = tally.take(4 * SECOND).sightings[..] else {
+            panic!()
+        };
         assert_eq!((time, oldest), (2 * SECOND, 2 * SECOND));
     }
 

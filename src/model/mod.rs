@@ -20,9 +20,9 @@ pub use likeness::{Blocking, ByAddress, Likeness, Numbering, Queueing, Standing}
 pub use name::Name;
 pub use running::Running;
 pub use socket::{Peer, Turn};
-pub use survey::{Endpoint, Limit, Listener, Resource, Sight, Sighting, Survey, Title};
 pub use stack::{BuildId, Ending, Frame, Language, Mapping, Module, Segment, Stack, Symbol};
 pub use stream::{Drain, Header, Health, Histogram, KernelImage, Life, LifeEvent, Update};
+pub use survey::{Endpoint, Limit, Listener, Resource, Sight, Sighting, Survey, Title};
 pub use wait::{
     Cgroup, Delivery, Interrupt, Meanwhile, Object, State, Thread, ThreadWaker, Wait, WaitId,
     WaitKind, Waker, WakerTime,

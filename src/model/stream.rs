@@ -1,8 +1,8 @@
 //! A recording as a stream: what live capture yields, a file stores and a reader yields again.
 
 use super::{BuildId, Dormant, Name, Pid, Running, Survey, Tid, Timestamp, Wait};
-use std::sync::Arc;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 /// What is known of a recording when it begins.

@@ -25,7 +25,10 @@ pub struct Survey {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Endpoint {
     /// `network` tells network namespaces apart.
-    Inet { address: SocketAddr, network: u32 },
+    Inet {
+        address: SocketAddr,
+        network: u32,
+    },
     Unix(Name),
     File(Name),
 }

@@ -3,8 +3,9 @@
 use super::story::{Lead, cause_label, lead, story};
 use super::{Options, summary, units};
 use crate::analysis::{
-    Busy, By, Deadlock, Demand, Entry, Finding, Graph, Node, Profile, Reason, Root, Row, Site, Stall, Stats, Step, View, WakerGroup, endpoint_label,
-    findings, interrupt_label, object_label, rows, shown_frames, symbol_label,
+    Busy, By, Deadlock, Demand, Entry, Finding, Graph, Node, Profile, Reason, Root, Row, Site,
+    Stall, Stats, Step, View, WakerGroup, endpoint_label, findings, interrupt_label, object_label,
+    rows, shown_frames, symbol_label,
 };
 use crate::model::{Limit, Resource, Stack, Thread};
 use serde::Serialize;
@@ -169,11 +170,12 @@ fn finding<'a>(graph: &Graph<'a>, finding: &Finding<'a>, options: &Options) -> V
 fn stall<'a>(graph: &Graph<'a>, stall: &Stall<'a>, options: &Options) -> Map<String, Value> {
     let (head, chain) = (&stall.root().chain[0], &stall.root().chain[1..]);
     // `causes` has only waits. Code that runs is in `busy_wakers` and `roots`.
-    let causes = chain.iter().filter(|step| step.part.class().reason != Reason::Running).map(|step| {
-        let mut fields = node(graph, step, options);
-        put(&mut fields, [("explains", json!(step.share)), ("found_by", json!(step.basis))]);
-        fields
-    });
+    let causes =
+        chain.iter().filter(|step| step.part.class().reason != Reason::Running).map(|step| {
+            let mut fields = node(graph, step, options);
+            put(&mut fields, [("explains", json!(step.share)), ("found_by", json!(step.basis))]);
+            fields
+        });
     let roots = stall.causes.roots.iter().take(LISTED).map(|it| root(graph, it, options));
     let mut fields = node(graph, head, options);
     put(

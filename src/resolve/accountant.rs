@@ -26,7 +26,14 @@ impl<F: FnMut(Update)> Accountant<F> {
         let Options { threshold, cpu_hz, .. } = *options;
         let catalog = Catalog::new(namer, hierarchy);
         let circumstances = Circumstances::new(options.pace);
-        Self { catalog, threads: Threads::new(threshold), circumstances, cpu_hz, has_warned: false, emit }
+        Self {
+            catalog,
+            threads: Threads::new(threshold),
+            circumstances,
+            cpu_hz,
+            has_warned: false,
+            emit,
+        }
     }
 
     /// Ends the recording, and gives the frames whose names came after their waits.

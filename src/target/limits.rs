@@ -176,7 +176,8 @@ mod tests {
             let directory = mount.path().join(path);
             std::fs::create_dir(&directory).unwrap();
             std::fs::write(directory.join("cpu.max"), format!("{max}\n")).unwrap();
-            std::fs::write(directory.join("cpu.stat"), format!("nr_throttled {throttled}\n")).unwrap();
+            std::fs::write(directory.join("cpu.stat"), format!("nr_throttled {throttled}\n"))
+                .unwrap();
         }
         let places = lineage("0::/a/b/c\n", "cpu", &[hierarchy(mount.path(), &[])]);
         let (place, (quota, _)) = tightest_quota(places).unwrap();

@@ -2,7 +2,7 @@ use crate::analysis::Reason::*;
 use crate::analysis::Verdict::{Idle, Stall, Unclear};
 use crate::analysis::samples::{stack, thread, wait};
 use crate::analysis::{Class, Classifier, Rules};
-use crate::model::{Object, Peer, Turn, State, Wait};
+use crate::model::{Object, Peer, State, Turn, Wait};
 use proptest::prelude::*;
 use std::sync::Arc;
 
@@ -65,7 +65,10 @@ fn only_the_connecting_end_of_a_socket_awaits_a_reply() {
         (41001, 40000, Unclear),
     ] {
         let [local, remote] = [local, remote].map(|port| ([127, 0, 0, 1], port).into());
-        let object = Some(Arc::new(Object::Socket(Peer::Inet { local, remote: Some(remote) }, Turn::Unknown)));
+        let object = Some(Arc::new(Object::Socket(
+            Peer::Inet { local, remote: Some(remote) },
+            Turn::Unknown,
+        )));
         let wait = Wait { object, ..wait(&thread(1, "a"), &stack("tcp_recvmsg", "recv"), 1) };
         assert_eq!(Classifier::default().classify(&wait).verdict, verdict, "{local}");
     }

@@ -97,7 +97,7 @@ fn table<'a>(key: &str, stacks: &[Node], look: Look) -> Table<'a> {
 }
 
 fn own_lines<'a>(node: &Node<'a>, look: Look) -> Vec<Line<'a>> {
-    let on = node.objects().first().map(|on| format!(" on {}", object_label(on.of, true)));
+    let on = node.objects().first().map(|on| format!(" on {}", object_label(&on.of, true)));
     let what = match node.class().reason {
         Reason::Running => "ran on a CPU".to_owned(),
         _ => format!("waited for {}{}", node.class().phrase(), on.unwrap_or_default()),

@@ -13,9 +13,9 @@ use super::targets::Targets;
 use super::tuning::Tuning;
 use super::{log, values};
 use crate::analysis::{Graph, Profile, findings};
-use crate::render::{self, story::lead};
 use crate::live::{Live, Options};
 use crate::render::style::wants_colour;
+use crate::render::{self, story::lead};
 use anyhow::{Context, Result, ensure};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event};
@@ -120,7 +120,8 @@ async fn show(
 }
 
 fn verdict_on(profile: &Profile) -> String {
-    let (graph, options) = (Graph::new(profile), render::Options { addresses: true, ..Default::default() });
+    let (graph, options) =
+        (Graph::new(profile), render::Options { addresses: true, ..Default::default() });
     lead(profile, &graph, &findings(profile, &graph), &options).sentences.join(" ")
 }
 

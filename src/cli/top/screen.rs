@@ -77,7 +77,10 @@ impl Screen {
     }
 
     pub fn draw(&mut self, frame: &mut Frame, profile: &Profile, verdict: &str) {
-        let parts = [3, 3].map(Constraint::Length).into_iter().chain([Constraint::Fill(1), Constraint::Length(1)]);
+        let parts = [3, 3]
+            .map(Constraint::Length)
+            .into_iter()
+            .chain([Constraint::Fill(1), Constraint::Length(1)]);
         let [head, lead, body, foot] = Layout::vertical(parts).areas(frame.area());
         self.look.length = profile.recording.length;
         let (by, noun) = match self.grouping {

@@ -44,6 +44,7 @@ impl Collector for Scrape {
         let help = "Time from ready to running, per ended wait.";
         self.histogram(&mut out, "runqueue_latency_seconds", help, runqueue)?;
         self.open_waits(&mut out)?;
+        self.clients(&mut out)?;
         self.identities(&mut out)?;
         self.health(&mut out)
     }
@@ -126,6 +127,21 @@ impl Scrape {
                     let labels = [("cgroup", &**path), ("kind", kind)];
                     family.encode_family(&labels)?.encode_gauge(&longest)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    fn clients(&self, out: &mut DescriptorEncoder) -> Result {
+        for (name, help, only_queued) in [
+            ("waiting_clients", "Clients kept waiting at a time, in the last period.", false),
+            ("unaccepted_clients", "Those of them that were in an accept queue.", true),
+        ] {
+            let mut family = gauges(out, name, help)?;
+            for ((cgroup, service, cause), (waiting, queued)) in &self.metrics.clients {
+                let labels = [("cgroup", &**cgroup), ("service", service), ("cause", cause)];
+                let value = if only_queued { queued } else { waiting };
+                family.encode_family(&labels)?.encode_gauge(value)?;
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! Waits arrive in a lump at each drain. A counter that stepped with them would make `rate()` wobble
 //! by a whole drain, 5% over a minute. So each lump is let in evenly over the time until the next.
 
+mod clients;
 mod exposition;
 pub mod identity;
 mod tally;
@@ -85,6 +86,7 @@ pub struct Metrics {
     last: Option<(Drain, Instant)>,
     cgroups: BTreeMap<Name, Series>,
     cgroups_over_limit: usize,
+    clients: clients::Clients,
     lengths: RisingHistogram,
     runqueue: RisingHistogram,
     health: Health,
@@ -114,6 +116,7 @@ impl Metrics {
         self.runqueue.add(progress, &drain.runqueue);
         self.health.add(&drain.health);
         self.lost_seconds += tally.lost;
+        self.clients = tally.clients;
         self.complete_share = if tally.all > 0.0 { tally.complete / tally.all } else { 1.0 };
 
         self.cgroups.retain(|path, series| {

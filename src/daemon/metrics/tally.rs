@@ -1,5 +1,6 @@
 //! What one period adds to the metrics.
 
+use super::clients::{Clients, clients};
 use crate::analysis::{Classifier, Reason, Rules, Verdict};
 use crate::model::period::Period;
 use crate::model::{Changes, Dormant, Ending, Name, State, Wait};
@@ -40,6 +41,7 @@ pub struct Share {
 #[derive(Clone, Default)]
 pub struct Tally {
     pub cgroups: FxHashMap<Name, Share>,
+    pub clients: Clients,
     pub all: f64,
     pub complete: f64,
     pub lost: f64,
@@ -47,6 +49,7 @@ pub struct Tally {
 
 /// Tallies one period after another.
 pub struct Tallier {
+    rules: Rules,
     classifier: Classifier,
     dormant: Dormant,
     /// What the dormant waits add in a second.
@@ -58,7 +61,7 @@ pub struct Tallier {
 impl Tallier {
     pub fn new(rules: Rules) -> Self {
         let (dormant, rate, hangs) = Default::default();
-        Self { classifier: Classifier::new(rules), dormant, rate, hangs }
+        Self { classifier: Classifier::new(rules.clone()), rules, dormant, rate, hangs }
     }
 
     pub fn tally(&mut self, period: &Period) -> Tally {
@@ -77,7 +80,7 @@ impl Tallier {
             let share = tally.cgroups.entry(running.cgroup.path.clone()).or_default();
             share.counters.running += running.duration.as_secs_f64();
         }
-        tally
+        Tally { clients: clients(period, &self.rules), ..tally }
     }
 
     fn follow(&mut self, dormant: &Dormant) {

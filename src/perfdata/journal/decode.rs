@@ -2,12 +2,12 @@
 
 use super::ENTRY_LIMIT;
 use super::extras::{self, Found};
-use super::survey::{Listeners, Survey};
 use super::stored::{self, Id, flag, kind, tag};
+use super::survey::{Listeners, Survey};
 use crate::model::{
-    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Listener, Turn, Mapping,
-    Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread,
-    ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
+    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Listener,
+    Mapping, Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread,
+    ThreadWaker, Tid, Timestamp, Turn, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use anyhow::{Context, Result, bail, ensure};
 use postcard::from_bytes;
@@ -235,9 +235,10 @@ impl Tables {
             }
             stored::Object::File { path } => Object::File { path: self.names.get(path)? },
             stored::Object::Pipe { inode } => Object::Pipe { inode },
-            stored::Object::Inet { local, remote } => {
-                Object::Socket(Peer::Inet { local: local.into(), remote: remote.map(Into::into) }, turn)
-            }
+            stored::Object::Inet { local, remote } => Object::Socket(
+                Peer::Inet { local: local.into(), remote: remote.map(Into::into) },
+                turn,
+            ),
             stored::Object::Unix { path } => {
                 Object::Socket(Peer::Unix { path: self.names.optional(path)? }, turn)
             }

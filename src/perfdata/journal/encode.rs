@@ -2,8 +2,8 @@
 
 use super::ENTRY_LIMIT;
 use super::extras::Extras;
-use super::survey::{Listeners, Survey};
 use super::stored::{self, Id, flag, kind, nanos, tag};
+use super::survey::{Listeners, Survey};
 use crate::model::{
     Cgroup, Changes, Delivery, Dormant, Frame, Header, Mapping, Module, Name, Object, Peer,
     Running, Segment, Stack, Symbol, Thread, ThreadWaker, Turn, Update, Wait, Waker,

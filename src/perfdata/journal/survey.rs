@@ -82,7 +82,10 @@ impl Listeners {
     }
 
     pub fn in_model(self) -> Arc<[model::Listener]> {
-        self.0.into_iter().map(|(pid, at)| model::Listener { pid: Pid(pid), at: at.into() }).collect()
+        self.0
+            .into_iter()
+            .map(|(pid, at)| model::Listener { pid: Pid(pid), at: at.into() })
+            .collect()
     }
 }
 

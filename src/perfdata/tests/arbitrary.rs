@@ -189,7 +189,14 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
     let listener = (pid(), endpoint()).prop_map(|(pid, at)| Listener { pid, at });
     let sight = select(&[Sight::Queued, Sight::Watched, Sight::FacesLock]);
     let sighting = (sight, pid(), name(), endpoint(), duration(), duration()).prop_map(
-        |(sight, pid, process, at, time, oldest)| Sighting { sight, pid, process, at, time, oldest },
+        |(sight, pid, process, at, time, oldest)| Sighting {
+            sight,
+            pid,
+            process,
+            at,
+            time,
+            oldest,
+        },
     );
     let on = prop_oneof![
         (duration(), duration()).prop_map(|(quota, period)| Resource::Cpu { quota, period }),

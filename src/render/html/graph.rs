@@ -45,7 +45,8 @@ pub fn drawn<'a>(graph: &Graph<'a>, findings: &[Finding<'a>], options: &Options)
         Finding::Stall(stall) => Some(way(Some(stall.root()))),
         Finding::Deadlock(_) => None,
     });
-    let others = (0..graph.nodes.len()).filter(is_listed).filter(|&at| graph.matters(&graph.nodes[at]));
+    let others =
+        (0..graph.nodes.len()).filter(is_listed).filter(|&at| graph.matters(&graph.nodes[at]));
     let others = others.map(|at| [vec![at], way(graph.causes_of(at).roots.first())].concat());
     let (mut shown, mut chains) = (Vec::new(), 0);
     for chain in told.chain(others) {

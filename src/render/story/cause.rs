@@ -1,9 +1,10 @@
 //! A root cause in a few words.
 
 use super::words::{NAME_WIDTH, leaders, pool_of};
-use super::{Teller, link, regulars};
+use super::{Teller, link};
 use crate::analysis::{
-    Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label, symbol_label, total,
+    Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label,
+    symbol_label, total,
 };
 use crate::model::{Limit, Object, Resource, Stack, Turn};
 use crate::render::Options;
@@ -34,7 +35,8 @@ impl<'a> Teller<'a, '_> {
         }
         let site = &node.sites()[0].of.class.site;
         let own = site.application.as_ref().map(|own| symbol_label(own, self.options.lines));
-        let subject = own.map_or(who.clone(), |own| format!("`{}` in {who}", clip(&own, NAME_WIDTH)));
+        let subject =
+            own.map_or(who.clone(), |own| format!("`{}` in {who}", clip(&own, NAME_WIDTH)));
         let held = self.held_file(node).map(|held| format!(", while a lock is held on {held}"));
         let doing = match (class.reason, &class.what) {
             (Reason::Sleep, None) => "sleeping".to_owned(),
@@ -46,7 +48,8 @@ impl<'a> Teller<'a, '_> {
 
     /// What was waited for, and from where.
     fn source(self, node: &Node) -> String {
-        let (what, objects, peers) = (self.awaited(node), node.objects(), self.graph.peers_of(node));
+        let (what, objects, peers) =
+            (self.awaited(node), node.objects(), self.graph.peers_of(node));
         if !peers.is_empty() && node.entries[0].turn() != Turn::Sending {
             let all = total(peers.iter().map(|peer| peer.time));
             return format!("a reply from {}", leaders(&peers, all, endpoint_label));
@@ -85,7 +88,10 @@ impl<'a> Teller<'a, '_> {
             Resource::Cpu { quota, period } => {
                 let cpus = crate::analysis::ratio(quota, period);
                 let [quota, period] = [quota, period].map(|it| it.as_secs_f64() * 1e3);
-                format!("the CPU quota of cgroup {}: {quota} ms in {period} ms, or {cpus:.2} CPUs", limit.cgroup)
+                format!(
+                    "the CPU quota of cgroup {}: {quota} ms in {period} ms, or {cpus:.2} CPUs",
+                    limit.cgroup
+                )
             }
             Resource::Memory { bytes, span, refaults, .. } => {
                 let mebibytes = count(bytes >> 20);
@@ -102,14 +108,17 @@ impl<'a> Teller<'a, '_> {
     /// How to get names for the innermost of a program's own frames, if it has none.
     pub(super) fn missing_names(self, node: &Node, stack: &Stack) -> Option<String> {
         let is_libc = |path: &Path| path.to_string_lossy().contains("/libc.");
-        let mut modules = stack.user.iter().filter_map(|frame| Some((frame, &frame.mapping.as_ref()?.module)));
+        let mut modules =
+            stack.user.iter().filter_map(|frame| Some((frame, &frame.mapping.as_ref()?.module)));
         let (frame, module) = modules.find(|(_, module)| !is_libc(&module.path))?;
         let is_scripted = stack.user.iter().any(|frame| frame.is_interpreted());
         if is_scripted || node.class().reason.is_cpu() {
             return None;
         }
         if stack.user.iter().any(|it| it.symbols.is_empty() && it.placeholder() == "[anon]") {
-            return Some("[anon] is JIT code, which a perf map would name: see docs/symbols.md".into());
+            return Some(
+                "[anon] is JIT code, which a perf map would name: see docs/symbols.md".into(),
+            );
         }
         let path = module.path.display();
         frame.symbols.is_empty().then(|| {

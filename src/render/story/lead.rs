@@ -3,7 +3,8 @@
 use super::words::rounded;
 use super::{Teller, deadlock_story};
 use crate::analysis::{
-    Blindness, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, blind_spots, endpoint_label, ratio,
+    Blindness, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, blind_spots,
+    endpoint_label, ratio,
 };
 use crate::render::Options;
 use crate::render::units::{count, duration, percent};
@@ -27,10 +28,17 @@ pub struct Lead {
     pub sentences: Vec<String>,
 }
 
-pub fn lead<'a>(profile: &Profile, graph: &Graph<'a>, findings: &[Finding<'a>], options: &Options) -> Lead {
+pub fn lead<'a>(
+    profile: &Profile,
+    graph: &Graph<'a>,
+    findings: &[Finding<'a>],
+    options: &Options,
+) -> Lead {
     let (teller, spots) = (Teller { graph, options }, blind_spots(profile));
     let of_tasks = spots.iter().filter_map(|(kind, programs)| match kind {
-        Blindness::Tasks(tasks) => Some(format!("the waits of {tasks} in {} are not seen", some_of(programs))),
+        Blindness::Tasks(tasks) => {
+            Some(format!("the waits of {tasks} in {} are not seen", some_of(programs)))
+        }
         Blindness::Frames => None,
     });
     let mut doubts: Vec<_> = of_tasks.collect();
@@ -38,13 +46,15 @@ pub fn lead<'a>(profile: &Profile, graph: &Graph<'a>, findings: &[Finding<'a>], 
         Some(Finding::Stall(stall)) => teller.symptom_and_cause(stall),
         Some(Finding::Deadlock(cycle)) => {
             let paragraphs = deadlock_story(cycle, options).paragraphs;
-            let symptom = graph.demands.iter().find(|it| it.is_explained()).map(|it| teller.symptom(it));
+            let symptom =
+                graph.demands.iter().find(|it| it.is_explained()).map(|it| teller.symptom(it));
             symptom.into_iter().chain([format!("There is a {}.", paragraphs[0].headline)]).collect()
         }
         None => Vec::new(),
     };
     if !sentences.is_empty() {
-        sentences.extend((!doubts.is_empty()).then(|| format!("Beside that, {}.", doubts.join("; "))));
+        sentences
+            .extend((!doubts.is_empty()).then(|| format!("Beside that, {}.", doubts.join("; "))));
         return Lead { status: Status::Stalled, sentences };
     }
     doubts.splice(..0, graph.demands.iter().take(2).map(|demand| teller.unexplained(demand)));
@@ -67,7 +77,9 @@ fn other_doubts(profile: &Profile) -> Vec<String> {
     if profile.entries.is_empty() {
         doubts.push("no wait is shown".to_owned());
     }
-    for (time, what) in [(totals.unclear, "may be idleness or a stall"), (lost, "has lost its stacks")] {
+    for (time, what) in
+        [(totals.unclear, "may be idleness or a stall"), (lost, "has lost its stacks")]
+    {
         if time > totals.time / 10 {
             doubts.push(format!("{} of the time {what}", percent(time, totals.time)));
         }
@@ -121,7 +133,10 @@ impl<'a> Teller<'a, '_> {
         let (all, evidence) = (demand.all(), self.graph.evidence);
         let (service, mean) = (endpoint_label(&demand.service), evidence.mean(all.time));
         let digits = usize::from(mean < 9.95);
-        let mut text = format!("clients of {service}, {mean:.digits$} at a time and up to {}", duration(all.oldest));
+        let mut text = format!(
+            "clients of {service}, {mean:.digits$} at a time and up to {}",
+            duration(all.oldest)
+        );
         if self.options.explain {
             let [queued, unanswered, watched] =
                 [demand.queued, demand.unanswered, demand.watched].map(|it| evidence.mean(it.time));
@@ -154,13 +169,24 @@ impl<'a> Teller<'a, '_> {
                 let threads = super::regulars(head).len() as f64;
                 let share = rounded((ratio(head.stats.time, self.graph.length) / threads).min(1.0));
                 let (who, time) = (self.who(head), duration(head.stats.time));
-                let doubt = if head.class().verdict == Verdict::Stall { "was" } else { "may have been" };
-                let doubt = if threads > 1.0 { doubt.replace("was", "were") } else { doubt.to_owned() };
-                let what = if head.class().reason == Reason::Sleep { "a sleep" } else { self.awaited(head) };
-                format!("{who} {doubt} held up for {time}, {share} of the time, waiting for {what}.")
+                let doubt =
+                    if head.class().verdict == Verdict::Stall { "was" } else { "may have been" };
+                let doubt =
+                    if threads > 1.0 { doubt.replace("was", "were") } else { doubt.to_owned() };
+                let what = if head.class().reason == Reason::Sleep {
+                    "a sleep"
+                } else {
+                    self.awaited(head)
+                };
+                format!(
+                    "{who} {doubt} held up for {time}, {share} of the time, waiting for {what}."
+                )
             }
         };
         let goes = if root.is_guessed() { "probably goes" } else { "goes" };
-        vec![symptom, format!("{} of that {goes} back to {}.", rounded(root.share), self.cause(root))]
+        vec![
+            symptom,
+            format!("{} of that {goes} back to {}.", rounded(root.share), self.cause(root)),
+        ]
     }
 }

@@ -1,8 +1,6 @@
 //! One link of a chain of causes, as a paragraph.
 
-use super::words::{
-    about, leaders, lengths, pool_of, qualified, site_label, waker_label, who,
-};
+use super::words::{about, leaders, lengths, pool_of, qualified, site_label, waker_label, who};
 use super::{Paragraph, Teller};
 use crate::analysis::{
     Basis, Busy, Entry, Node, Reason, Share, Step, Verdict, endpoint_label, object_label, pool,
@@ -36,25 +34,37 @@ impl<'a> Teller<'a, '_> {
             Reason::Running => self.running(node),
             _ => self.waiting(node, step.node),
         };
-        let missing = paragraph.stack.filter(|_| is_root).and_then(|it| self.missing_names(node, it));
+        let missing =
+            paragraph.stack.filter(|_| is_root).and_then(|it| self.missing_names(node, it));
         paragraph.facts.extend(missing.map(|advice| ("names", advice)));
         Paragraph { node: Some(step.node), ..paragraph }
     }
 
     fn running(self, node: &Node<'a>) -> Paragraph<'a> {
-        let headline = format!("{} ran for {} [running]", self.who(node), duration(node.stats.time));
+        let headline =
+            format!("{} ran for {} [running]", self.who(node), duration(node.stats.time));
         let (mut facts, hot) = (Facts::new(), node.hot_path());
         facts.extend(self.hot_path(node).map(|path| ("in", path)));
         let tids = node.entries.iter().map(|entry| entry.thread.tid).collect();
         let process = &node.entries[0].thread.process;
-        let is_queue = |it: &&Node| it.class().reason.is_cpu() && it.entries[0].thread.process == *process;
+        let is_queue =
+            |it: &&Node| it.class().reason.is_cpu() && it.entries[0].thread.process == *process;
         for queue in self.graph.nodes.iter().filter(is_queue).map(|it| it.of_threads(&tids)) {
-            if tids.contains(&queue.entries[0].thread.tid) && queue.stats.time > node.stats.time / 4 {
-                facts.push(("also", format!("waited {} for {}", duration(queue.stats.time), queue.class().phrase())));
+            if tids.contains(&queue.entries[0].thread.tid) && queue.stats.time > node.stats.time / 4
+            {
+                facts.push((
+                    "also",
+                    format!("waited {} for {}", duration(queue.stats.time), queue.class().phrase()),
+                ));
                 facts.extend(rivals(&queue).map(|rivals| ("lost to", rivals)));
             }
         }
-        Paragraph { headline, facts, stack: hot.map(|hot| &*hot.entry.stack), ..Paragraph::default() }
+        Paragraph {
+            headline,
+            facts,
+            stack: hot.map(|hot| &*hot.entry.stack),
+            ..Paragraph::default()
+        }
     }
 
     fn waiting(self, node: &Node<'a>, at: usize) -> Paragraph<'a> {
@@ -66,7 +76,10 @@ impl<'a> Teller<'a, '_> {
         }
         let limit = self.graph.limit_of(node);
         facts.extend(limit.map(|limit| ("limit", self.limit(limit, true))));
-        if class.reason == Reason::Throttled && limit.is_none() && &*node.entries[0].cgroup.path != "/" {
+        if class.reason == Reason::Throttled
+            && limit.is_none()
+            && &*node.entries[0].cgroup.path != "/"
+        {
             facts.push(("on", format!("cgroup {}", node.entries[0].cgroup.path)));
         }
         facts.extend(self.objects(node).map(|objects| ("on", objects)));
@@ -111,7 +124,9 @@ impl<'a> Teller<'a, '_> {
         let first = node.entries[0];
         match self.graph.limit_of(node) {
             Some(_) if first.is_blocked() => "pages that a memory limit had pushed out",
-            _ if first.is_event_loop() && !self.graph.awaited_by(first).is_empty() => "servers' replies",
+            _ if first.is_event_loop() && !self.graph.awaited_by(first).is_empty() => {
+                "servers' replies"
+            }
             _ => first.class.phrase(),
         }
     }
@@ -138,7 +153,8 @@ impl<'a> Teller<'a, '_> {
     }
 
     fn holder(self, node: &Node, busy: Option<&Busy>) -> Option<(&'static str, String)> {
-        if let Some(owner) = node.owners().first().filter(|owner| owner.time > node.stats.time / 2) {
+        if let Some(owner) = node.owners().first().filter(|owner| owner.time > node.stats.time / 2)
+        {
             let mut entries = self.graph.nodes.iter().flat_map(|node| &node.entries);
             let holder = entries.find(|entry| entry.thread.tid == owner.of);
             let unseen = || format!("thread {}, which never waited or has exited", owner.of);
@@ -185,7 +201,9 @@ impl<'a> Teller<'a, '_> {
             let division = format!("{running} running, {queueing} queueing and {blocked} waiting");
             facts.push(("", format!("which spent that time {division}")));
         }
-        facts.extend(busy.running.as_ref().and_then(|it| self.hot_path(it)).map(|path| ("runs in", path)));
+        facts.extend(
+            busy.running.as_ref().and_then(|it| self.hot_path(it)).map(|path| ("runs in", path)),
+        );
         facts
     }
 

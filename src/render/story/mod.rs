@@ -9,13 +9,11 @@ mod words;
 
 pub use cause::cause_label;
 pub use lead::{Lead, Status, lead};
-pub use words::{about, lengths, longest_length, pool_of, site_label};
+pub use words::{about, lengths, longest_length, pool_of, site_label, waker_label};
 
 use super::Options;
 use super::units::duration;
-use crate::analysis::{
-    Deadlock, Finding, Graph, Node, Reason, Stall, object_label, thread_label,
-};
+use crate::analysis::{Deadlock, Finding, Graph, Node, Reason, Stall, object_label, thread_label};
 use crate::model::{Stack, Thread};
 use words::{rounded, who};
 
@@ -60,14 +58,18 @@ impl<'a> Teller<'a, '_> {
             let is_last = at + 1 == root.chain.len();
             // A busy waker of one program is told with those that it kept waiting.
             let is_told = |before: &Paragraph| before.running.is_some() && stall.clients.is_none();
-            if step.part.class().reason == Reason::Running && paragraphs.last().is_some_and(is_told) {
+            if step.part.class().reason == Reason::Running && paragraphs.last().is_some_and(is_told)
+            {
                 break;
             }
-            let is_last_told = is_last || stall.clients.is_none() && root.chain[at + 1].part.class().reason == Reason::Running;
+            let is_last_told = is_last
+                || stall.clients.is_none()
+                    && root.chain[at + 1].part.class().reason == Reason::Running;
             let mut next = self.link(step, is_last_told);
             if at > 0 {
                 let because = if step.basis.is_guess() { "probably because" } else { "because" };
-                next.headline = format!("{because} {} (explains ~{})", next.headline, rounded(step.share));
+                next.headline =
+                    format!("{because} {} (explains ~{})", next.headline, rounded(step.share));
             }
             if at > 0 && (self.options.explain || step.basis.is_inferred()) {
                 next.facts.push(("found", link::basis(step).to_owned()));
@@ -77,7 +79,12 @@ impl<'a> Teller<'a, '_> {
         let shares = self.shares(stall);
         let first = &mut paragraphs[0].facts;
         first.splice(..0, stall.clients.map(|demand| ("for", self.clients(demand))));
-        first.extend(shares.into_iter().enumerate().map(|(at, share)| (if at == 0 { "shares" } else { "" }, share)));
+        first.extend(
+            shares
+                .into_iter()
+                .enumerate()
+                .map(|(at, share)| (if at == 0 { "shares" } else { "" }, share)),
+        );
         Story { paragraphs }
     }
 
@@ -95,7 +102,8 @@ impl<'a> Teller<'a, '_> {
         let mut lines: Vec<_> = shown.iter().map(|it| line(it.share, &self.cause(it))).collect();
         let smaller: f64 = known().skip(shown.len()).map(|root| root.share).sum();
         let rest = [(smaller, "smaller causes"), (causes.unexplained, "unexplained")];
-        let rest = rest.into_iter().filter(|it| it.0 >= 0.005).map(|(share, label)| line(share, label));
+        let rest =
+            rest.into_iter().filter(|it| it.0 >= 0.005).map(|(share, label)| line(share, label));
         lines.extend(rest);
         lines
     }
@@ -125,8 +133,7 @@ fn deadlock_story<'a>(deadlock: &Deadlock<'a>, options: &Options) -> Story<'a> {
     let lasted = duration(moments.map(|moment| moment.length).min().unwrap_or_default());
     let what = if threads.len() == 1 { "a mutex that it holds" } else { "each other's mutexes" };
     let headline = format!("deadlock: {} waited {lasted} or more for {what}", who(&threads));
-    let mut paragraphs =
-        vec![Paragraph { headline, ..Paragraph::default() }];
+    let mut paragraphs = vec![Paragraph { headline, ..Paragraph::default() }];
     for (entry, holder) in deadlock.waits.iter().zip(threads.iter().cycle().skip(1)) {
         let lock = entry.object.as_ref().map(|lock| object_label(lock, options.addresses));
         let (waiter, holder) = (thread_label(&entry.thread), thread_label(holder));

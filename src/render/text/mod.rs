@@ -63,7 +63,8 @@ impl Page<'_> {
 /// Writes the findings and the largest other waits, or the table that `--by` asks for.
 pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::Result<()> {
     let mut page = Page { options, view: profile.view, lines: Vec::new() };
-    let is_overview = options.by.is_none() && profile.view != View::OnCpu && !profile.entries.is_empty();
+    let is_overview =
+        options.by.is_none() && profile.view != View::OnCpu && !profile.entries.is_empty();
     if is_overview {
         overview(&mut page, profile);
     } else {
@@ -113,7 +114,11 @@ fn overview(page: &mut Page, profile: &Profile) {
     let findings = findings(profile, &graph);
     let (lead, style) = (lead(profile, &graph, &findings, page.options), page.options.style);
     for row in lead.sentences.iter().flat_map(|sentence| wrap(sentence, style.width)) {
-        page.lines.push(if lead.status == Status::Stalled { style.alert(&row) } else { style.bold(&row) });
+        page.lines.push(if lead.status == Status::Stalled {
+            style.alert(&row)
+        } else {
+            style.bold(&row)
+        });
     }
     page.line("");
     summary(page, profile);

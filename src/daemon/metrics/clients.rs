@@ -1,0 +1,57 @@
+//! Whose clients were kept waiting in a period and why, as a report of that period would say.
+
+use crate::analysis::{Evidence, Graph, ProfileBuilder, Root, Rules, endpoint_label, suspects};
+use crate::model::period::Period;
+use crate::model::{Name, Resource, Update};
+use std::collections::BTreeMap;
+
+/// How many services have series at once. Those with the fewest waiting clients are left out.
+const MAX_SERVICES: usize = 100;
+
+/// A cgroup, a port or path, and a cause.
+pub type Labels = (Name, String, &'static str);
+
+/// The mean number of waiting clients, and of those that were not accepted.
+pub type Clients = BTreeMap<Labels, (f64, f64)>;
+
+/// A period is only summed up if its survey has found clients waiting.
+pub fn clients(period: &Period, rules: &Rules) -> Clients {
+    let mut evidence = Evidence::default();
+    for update in &period.updates {
+        if let Update::Survey(survey) = update {
+            evidence.add(survey);
+        }
+    }
+    let suspects = suspects(&evidence);
+    if suspects.is_empty() {
+        return Clients::new();
+    }
+    let mut builder = ProfileBuilder::new(rules.clone());
+    period.updates.iter().for_each(|update| builder.add(update));
+    for wait in period.dormant.0.iter().filter(|wait| suspects.contains(&wait.thread.pid)) {
+        builder.add(&Update::Wait(wait.going_on_through(&period.drain)));
+    }
+    builder.add(&Update::Drain(period.drain.clone()));
+    let profile = builder.finish();
+    let graph = Graph::new(&profile);
+
+    let mut clients = Clients::new();
+    for demand in graph.demands.iter().take(MAX_SERVICES) {
+        let of_its = |pid| demand.processes.contains(&pid);
+        let cgroup = profile.passing().find(|it| of_its(it.thread.pid)).map(|it| &it.cgroup.path);
+        let cause = graph.causes_for(demand).roots.first().map_or("unseen", cause);
+        let labels = (cgroup.cloned().unwrap_or_default(), endpoint_label(&demand.service), cause);
+        let (waiting, queued) = clients.entry(labels).or_default();
+        *waiting += evidence.mean(demand.all().time);
+        *queued += evidence.mean(demand.queued.time);
+    }
+    clients
+}
+
+fn cause(root: &Root) -> &'static str {
+    match root.limit.map(|limit| &limit.on) {
+        Some(Resource::Memory { .. }) => "memory",
+        _ if root.last().part.entries[0].is_event_loop() => "network",
+        _ => root.last().part.class().reason.name(),
+    }
+}
