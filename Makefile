@@ -10,7 +10,7 @@ ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
 MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-tools lint bench test-kernels dist test-packages fuzz
+.PHONY: build demo test test-tools lint bench test-incidents corpus test-kernels dist test-packages fuzz
 
 build:
 	@"$(TOOLS)/install" build
@@ -45,7 +45,8 @@ lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets --test packages -- -D warnings
 	shellcheck $(SCRIPTS)
-	pyflakes3 tests/workloads
+	pyflakes3 tests/workloads tests/incidents tests/incidents/stage
+	mypy --strict --cache-dir $(TARGET)/mypy tests/incidents
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
 	npm ci --prefix tests/lint --ignore-scripts --no-audit --no-fund --loglevel=error
 	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 src
@@ -56,6 +57,23 @@ BENCH ?= overhead
 bench:
 	@"$(TOOLS)/install" build bench
 	$(CARGO) bench $(ROOT_RUNNER) --locked --bench $(BENCH) -- $(ARGS)
+
+# Stages every scene of tests/incidents, two at a time, and judges the reports.
+STAGED := $(abspath $(TARGET))/incidents
+test-incidents: build
+	@"$(TOOLS)/install" test test-incidents
+	"$(AS_ROOT)" rm -rf "$(STAGED)"
+	mkdir "$(STAGED)"
+	tests/incidents/stage --list | "$(AS_ROOT)" xargs -P 2 -I {} \
+		tests/incidents/stage {} --offcpud $(TARGET)/release/offcpud --out "$(STAGED)"
+	OFFCPUD_CORPUS="$(STAGED)" $(CARGO) test $(ROOT_RUNNER) --locked --test it -- the_corpus
+
+# Keeps those recordings for `make test`.
+corpus: test-incidents
+	"$(AS_ROOT)" chown -R "$$(id -u)" "$(STAGED)"
+	xz -9e "$(STAGED)"/*.data
+	rm -rf tests/corpus && mkdir tests/corpus
+	cp "$(STAGED)"/*.data.xz "$(STAGED)"/*.expect.json tests/corpus
 
 KERNELS ?= bullseye bookworm trixie sid bookworm:arm64
 test-kernels: test-tools

@@ -6,6 +6,9 @@ use std::time::Duration;
 pub const CLIENTS: [(f64, Duration); 2] =
     [(0.5, Duration::from_millis(50)), (0.2, Duration::from_millis(200))];
 
+/// That must hold at this share of the looks, or one must wait for this long. Less is a hiccup.
+pub const PERSISTENCE: (f64, Duration) = (0.25, Duration::from_secs(1));
+
 /// A stall takes this share of the recording, and of its threads' time.
 pub const STALL: f64 = 0.1;
 /// Threads that are idle for this share of their time have room to spare. Where their clients are

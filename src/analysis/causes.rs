@@ -78,7 +78,7 @@ struct Walk<'e, 'a> {
 
 impl<'e, 'a> Walk<'e, 'a> {
     fn take(&mut self, edge: &'e Edge<'a>, share: f64) {
-        if share < LEAST_SHARE || self.way.iter().any(|earlier| earlier.to == edge.to) {
+        if share < LEAST_SHARE {
             return;
         }
         let node = &self.graph.nodes[edge.to];
@@ -87,8 +87,14 @@ impl<'e, 'a> Walk<'e, 'a> {
         let limit = self.graph.limit_of(node);
         let mut rest = 1.0;
         if limit.is_none() && self.way.len() <= MAX_CHAIN {
-            node.edges.iter().for_each(|next| self.take(next, share * next.share));
-            rest -= node.unexplained + node.edges.iter().map(|next| next.share).sum::<f64>();
+            rest -= node.unexplained;
+            // What would go round in a circle stays.
+            for next in &node.edges {
+                if self.way.iter().all(|earlier| earlier.to != next.to) {
+                    self.take(next, share * next.share);
+                    rest -= next.share;
+                }
+            }
         }
         let has_place = !matches!(node.entries[0].stack.ending, Ending::Lost | Ending::Unsampled);
         if share * rest >= LEAST_SHARE && (has_place || !node.entries[0].is_blocked()) {
@@ -155,21 +161,12 @@ impl<'a> Graph<'a> {
         Step { node: edge.to, part, share: edge.share, basis: edge.basis }
     }
 
-    /// The cgroup's limit that a node's waits are due to. A cgroup that thrashes reads again what it
-    /// has just dropped, so that is not the disk's fault.
+    /// The cgroup's limit that a node's time is due to.
     pub fn limit_of(&self, node: &Node) -> Option<&'a Limit> {
-        let mut pids = node.entries.iter().take(8).map(|entry| entry.thread.pid);
-        let is_for_memory = |name: &str| {
-            name.contains("mem_cgroup") || name.contains("read") || name.contains("swap")
-        };
-        let mut kernel = node.entries[0].stack.kernel.iter().flat_map(|frame| frame.symbols.iter());
+        let mut entries = node.entries.iter().take(8);
         match node.class().reason {
-            Reason::Throttled => pids.find_map(|pid| self.evidence.quota_of(pid)),
-            Reason::Disk | Reason::Other if !kernel.any(|it| is_for_memory(&it.name)) => None,
-            Reason::Disk | Reason::Other | Reason::Pagefault => {
-                pids.find_map(|pid| self.evidence.thrashing_of(pid))
-            }
-            _ => None,
+            Reason::Throttled => entries.find_map(|entry| self.evidence.quota_of(entry.thread.pid)),
+            _ => self.evidence.memory_limit_behind(node.entries[0]),
         }
     }
 }

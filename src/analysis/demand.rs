@@ -77,7 +77,10 @@ fn services(evidence: &Evidence) -> BTreeMap<Endpoint, Vec<&Sighting>> {
             .sightings(sight)
             .for_each(|it| services.entry(it.at.service()).or_default().push(it));
     }
-    services.retain(|_, seen| Waiting::of(seen.iter().copied()).is_alarming(evidence));
+    services.retain(|service, seen| {
+        let (all, (share, age)) = (Waiting::of(seen.iter().copied()), bars::PERSISTENCE);
+        all.is_alarming(evidence) && (evidence.persistence(service) >= share || all.oldest >= age)
+    });
     services
 }
 
@@ -118,6 +121,12 @@ struct Candidate {
     depth: Depth,
     /// It reads from clients.
     serves: bool,
+}
+
+impl Candidate {
+    fn is_sure(&self) -> bool {
+        self.surely_busy > self.busy / 2
+    }
 }
 
 impl Scene<'_> {
@@ -188,7 +197,7 @@ impl Scene<'_> {
             let home = entries().filter(|it| it.is_event_loop()).map(Depth::of).max();
             let is_deep = |it: &Candidate| home.is_some_and(|home| !home.is_near(it.depth));
             let crowd = candidates.iter().filter(|it| is_deep(it)).count();
-            candidates.retain(|it| it.surely_busy > it.busy / 2 || (crowd > 1 && is_deep(it)));
+            candidates.retain(|it| it.is_sure() || (crowd > 1 && is_deep(it)));
         }
         let least = if is_neglected { bars::STALL / 2.0 } else { bars::SPARE };
         if ratio(total(candidates.iter().map(|it| it.busy)), self.length) < least {
@@ -200,19 +209,26 @@ impl Scene<'_> {
         let mut threads = FxHashMap::<Pid, usize>::default();
         candidates.iter().for_each(|it| *threads.entry(it.pid).or_default() += 1);
 
-        candidates.sort_by_key(|it| (!it.serves, Reverse(it.depth), Reverse(it.busy), it.tid));
+        let mut sure = FxHashMap::<Pid, f64>::default();
+        for it in candidates.iter().filter(|it| it.is_sure()) {
+            *sure.entry(it.pid).or_default() += ratio(it.busy, self.length);
+        }
+        let need = |pid| 0.8 * self.evidence.mean(wanted[&pid]);
+        candidates
+            .sort_by_key(|it| (!it.serves, !it.is_sure(), Reverse((it.depth, it.busy)), it.tid));
         let (mut covered, mut taken) = (FxHashMap::<Pid, f64>::default(), FxHashSet::default());
         let chosen = candidates.into_iter().filter(|it| {
             let covered = covered.entry(it.pid).or_default();
-            let is_needed = *covered < 0.8 * self.evidence.mean(wanted[&it.pid]);
+            let is_needed = *covered < need(it.pid);
+            let would_do = it.is_sure() && sure[&it.pid] >= need(it.pid);
             let is_alone = threads[&it.pid] == 1 && self.has_unanswered(it.pid);
             let is_chosen = it.serves
                 || is_alone
-                || taken.contains(&(it.pid, it.depth))
-                || (is_needed && it.depth.is_near(deepest));
+                || taken.contains(&(it.pid, it.depth, it.is_sure()))
+                || (is_needed && (would_do || it.depth.is_near(deepest)));
             if is_chosen {
                 *covered += ratio(it.busy, self.length);
-                taken.extend((!it.serves).then_some((it.pid, it.depth)));
+                taken.extend((!it.serves).then_some((it.pid, it.depth, it.is_sure())));
             }
             is_chosen
         });

@@ -1,11 +1,25 @@
 //! The surveys of a recording, summed up.
 
-use super::bars;
-use crate::model::{Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey};
+use super::{Entry, Reason, bars};
+use crate::model::{
+    Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol,
+};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+
+/// Parts of the names of the kernel's functions that bring pages in, or make room for them.
+const PAGING: [&str; 8] = [
+    "filemap_read",
+    "filemap_get_pages",
+    "filemap_fault",
+    "file_buffered_read",
+    "readahead",
+    "do_swap_page",
+    "try_to_free_mem_cgroup",
+    "mem_cgroup_handle_over_high",
+];
 
 /// What is known beside the waits. A file from perf or from the first release has none of it.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +31,7 @@ pub struct Evidence {
     pub listeners: BTreeSet<Listener>,
     last_listeners: Arc<[Listener]>,
     sightings: BTreeMap<(Sight, Pid, Endpoint), Sighting>,
+    backlogs: BTreeMap<Endpoint, Duration>,
     limits: Vec<Limit>,
     titles: FxHashMap<Pid, Name>,
 }
@@ -36,6 +51,10 @@ impl Evidence {
                 self.sightings.entry((new.sight, new.pid, new.at.clone())).or_insert_with(none);
             (sum.time, sum.oldest) =
                 (sum.time.saturating_add(new.time), sum.oldest.max(new.oldest));
+        }
+        for (service, time) in &survey.backlogs {
+            let sum = self.backlogs.entry(service.clone()).or_default();
+            *sum = sum.saturating_add(*time);
         }
         survey.limits.iter().for_each(|limit| self.add_limit(limit));
         self.titles.extend(survey.titles.iter().map(|title| (title.pid, title.text.clone())));
@@ -68,13 +87,26 @@ impl Evidence {
         super::ratio(time, self.span)
     }
 
+    /// The share of the looks that found any client of a service waiting.
+    pub fn persistence(&self, service: &Endpoint) -> f64 {
+        self.backlogs.get(service).map_or(0.0, |&time| self.mean(time))
+    }
+
     /// The CPU quota that throttled a process.
     pub fn quota_of(&self, pid: Pid) -> Option<&Limit> {
         self.limits_of(pid).find(|limit| matches!(limit.on, Resource::Cpu { .. }))
     }
 
-    /// The memory limit under which a process thrashed.
-    pub fn thrashing_of(&self, pid: Pid) -> Option<&Limit> {
+    /// The memory limit under which an entry's process thrashed, if that is what its time went to.
+    /// Such a process reads again what it has just dropped, so that is not the disk's fault.
+    pub fn memory_limit_behind(&self, entry: &Entry) -> Option<&Limit> {
+        let mut kernel = entry.stack.kernel.iter().flat_map(|frame| frame.symbols.iter());
+        let is_paging = |symbol: &Symbol| PAGING.iter().any(|part| symbol.name.contains(part));
+        let limit = self.thrashing_of(entry.thread.pid)?;
+        (entry.class.reason == Reason::Pagefault || kernel.any(is_paging)).then_some(limit)
+    }
+
+    fn thrashing_of(&self, pid: Pid) -> Option<&Limit> {
         self.limits_of(pid).find(|limit| match limit.on {
             Resource::Memory { span, hits, refaults, .. } => {
                 hits > 0 && refaults as f64 >= bars::REFAULTS * span.as_secs_f64()

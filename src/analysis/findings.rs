@@ -1,6 +1,7 @@
 //! What a report leads with: who is kept waiting, and what that goes back to.
 
 use super::deadlock::deadlocks;
+use super::judge::is_unwanted;
 use super::turns::is_of_unknown_end;
 use super::{
     Causes, Deadlock, Demand, Entry, Graph, Node, Profile, Reason, Root, Verdict, bars, ratio,
@@ -44,10 +45,17 @@ pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>>
     let deadlocks = deadlocks(profile);
     let mut stalls = of_clients(graph);
     let told: FxHashSet<_> = stalls.iter().flat_map(|it| &it.causes.visited).copied().collect();
+    // What else their workers lose to the CPU is among their shares, or in the link that runs.
+    let programs: FxHashSet<_> =
+        told.iter().map(|&at| &graph.nodes[at].entries[0].thread.process).collect();
+    let is_told = |at: &usize| {
+        let first = graph.nodes[*at].entries[0];
+        told.contains(at) || (!first.is_blocked() && programs.contains(&first.thread.process))
+    };
     let stuck = deadlocks.iter().flat_map(|cycle| &cycle.waits);
     let stuck: FxHashSet<_> = stuck.map(|entry| entry.thread.tid).collect();
     let is_stuck = |entry: &&Entry| entry.still_waiting && stuck.contains(&entry.thread.tid);
-    let is_new = |at: &usize| !told.contains(at) && !graph.nodes[*at].entries.iter().all(is_stuck);
+    let is_new = |at: &usize| !is_told(at) && !graph.nodes[*at].entries.iter().all(is_stuck);
     let heads = (0..graph.nodes.len()).filter(is_new).filter(|&at| is_finding(graph, at));
     stalls.extend(ranked(graph, heads.map(|at| of_threads(graph, at)).collect()));
     deadlocks
@@ -141,16 +149,19 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     if !graph.is_answering(first) {
         return (is_large && ratio(idle, all) < bars::SPARE) || longest >= bars::LONG_WAIT;
     }
+    // A port that nobody calls, such as one for metrics, says nothing of a program's other work.
+    if !graph.has_traffic(first) && first.turn() != Turn::Reply {
+        let at_home = of_threads(|it| it.class.verdict == Verdict::Idle && !is_unwanted(it));
+        return is_large && ratio(at_home, all) < bars::SPARE;
+    }
     // Its clients are answered, so only what is near to changing that counts: an event loop that
-    // stops, workers without a break, or a hang. One thread that waits for a reply may be polling.
+    // stops, or threads without a break. One thread that waits for a reply may be polling.
     let is_loop = !of_threads(Entry::is_event_loop).is_zero();
     let serves = !of_threads(|it| it.is_intake() || it.turn().is_accepted()).is_zero();
     let is_pool = node.threads().len() > 1;
     let may_poll = first.turn() == Turn::Reply && !is_pool && !serves;
     let is_saturated = is_large && ratio(idle, all) < bars::SPARE_IF_ANSWERING;
-    let is_background =
-        !serves && !is_pool && !graph.is_alone(first) && node.stats.unfinished < time / 2;
-    (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll && !is_background)
+    (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll)
 }
 
 /// Every wake-up waits a little for a CPU, and over many idle threads that adds up.

@@ -110,6 +110,10 @@ impl<'a> Graph<'a> {
             Reason::Runqueue | Reason::Preempted => return (self.lost_to_own_program(at), 0.0),
             Reason::Running | Reason::Throttled | Reason::Stopped => return (Vec::new(), 0.0),
             _ if class.verdict == Verdict::Idle => return (Vec::new(), 0.0),
+            // Whoever brings it work next has not kept it from the work that others wait for.
+            _ if node.entries[0].was_idle && !node.entries[0].turn().is_accepted() => {
+                return (Vec::new(), 0.0);
+            }
             _ => {}
         }
         let (mut woken, mut unwoken) = (Vec::new(), Vec::new());

@@ -4,7 +4,7 @@ use super::budgets::Budgets;
 use super::intern::address;
 use super::node::{Node, tally};
 use super::{Demand, Entry, Evidence, Profile, Reason, Verdict, bars};
-use crate::model::{Name, Object, Pid, Turn};
+use crate::model::{Interrupt, Name, Object, Pid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -20,6 +20,7 @@ pub struct Graph<'a> {
     pub(super) budgets: Budgets<'a>,
     /// The programs that listen, and whether their clients are kept waiting.
     services: FxHashMap<Program<'a>, bool>,
+    called: FxHashSet<Program<'a>>,
 }
 
 /// A process name within a cgroup.
@@ -38,8 +39,8 @@ struct Activity<'a> {
     reason: Reason,
     verdict: Verdict,
     what: Option<&'a Name>,
-    /// Whether the waits are for new connections, for clients, or for neither.
-    role: (bool, bool),
+    /// Whether it is for new connections, for a client, at home, or due to a memory limit.
+    role: [bool; 4],
     place: Place<'a>,
 }
 
@@ -56,8 +57,14 @@ impl<'a> Graph<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         let mut by_site = Groups::default();
         for (at, entry) in profile.unfiltered().enumerate() {
-            by_site
-                .add(activity(entry, at >= profile.entries.len() + profile.aside.len()), [entry]);
+            by_site.add(
+                activity(
+                    entry,
+                    at >= profile.entries.len() + profile.aside.len(),
+                    &profile.evidence,
+                ),
+                [entry],
+            );
         }
         let mut by_lock = Groups::default();
         for (mut activity, entries) in by_site.groups {
@@ -70,7 +77,12 @@ impl<'a> Graph<'a> {
         let (budgets, services) = (Budgets::new(&nodes), services(profile));
         let (length, evidence, demands) =
             (profile.recording.length, &profile.evidence, &profile.demands);
-        let mut graph = Self { nodes, length, evidence, demands, budgets, services };
+        let is_call = |entry: &&Entry| {
+            (entry.is_intake() || entry.turn().is_accepted())
+                && matches!(entry.waker, Some(Waker::Thread(_) | Waker::Interrupt(Interrupt::Network)))
+        };
+        let called = profile.unfiltered().filter(is_call).map(program).collect();
+        let mut graph = Self { nodes, length, evidence, demands, budgets, services, called };
         let edges: Vec<_> = (0..graph.nodes.len()).map(|at| graph.edges_of(at)).collect();
         for (node, (edges, unexplained)) in graph.nodes.iter_mut().zip(edges) {
             (node.edges, node.unexplained) = (edges, unexplained);
@@ -90,15 +102,9 @@ impl<'a> Graph<'a> {
         self.services.contains_key(&program(entry))
     }
 
-    /// Whether its process listens, and its thread is the only one there that does anything.
-    pub fn is_alone(&self, entry: &Entry) -> bool {
-        let is_work = |at: usize| self.nodes[at].class().verdict != Verdict::Idle;
-        let mut others = self
-            .budgets
-            .of_process(entry.thread.pid)
-            .filter(|it| it.thread.tid != entry.thread.tid);
-        self.evidence.listeners.iter().any(|it| it.pid == entry.thread.pid)
-            && others.all(|it| it.time_where(is_work) < self.length / 50)
+    /// Whether a client has woken a thread of an entry's program.
+    pub fn has_traffic(&self, entry: &Entry) -> bool {
+        self.called.contains(&program(entry))
     }
 
     /// Whether an entry's program has clients, and they are seen not to be kept waiting.
@@ -141,8 +147,8 @@ impl<'a> Groups<'a> {
     }
 }
 
-fn activity(entry: &Entry, filtered_out: bool) -> Activity<'_> {
-    let class = &entry.class;
+fn activity<'a>(entry: &'a Entry, filtered_out: bool, evidence: &Evidence) -> Activity<'a> {
+    let (class, thrashes) = (&entry.class, evidence.memory_limit_behind(entry).is_some());
     // Where a thread stood has no bearing on its wait for a CPU or for the GIL.
     let place = if !entry.is_blocked() || matches!(class.reason, Reason::Gil | Reason::Stopped) {
         Place::Anywhere
@@ -157,7 +163,7 @@ fn activity(entry: &Entry, filtered_out: bool) -> Activity<'_> {
         reason: if class.reason == Reason::Preempted { Reason::Runqueue } else { class.reason },
         verdict: class.verdict,
         what: class.what.as_ref(),
-        role: (entry.is_intake(), entry.turn() == Turn::NextRequest),
+        role: [entry.is_intake(), entry.turn() == Turn::NextRequest, entry.was_idle, thrashes],
         place,
     }
 }

@@ -41,7 +41,9 @@ impl<'a> Graph<'a> {
             for peer in &peers {
                 let serves =
                     |demand: &&Demand| demand.addresses.iter().any(|it| leads_to(&peer.of, it));
-                if let Some(demand) = self.demands.iter().find(serves) {
+                // A service that calls itself has nobody else to wait for.
+                let is_other = |demand: &&Demand| !demand.workers.contains(&entry.thread.tid);
+                if let Some(demand) = self.demands.iter().filter(is_other).find(serves) {
                     let part = seconds * ratio(peer.time, owed);
                     is_followed |= self.follow_demand(demand, part, Some(at), flows);
                 }
@@ -130,6 +132,7 @@ impl<'a> Graph<'a> {
         let is_relay = |to: usize| self.nodes[to].entries[0].is_event_loop();
         let is_work = |to: usize| {
             Some(to) != from
+                && !self.nodes[to].entries[0].was_idle
                 && matches!(self.nodes[to].class().verdict, Verdict::Stall | Verdict::Running)
         };
         let relays: Vec<_> =

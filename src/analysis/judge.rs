@@ -3,7 +3,7 @@
 use super::demand::{demands, is_away};
 use super::place::Depth;
 use super::turns::is_of_unknown_end;
-use super::{Entry, Graph, Node, Profile, Reason, Verdict, pool, total};
+use super::{Edge, Entry, Graph, Node, Profile, Reason, Verdict, bars, pool, total};
 use crate::model::{Interrupt, Object, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
@@ -41,6 +41,11 @@ const TAKING_TURNS: Ruling = idle("it queues for a turn to wait for connections"
 const UNWANTED: Ruling = idle("no client of its program is kept waiting");
 const ATTENDING: Ruling = idle("its thread only paces, feeds or outlives others");
 
+/// Whether it is idle for no other reason than that no client waits.
+pub(super) fn is_unwanted(entry: &Entry) -> bool {
+    entry.class.evidence == Some(UNWANTED.evidence)
+}
+
 type Rulings = FxHashMap<*const Entry, Ruling>;
 
 fn rule<'a>(rulings: &mut Rulings, entries: impl IntoIterator<Item = &'a Entry>, ruling: Ruling) {
@@ -52,6 +57,8 @@ fn apply(profile: &mut Profile, rulings: Rulings) -> bool {
     for entry in &mut profile.entries {
         if let Some(ruling) = rulings.get(&std::ptr::from_ref(entry)) {
             let class = &mut entry.class;
+            entry.was_idle |=
+                class.verdict == Verdict::Idle && ruling.evidence == HOLDS_UP.evidence;
             if let Some(reason) = ruling.reason.filter(|&reason| reason != class.reason) {
                 (class.reason, class.what) = (reason, None);
             }
@@ -278,7 +285,10 @@ fn is_held_up(graph: &Graph, at: usize) -> bool {
 /// pool-mates, which hold nothing, stay as they are.
 fn holding_up<'a>(graph: &Graph<'a>, node: &Node<'a>) -> Vec<&'a Entry> {
     let mut entries = Vec::new();
-    for edge in node.edges.iter().filter(|edge| edge.share >= 0.25) {
+    let least = graph.length.mul_f64(bars::STALL).min(bars::LONG_WAIT * 5);
+    let is_large =
+        |edge: &&Edge| edge.share >= 0.25 && node.stats.time.mul_f64(edge.share.min(1.0)) >= least;
+    for edge in node.edges.iter().filter(is_large) {
         let target = &graph.nodes[edge.to];
         if matches!(target.class().verdict, Verdict::Unclear | Verdict::Idle) {
             let own: FxHashMap<_, _> =

@@ -78,6 +78,7 @@ impl<'a> Node<'a> {
     pub fn awaits_a_thread(&self) -> bool {
         let first = self.entries[0];
         match first.class.reason {
+            _ if first.was_idle => false,
             Reason::Lock | Reason::Gil | Reason::Condvar => true,
             Reason::Other => matches!(first.object.as_deref(), Some(Object::Futex { .. })),
             Reason::Poll => first.object.is_none() && !first.stack.kernel.is_empty(),

@@ -67,6 +67,8 @@ pub struct Entry {
     pub timeline: Vec<Moment>,
     /// The thread's last wait is one of these, and had not ended.
     pub still_waiting: bool,
+    /// Its thread was at home, and is only stalled in that others waited behind it.
+    pub was_idle: bool,
 }
 
 impl Entry {
@@ -78,7 +80,7 @@ impl Entry {
         state: State,
         class: Class,
     ) -> Self {
-        let (object, waker, waker_site, rivals, stats, timeline, still_waiting) =
+        let (object, waker, waker_site, rivals, stats, timeline, still_waiting, was_idle) =
             Default::default();
         Self {
             thread,
@@ -93,6 +95,7 @@ impl Entry {
             stats,
             timeline,
             still_waiting,
+            was_idle,
         }
     }
 

@@ -11,7 +11,7 @@ use crate::model::{
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// How many sightings, and how many listeners, a period keeps.
@@ -65,6 +65,8 @@ pub struct Tally {
     listeners: BTreeSet<Listener>,
     /// A process's name, a count, and the greatest age.
     sums: FxHashMap<(Sight, Pid, Endpoint), (Name, u64, Duration)>,
+    /// How many looks found a service's clients waiting.
+    backlogs: BTreeMap<Endpoint, u32>,
     /// Since when the files of the last look that keep no times have been seen so.
     seen_since: FxHashMap<u64, Timestamp>,
 }
@@ -89,6 +91,7 @@ impl Tally {
         let faced = look.iter().filter(|found| is(found, c::sight::SIGHT_FACES_LOCK));
         let faced: FxHashSet<_> = faced.map(|found| found.record.file).collect();
         let (earlier, mut counted) = (std::mem::take(&mut self.seen_since), FxHashSet::default());
+        let mut backlogs = BTreeSet::new();
         // A parent that has handed a connection on may still have it open, so the youngest counts.
         for found in look.iter().rev() {
             let (record, Some(at)) = (&found.record, endpoint(found)) else { continue };
@@ -117,11 +120,13 @@ impl Tally {
                 age = now.since(since);
             }
             if is_lock || age.as_nanos() >= c::limit::UNANSWERED_AFTER_NS.0.into() {
+                backlogs.extend((sight <= Sight::Watched).then(|| at.service()));
                 let new = || (Name::from_c_field(&record.who.comm), 0, Duration::ZERO);
                 let (_, sum, oldest) = self.sums.entry((sight, pid, at)).or_insert_with(new);
                 (*sum, *oldest) = (*sum + u64::from(count), age.max(*oldest));
             }
         }
+        backlogs.into_iter().for_each(|service| *self.backlogs.entry(service).or_default() += 1);
     }
 
     /// Ends a period of this length.
@@ -136,11 +141,13 @@ impl Tally {
         let listeners = std::mem::take(&mut self.listeners);
         let omitted = [sightings.len(), listeners.len()].map(|all| all.saturating_sub(MOST) as u64);
         sightings.truncate(MOST);
+        let backlogs = std::mem::take(&mut self.backlogs).into_iter().take(MOST);
         Survey {
             span: if looks > 0 { length } else { Duration::ZERO },
             looks,
             listeners: listeners.into_iter().take(MOST).collect(),
             sightings,
+            backlogs: backlogs.map(|(at, count)| (at, length * count / looks)).collect(),
             omitted: omitted.iter().sum(),
             ..Survey::default()
         }

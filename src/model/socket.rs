@@ -18,6 +18,7 @@ pub enum Peer {
 
 /// Which end of a connection a socket is, and so by its last data what a wait on it is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Turn {
     /// As in a socket pair, or in a recording of the first release.
     Unknown,

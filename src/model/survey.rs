@@ -15,6 +15,8 @@ pub struct Survey {
     /// In order. They rarely change, so a file stores each list once.
     pub listeners: Arc<[Listener]>,
     pub sightings: Vec<Sighting>,
+    /// For each service that had clients waiting, during how much of the span it had any.
+    pub backlogs: Vec<(Endpoint, Duration)>,
     /// Sightings and listeners beyond the limit on their number.
     pub omitted: u64,
     pub limits: Vec<Limit>,

@@ -5,9 +5,9 @@ use super::{Options, summary, units};
 use crate::analysis::{
     Busy, By, Deadlock, Demand, Entry, Finding, Graph, Node, Profile, Reason, Root, Row, Site,
     Stall, Stats, Step, View, WakerGroup, endpoint_label, findings, interrupt_label, object_label,
-    rows, shown_frames, symbol_label,
+    rows, shown_frames, symbol_label, tally,
 };
-use crate::model::{Limit, Resource, Stack, Thread};
+use crate::model::{Limit, Resource, Stack, Thread, Turn};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::io::{self, Write};
@@ -113,6 +113,10 @@ fn row(row: &Row, by: By, options: &Options) -> Map<String, Value> {
         if matches!(by, By::Thread | By::Waker) {
             put(&mut fields, [("tid", json!(thread.tid)), ("comm", json!(thread.comm))]);
         }
+    }
+    if by == By::Object && row.entries[0].turn() != Turn::Unknown {
+        let turns = tally(row.entries.iter().map(|it| (it.turn(), it.turn(), it.stats.time)));
+        put(&mut fields, [("turn", json!(turns[0].of))]);
     }
     if by == By::Stack {
         let first = row.entries.iter().find(|entry| entry.is_first_part());

@@ -208,10 +208,19 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
         (name(), vec(pid(), 0..3), on).prop_map(|(cgroup, pids, on)| Limit { cgroup, pids, on });
     let title = (pid(), name()).prop_map(|(pid, text)| Title { pid, text });
     let lists = (vec(listener, 0..3), vec(sighting, 0..3), vec(limit, 0..2), vec(title, 0..2));
-    (duration(), any::<(u32, u64)>(), lists)
-        .prop_map(|(span, (looks, omitted), (listeners, sightings, limits, titles))| {
+    (duration(), any::<(u32, u64)>(), vec((endpoint(), duration()), 0..2), lists)
+        .prop_map(|(span, (looks, omitted), backlogs, (listeners, sightings, limits, titles))| {
             let listeners = listeners.into();
-            Arc::new(Survey { span, looks, listeners, sightings, omitted, limits, titles })
+            Arc::new(Survey {
+                span,
+                looks,
+                listeners,
+                sightings,
+                backlogs,
+                omitted,
+                limits,
+                titles,
+            })
         })
         .boxed()
 }

@@ -6,10 +6,15 @@ use crate::analysis::{
     Blindness, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, blind_spots,
     endpoint_label, ratio,
 };
+use crate::model::Sight;
 use crate::render::Options;
 use crate::render::units::{count, duration, percent};
 use serde::Serialize;
 use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// An all-clear mentions a client that waited for this long.
+const HICCUP: Duration = Duration::from_millis(100);
 
 /// What a profile comes to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -108,13 +113,19 @@ impl<'a> Teller<'a, '_> {
         let ports = self.graph.evidence.listeners.iter().map(|it| endpoint_label(&it.at));
         let mut ports: Vec<_> = ports.collect::<BTreeSet<_>>().into_iter().collect();
         ports.sort_by_key(|port| !port.starts_with(':'));
-        match ports.is_empty() {
-            true => "No findings. All clear: no wait held work up.".to_owned(),
-            false => format!(
-                "No findings. All clear: clients of {} were not kept waiting, and no wait held work up.",
-                some_of(ports)
-            ),
+        if ports.is_empty() {
+            return "No findings. All clear: no wait held work up.".to_owned();
         }
+        let sights = [Sight::Queued, Sight::Unanswered].into_iter();
+        let longest =
+            sights.flat_map(|it| self.graph.evidence.sightings(it)).map(|it| it.oldest).max();
+        let longest = longest.filter(|&longest| longest >= HICCUP).map(duration);
+        let hiccup = longest.map(|longest| format!(" but for moments of up to {longest}"));
+        format!(
+            "No findings. All clear: clients of {} were not kept waiting{}, and no wait held work up.",
+            some_of(ports),
+            hiccup.unwrap_or_default()
+        )
     }
 
     fn unexplained(self, demand: &Demand) -> String {

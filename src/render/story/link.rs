@@ -44,6 +44,7 @@ impl<'a> Teller<'a, '_> {
         let headline =
             format!("{} ran for {} [running]", self.who(node), duration(node.stats.time));
         let (mut facts, hot) = (Facts::new(), node.hot_path());
+        facts.extend(self.graph.limit_of(node).map(|limit| ("limit", self.limit(limit, true))));
         facts.extend(self.hot_path(node).map(|path| ("in", path)));
         let tids = node.entries.iter().map(|entry| entry.thread.tid).collect();
         let process = &node.entries[0].thread.process;

@@ -1,6 +1,8 @@
 //! Reasons, findings, reports and traces, on workloads and on real services.
 
 mod bottlenecks;
+mod clients;
+mod incidents;
 mod kernel_rules;
 mod reasons;
 mod report;
