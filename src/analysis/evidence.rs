@@ -2,7 +2,7 @@
 
 use super::{Entry, Reason, bars};
 use crate::model::{
-    Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol,
+    Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol, Tid,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +34,7 @@ pub struct Evidence {
     backlogs: BTreeMap<Endpoint, Duration>,
     limits: Vec<Limit>,
     titles: FxHashMap<Pid, Name>,
+    children: BTreeSet<(Tid, Pid)>,
 }
 
 impl Evidence {
@@ -56,6 +57,7 @@ impl Evidence {
             let sum = self.backlogs.entry(service.clone()).or_default();
             *sum = sum.saturating_add(*time);
         }
+        self.children.extend(&survey.children);
         survey.limits.iter().for_each(|limit| self.add_limit(limit));
         self.titles.extend(survey.titles.iter().map(|title| (title.pid, title.text.clone())));
     }
@@ -117,6 +119,11 @@ impl Evidence {
 
     fn limits_of(&self, pid: Pid) -> impl Iterator<Item = &Limit> {
         self.limits.iter().filter(move |limit| limit.pids.contains(&pid))
+    }
+
+    /// The processes that a thread has started.
+    pub fn children_of(&self, tid: Tid) -> impl Iterator<Item = Pid> {
+        self.children.range((tid, Pid(0))..=(tid, Pid(u32::MAX))).map(|&(_, child)| child)
     }
 
     /// The last title that a process had.

@@ -8,7 +8,7 @@ use super::{
     total,
 };
 use crate::model::Turn;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::time::Duration;
 
@@ -96,8 +96,20 @@ fn of_threads<'a>(graph: &Graph<'a>, at: usize) -> Stall<'a> {
 /// A stall that is a link in the chain of another of like size is told there, and lends it its rank.
 fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
     let time = |node: usize| graph.nodes[node].stats.time;
-    let mut ranks: rustc_hash::FxHashMap<_, _> =
-        stalls.iter().map(|it| (it.head(), time(it.head()))).collect();
+    // The wait for a CPU that follows a block counts for that block's rank.
+    let weight = |node: usize| {
+        let own = &graph.nodes[node];
+        let is_mate = |it: &&Node| it.entries[0].thread.process == own.entries[0].thread.process;
+        let mates = stalls.iter().map(|it| &graph.nodes[it.head()]).filter(is_mate);
+        match own.class().reason {
+            Reason::Runqueue | Reason::Preempted => {
+                time(node).saturating_sub(total(mates.map(|it| it.stats.queued_after)))
+            }
+            _ => time(node).saturating_add(own.stats.queued_after),
+        }
+    };
+    let mut ranks: FxHashMap<_, _> =
+        stalls.iter().map(|it| (it.head(), weight(it.head()))).collect();
     for stall in &stalls {
         let head = stall.head();
         for step in stall.root().chain[1..].iter().filter(|step| time(step.node) / 2 <= time(head))
@@ -124,7 +136,7 @@ fn is_finding(graph: &Graph, at: usize) -> bool {
         return false;
     }
     match (node.class().verdict, node.class().reason) {
-        (Verdict::Stall, Reason::Runqueue | Reason::Preempted) => is_starved(graph, node),
+        (Verdict::Stall, reason) if reason.is_cpu() => is_starved(graph, node),
         (Verdict::Stall, _) => is_costly(graph, node),
         (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, node),
         _ => false,
@@ -133,7 +145,7 @@ fn is_finding(graph: &Graph, at: usize) -> bool {
 
 /// The time that a node's threads have in the nodes that pass a test. Those that merely passed
 /// through it do not count.
-fn time_of_its_threads(graph: &Graph, node: &Node, test: impl Fn(&Entry) -> bool) -> Duration {
+pub fn time_of_its_threads(graph: &Graph, node: &Node, test: impl Fn(&Entry) -> bool) -> Duration {
     let threads = node.threads();
     let regulars = threads.iter().filter(|it| it.time >= threads[0].time / 10);
     let budgets = regulars.filter_map(|it| graph.budgets.of(it.of.tid));
@@ -147,7 +159,12 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     let is_large = ratio(time, graph.length.max(all)) >= bars::STALL;
     let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length).min(time);
     if !graph.is_answering(first) {
-        return (is_large && ratio(idle, all) < bars::SPARE) || longest >= bars::LONG_WAIT;
+        // Whatever blocks an event loop keeps all its tasks waiting, however idle it is otherwise.
+        let polls =
+            !of_threads(|it| it.class.reason == Reason::Poll && it.class.verdict == Verdict::Idle)
+                .is_zero();
+        return (is_large && (polls || ratio(idle, all) < bars::SPARE))
+            || longest >= bars::LONG_WAIT;
     }
     // A port that nobody calls, such as one for metrics, says nothing of a program's other work.
     if !graph.has_traffic(first) && first.turn() != Turn::Reply {

@@ -33,8 +33,11 @@ pub enum Basis {
     Rival,
     /// The lock names its owner.
     Owner,
-    /// The kernel lists them as the holders of a lock on a file that the waiters have open.
+    /// The kernel lists them as the holders of a lock on a file that the waiters have open, or as
+    /// the readers of their pipe.
     FileLock,
+    /// The waiters have started them.
+    Child,
     /// They work on the connections of the address that the reply is to come from.
     Server,
     /// A guess: of their pool, they alone are neither at home nor in the queue.
@@ -46,7 +49,7 @@ pub enum Basis {
 impl Basis {
     /// Whether no wait's own record shows it.
     pub fn is_inferred(self) -> bool {
-        self == Self::FileLock || self.is_guess()
+        matches!(self, Self::FileLock | Self::Child) || self.is_guess()
     }
 
     pub fn is_guess(self) -> bool {

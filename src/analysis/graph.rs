@@ -79,7 +79,10 @@ impl<'a> Graph<'a> {
             (profile.recording.length, &profile.evidence, &profile.demands);
         let is_call = |entry: &&Entry| {
             (entry.is_intake() || entry.turn().is_accepted())
-                && matches!(entry.waker, Some(Waker::Thread(_) | Waker::Interrupt(Interrupt::Network)))
+                && matches!(
+                    entry.waker,
+                    Some(Waker::Thread(_) | Waker::Interrupt(Interrupt::Network))
+                )
         };
         let called = profile.unfiltered().filter(is_call).map(program).collect();
         let mut graph = Self { nodes, length, evidence, demands, budgets, services, called };
@@ -163,7 +166,8 @@ fn activity<'a>(entry: &'a Entry, filtered_out: bool, evidence: &Evidence) -> Ac
         reason: if class.reason == Reason::Preempted { Reason::Runqueue } else { class.reason },
         verdict: class.verdict,
         what: class.what.as_ref(),
-        role: [entry.is_intake(), entry.turn() == Turn::NextRequest, entry.was_idle, thrashes],
+        role: [entry.is_intake(), entry.turn() == Turn::NextRequest, entry.was_idle, thrashes]
+            .map(|it| it && class.reason != Reason::Stopped),
         place,
     }
 }

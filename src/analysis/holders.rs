@@ -3,7 +3,8 @@
 use super::budgets::Budget;
 use super::flow::{Basis, Flows};
 use super::{
-    Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, pool, ratio, tally, total,
+    Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, object_label, pool, ratio, tally,
+    total,
 };
 use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
 use rustc_hash::FxHashSet;
@@ -36,14 +37,13 @@ impl<'a> Graph<'a> {
         }
         let mut is_followed = !holders.is_empty();
         if entry.class.verdict == Verdict::Stall {
+            is_followed |= !is_followed && self.follow_children(entry, flows);
             let peers = self.awaited_by(entry);
             let owed = total(peers.iter().map(|it| it.time));
             for peer in &peers {
-                let serves =
-                    |demand: &&Demand| demand.addresses.iter().any(|it| leads_to(&peer.of, it));
                 // A service that calls itself has nobody else to wait for.
                 let is_other = |demand: &&Demand| !demand.workers.contains(&entry.thread.tid);
-                if let Some(demand) = self.demands.iter().filter(is_other).find(serves) {
+                if let Some(demand) = self.server_at(&peer.of).filter(is_other) {
                     let part = seconds * ratio(peer.time, owed);
                     is_followed |= self.follow_demand(demand, part, Some(at), flows);
                 }
@@ -52,15 +52,40 @@ impl<'a> Graph<'a> {
         is_followed
     }
 
+    /// A thread that waits for a child, or for pipes alone, waits for what its children do.
+    fn follow_children(&self, entry: &Entry, flows: &mut Flows<'a>) -> bool {
+        let may_await_one = match entry.class.reason {
+            Reason::Child | Reason::Pipe => true,
+            Reason::Poll => entry.turn() == Turn::Unknown && !entry.is_event_loop(),
+            // Some wait for a child with a timeout by asking again and again.
+            Reason::Sleep => entry.stats.count > 10,
+            _ => false,
+        };
+        let children = self.evidence.children_of(entry.thread.tid).filter(|_| may_await_one);
+        let threads: Vec<_> = children.flat_map(|child| self.budgets.of_process(child)).collect();
+        let is_work = |to: usize| self.nodes[to].class().verdict != Verdict::Idle;
+        let seconds = entry.stats.time.as_secs_f64();
+        let mut spread = |test: &dyn Fn(usize) -> bool| {
+            total(threads.iter().map(|it| it.time_where(test))) >= entry.stats.time / 2
+                && flows.spread(&threads, Basis::Child, seconds, test)
+        };
+        spread(&is_work) || (entry.class.reason == Reason::Child && spread(&|_| true))
+    }
+
     /// Those who hold a lock on the file that a thread waits for, or on one that its process has
-    /// open while the thread sleeps again and again.
+    /// open while the thread sleeps again and again. For a full pipe, its readers.
     pub fn file_lock_holders(&self, entry: &Entry) -> Vec<&'a Sighting> {
         let is_its_file = |faced: &&Sighting| match (entry.object.as_deref(), &faced.at) {
             (Some(Object::File { path }), Endpoint::File(locked)) => path == locked,
+            (Some(pipe @ Object::Pipe { .. }), Endpoint::File(full)) => {
+                **full == object_label(pipe, false)
+            }
+            (_, Endpoint::File(full)) if full.starts_with("pipe:") => false,
             _ => self.evidence.mean(faced.time) >= ratio(entry.stats.time, self.length) / 2.0,
         };
         let may_wait = match entry.class.reason {
             Reason::Lock => matches!(entry.object.as_deref(), Some(Object::File { .. })),
+            Reason::Pipe => entry.object.is_some() && entry.class.verdict == Verdict::Stall,
             Reason::Sleep => entry.stats.count > 1,
             _ => false,
         };
@@ -75,7 +100,7 @@ impl<'a> Graph<'a> {
         let held = self.evidence.sightings(Sight::HoldsLock).filter(|it| it.at == file.at);
         let (mut others, own): (Vec<_>, Vec<_>) = held.partition(|it| it.pid != entry.thread.pid);
         others.sort_by_key(|it| Reverse(it.time));
-        if others.is_empty() && entry.class.reason == Reason::Lock { own } else { others }
+        if others.is_empty() && entry.class.reason != Reason::Sleep { own } else { others }
     }
 
     /// The servers whose replies a wait is for: its socket's, or those that owe its event loop one.
@@ -98,7 +123,12 @@ impl<'a> Graph<'a> {
         vec![Share { of, time: entry.stats.time }]
     }
 
-    /// The same for all waits of a node.
+    /// The service at an address, if it is in the recording and has clients waiting.
+    pub(super) fn server_at(&self, peer: &Endpoint) -> Option<&'a Demand> {
+        self.demands.iter().find(|demand| demand.addresses.iter().any(|it| leads_to(peer, it)))
+    }
+
+    /// The servers whose replies a node's waits are for.
     pub fn peers_of(&self, node: &Node) -> Vec<Share<Endpoint>> {
         let mut loops = FxHashSet::default();
         let entries =

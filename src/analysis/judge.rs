@@ -3,8 +3,8 @@
 use super::demand::{demands, is_away};
 use super::place::Depth;
 use super::turns::is_of_unknown_end;
-use super::{Edge, Entry, Graph, Node, Profile, Reason, Verdict, bars, pool, total};
-use crate::model::{Interrupt, Object, Tid, Turn, Waker};
+use super::{Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, bars, pool, total};
+use crate::model::{Endpoint, Interrupt, Object, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
@@ -38,6 +38,7 @@ const CONTENDED: Ruling =
 const AT_HOME: Ruling = idle("its thread waits nowhere nearer to its root");
 const PARKED: Ruling = idle("a pool parked in its start routine");
 const TAKING_TURNS: Ruling = idle("it queues for a turn to wait for connections");
+const POLLING: Ruling = idle("its server sleeps too, as it does during a long poll");
 const UNWANTED: Ruling = idle("no client of its program is kept waiting");
 const ATTENDING: Ruling = idle("its thread only paces, feeds or outlives others");
 
@@ -124,6 +125,8 @@ fn by_wakers(graph: &Graph) -> Rulings {
     {
         let verdict = node.class().verdict;
         let ruling = match verdict {
+            Verdict::Unclear if is_parked_pool(graph, node) => PARKED,
+            Verdict::Stall if polls_long(graph, node) => POLLING,
             Verdict::Stall | Verdict::Unclear if takes_turns(graph, node) => TAKING_TURNS,
             Verdict::Unclear if is_contended(node) => CONTENDED,
             Verdict::Unclear if graph.matters(node) && is_held_up(graph, at) => HELD_UP,
@@ -154,6 +157,8 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
         let outermost = usual.iter().map(|entry| Depth::of(entry)).min();
         let is_lone = usual.iter().all(|entry| Some(Depth::of(entry)) == outermost);
         let serves = entries.iter().any(|it| it.is_intake() || it.turn() == Turn::NextRequest);
+        let is_work = |it: &&Entry| it.waking_thread().is_some() || it.turn() == Turn::Stream;
+        let is_fed = unclear().filter(is_work).map(|it| it.stats.count.min(2)).sum::<u64>() > 1;
         let is_answering = graph.is_answering(first);
         for entry in unclear().filter(|entry| !entry.stack.user.is_empty()) {
             let (depth, recurs) = (Depth::of(entry), entry.stats.count > 1);
@@ -163,7 +168,7 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
                 _ if serves && !entry.turn().is_accepted() => AWAY,
                 _ if is_answering => UNWANTED,
                 _ if is_outermost && !is_lone && is_for_work(entries, depth) => AT_HOME,
-                _ if is_lone && recurs && entry.turn() == Turn::Stream => AT_HOME,
+                _ if is_lone && is_fed => AT_HOME,
                 Reason::Child if is_lone && !recurs => ATTENDING,
                 Reason::Sleep if is_lone && is_shallow && company[&entry.thread.pid] > 1 => {
                     ATTENDING
@@ -172,9 +177,6 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
             };
             rule(&mut rulings, [entry], ruling);
         }
-    }
-    for node in graph.nodes.iter().filter(|node| is_parked_pool(graph, node)) {
-        rule(&mut rulings, node.entries.iter().copied(), PARKED);
     }
     rulings
 }
@@ -203,6 +205,17 @@ fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
     let woken = node.entries.iter().filter(|entry| entry.waker.is_some() && !is_timer(entry));
     let wakeups = woken.fold(0, |sum: u64, entry| sum.saturating_add(entry.stats.count));
     threads.len() > 1 && wakeups <= threads.len() as u64 && threads[1].time >= graph.length / 2
+}
+
+/// Whether threads for which no client waits await replies from a server that is seen to be idle.
+fn polls_long(graph: &Graph, node: &Node) -> bool {
+    let is_parked =
+        |peer: &Share<Endpoint>| graph.server_at(&peer.of).is_some_and(|it| !it.is_explained());
+    let is_awaited =
+        |it: &&Entry| graph.demands.iter().any(|demand| demand.workers.contains(&it.thread.tid));
+    node.entries[0].turn() == Turn::Reply
+        && graph.peers_of(node).first().is_some_and(is_parked)
+        && !node.entries.iter().any(|entry| is_awaited(&entry))
 }
 
 /// Whether a pool queues for a lock under which one of them waits for a connection.

@@ -49,7 +49,7 @@ pub use demand::{Demand, suspects};
 pub use diff::{Change, Diff, StackChange};
 pub use evidence::Evidence;
 pub use filter::{Filter, View};
-pub use findings::{Finding, Stall, findings};
+pub use findings::{Finding, Stall, findings, time_of_its_threads};
 pub use flow::{Basis, Edge};
 pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
 pub use graph::Graph;

@@ -173,11 +173,13 @@ struct inode {
 	unsigned short i_mode;
 	unsigned long i_ino;
 	struct file_lock_context *i_flctx;
+	struct pipe_inode_info *i_pipe;
 };
 
 struct file {
 	struct path f_path;
 	struct inode *f_inode;
+	unsigned int f_mode;
 	void *private_data;
 };
 

@@ -1,4 +1,4 @@
-/* The kernel's types behind sockets, their waiters and file locks. See kernel.h. */
+/* The kernel's types behind sockets, pipes, their waiters and file locks. See kernel.h. */
 #pragma once
 
 #include "kernel.h"
@@ -136,6 +136,10 @@ struct poll_wqueues {
 	struct task_struct *polling_task;
 };
 
+struct pipe_inode_info {
+	struct wait_queue_head wr_wait;
+};
+
 struct file_lock_context {
 	struct list_head flc_flock;
 	struct list_head flc_posix;
@@ -158,6 +162,7 @@ struct file_lock___before_6_9 {
 struct bpf_iter__task_file {
 	struct bpf_iter_meta *meta;
 	struct task_struct *task;
+	u32 fd;
 	struct file *file;
 };
 

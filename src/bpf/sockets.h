@@ -64,8 +64,15 @@ static __always_inline bool has_sent_last(struct tcp_sock *tcp)
 	       BPF_CORE_READ(tcp, snd_wl1) == BPF_CORE_READ(tcp, rcv_nxt);
 }
 
+/* Whether it has sent about as often as it has received. */
+static __always_inline bool converses(struct tcp_sock *tcp)
+{
+	return BPF_CORE_READ(tcp, data_segs_in) <= 2 * BPF_CORE_READ(tcp, data_segs_out);
+}
+
 /* `waited` is the length of a wait that has just ended, or zero. The data that ended it has already
- * turned the tables, so then it counts whether we sent as it began. */
+ * turned the tables, so then it counts whether we sent as it began. Of one that began before the
+ * recording that is not known, and the connection's habit stands in. */
 static __always_inline int tcp_turn(struct sock *sock, u64 waited)
 {
 	struct tcp_sock *tcp = (void *)sock;
@@ -76,7 +83,8 @@ static __always_inline int tcp_turn(struct sock *sock, u64 waited)
 	if (!BPF_CORE_READ(tcp, data_segs_out))
 		sent = !accepted && BPF_CORE_READ(tcp, data_segs_in) <= 1;
 	else if (waited && has_unread(tcp))
-		sent = nanoseconds_since(BPF_CORE_READ(tcp, lsndtime)) < waited + SEND_TO_WAIT_NS;
+		sent = nanoseconds_since(BPF_CORE_READ(tcp, lsndtime)) < waited + SEND_TO_WAIT_NS ||
+		       (bpf_ktime_get_ns() - waited < control.start + SEND_TO_WAIT_NS && converses(tcp));
 	else
 		sent = has_sent_last(tcp);
 	if (accepted)

@@ -1,6 +1,7 @@
 /* A look at every descriptor, for who is kept waiting: listeners and their queues, connections
- * without an answer, replies that are owed, and file locks that are held. Any network namespace is
- * reached this way, without entering it. Descriptors with nothing to tell yield no record. */
+ * without an answer, replies that are owed, file locks that are held, and full pipes. Any network
+ * namespace is reached this way, without entering it. A descriptor with nothing to tell yields no
+ * record. */
 #pragma once
 
 #include "object.h"
@@ -8,6 +9,8 @@
 
 #define S_IFREG 0100000
 #define F_WRLCK 1
+#define FMODE_READ 1
+#define STDERR 2
 #define EPOLLIN 1
 #define MOST_WATCHERS 3
 #define MOST_LOCKS 64
@@ -79,6 +82,8 @@ static __always_inline void look_at_tcp(struct sighting_record *out, struct sock
 		/* One that only ever sends, as to a log server, expects no answer. */
 		if (!has_unread(tcp) && out->watcher && (!came || came > 4 * (went + 1)))
 			return;
+		if (has_unread(tcp) && out->watcher == WATCHER_BUSY)
+			out->watcher = WATCHER_NONE;
 		out->age = nanoseconds_since(received_at(sock));
 		out->kind = SIGHT_UNANSWERED;
 	}
@@ -159,6 +164,35 @@ __noinline int look_at_locks(u64 list, u64 file, u32 tgid, u32 is_range)
 	return found;
 }
 
+/* To a writer that sleeps on a full pipe, its readers are as the holders of a lock. */
+static __always_inline int look_at_pipe(struct file *file)
+{
+	struct pipe_inode_info *pipe = BPF_CORE_READ(file, f_inode, i_pipe);
+	struct list_head *head = INNER(pipe, wr_wait.head), *first = BPF_CORE_READ(head, next);
+
+	if (!first || first == head ||
+	    !BPF_CORE_READ(OUTER(first, struct wait_queue_entry, entry), private))
+		return SIGHT_NOTHING;
+	return BPF_CORE_READ(file, f_mode) & FMODE_READ ? SIGHT_HOLDS_LOCK : SIGHT_FACES_LOCK;
+}
+
+/* Tells which thread has started a process in scope. */
+static __always_inline void tell_parent(struct seq_file *seq, struct task_struct *task)
+{
+	struct scratch *s = scratch_of(SLOT_ITERATOR);
+	struct hot *hot = hot_of(task);
+
+	if (!s || !hot || !hot->in_scope)
+		return;
+	s->sighting = (struct sighting_record){ { RECORD_SIGHTING, sizeof(s->sighting) } };
+	s->sighting.kind = SIGHT_CHILD;
+	identify(&s->sighting.who, (u64)BPF_CORE_READ(task, real_parent));
+	s->sighting.file = s->sighting.who.pid;
+	s->sighting.poller = s->sighting.who.tid;
+	identify(&s->sighting.who, untyped(task));
+	bpf_seq_write(seq, &s->sighting, sizeof(s->sighting));
+}
+
 SEC("iter/task_file")
 int survey_files(struct bpf_iter__task_file *ctx)
 {
@@ -174,8 +208,11 @@ int survey_files(struct bpf_iter__task_file *ctx)
 
 	if (!task || !file || !file->f_inode)
 		return 0;
+	/* Nearly every process has this descriptor. */
+	if (ctx->fd == STDERR)
+		tell_parent(ctx->meta->seq, task);
 	type = file->f_inode->i_mode & S_IFMT;
-	if (type != S_IFSOCK && (type != S_IFREG || !file->f_inode->i_flctx))
+	if (type != S_IFSOCK && type != S_IFIFO && (type != S_IFREG || !file->f_inode->i_flctx))
 		return 0;
 	in_scope = (hot = hot_of(task)) && hot->in_scope;
 	if ((type == S_IFSOCK && !in_scope) || !(s = scratch_of(SLOT_ITERATOR)))
@@ -186,9 +223,14 @@ int survey_files(struct bpf_iter__task_file *ctx)
 	if (type == S_IFSOCK) {
 		size = (u32)look_at_socket(address);
 	} else {
-		locks = BPF_CORE_READ((struct file *)address, f_inode, i_flctx);
-		out->kind = look_at_locks((u64)INNER(locks, flc_flock), address, task->tgid, false) ?:
-			    look_at_locks((u64)INNER(locks, flc_posix), address, task->tgid, true);
+		if (type == S_IFIFO) {
+			out->kind = look_at_pipe((void *)address);
+			out->age = file->f_inode->i_ino;
+		} else {
+			locks = BPF_CORE_READ((struct file *)address, f_inode, i_flctx);
+			out->kind = look_at_locks((u64)INNER(locks, flc_flock), address, task->tgid, false) ?:
+				    look_at_locks((u64)INNER(locks, flc_posix), address, task->tgid, true);
+		}
 		/* A holder is named wherever it is, as a waker is. */
 		if (out->kind == SIGHT_HOLDS_LOCK || (out->kind && in_scope))
 			size = (u32)describe_file(SLOT_ITERATOR, address, 0);

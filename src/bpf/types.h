@@ -421,21 +421,25 @@ enum sight {
 	SIGHT_OWED,
 	SIGHT_HOLDS_LOCK,
 	SIGHT_FACES_LOCK,
+	/* Of a process, not of a descriptor. No record comes before it. */
+	SIGHT_CHILD,
 };
 
-/* Who waits for a socket's data: nobody, an event loop that is at work, or a sleeping thread. */
+/* Who waits for a socket's data: nobody, an event loop that is at work and has read all of it,
+ * or a sleeping thread. */
 enum watcher { WATCHER_NONE, WATCHER_BUSY, WATCHER_THREAD };
 
 /* What a survey finds of one descriptor. The record before it describes that. */
 struct sighting_record {
 	struct head head;
 	struct who who;
-	/* The same in each process that has it open. */
+	/* The same in each process that has it open. For a child, the process of its parent. */
 	u64 file;
+	/* For a pipe, its inode. */
 	u64 age;
 	u32 queued;
 	u32 network;
-	/* The thread that has it in a poll or select. */
+	/* The thread that has it in a poll or select, or that started the child. */
 	u32 poller;
 	u8 kind;
 	u8 watcher;

@@ -69,6 +69,10 @@ pub struct Tally {
     backlogs: BTreeMap<Endpoint, u32>,
     /// Since when the files of the last look that keep no times have been seen so.
     seen_since: FxHashMap<u64, Timestamp>,
+    /// The last look, and the connections that it found watched.
+    watched: Option<(Timestamp, FxHashSet<u64>)>,
+    /// Parents' processes and threads, and their children.
+    children: BTreeSet<(Pid, Tid, Pid)>,
 }
 
 fn endpoint(found: &Found) -> Option<Endpoint> {
@@ -79,6 +83,9 @@ fn endpoint(found: &Found) -> Option<Endpoint> {
         }
         Object::Socket(Peer::Inet { local, .. }, _) => Endpoint::Inet { address: *local, network },
         Object::Socket(Peer::Unix { path }, _) => Endpoint::Unix(path.clone()?),
+        Object::File { path } if !path.contains('/') && found.record.age != 0 => {
+            Endpoint::File(format!("pipe:[{}]", found.record.age).as_str().into())
+        }
         Object::File { path } => Endpoint::File(path.clone()),
         _ => return None,
     })
@@ -91,12 +98,25 @@ impl Tally {
         let faced = look.iter().filter(|found| is(found, c::sight::SIGHT_FACES_LOCK));
         let faced: FxHashSet<_> = faced.map(|found| found.record.file).collect();
         let (earlier, mut counted) = (std::mem::take(&mut self.seen_since), FxHashSet::default());
+        let (before, mut watched) = (self.watched.take(), FxHashSet::default());
         let mut backlogs = BTreeSet::new();
         // A parent that has handed a connection on may still have it open, so the youngest counts.
         for found in look.iter().rev() {
             let (record, Some(at)) = (&found.record, endpoint(found)) else { continue };
             let pid = Pid(record.who.pid);
-            let is_watched = u32::from(record.watcher) == c::watcher::WATCHER_THREAD.0;
+            let is_watched = match (c::watcher(record.watcher.into()), &before) {
+                (c::watcher::WATCHER_THREAD, _) => true,
+                // A loop that has slept on a request since it came is not busy with that one.
+                (c::watcher::WATCHER_BUSY, Some((then, files))) => {
+                    files.contains(&record.file)
+                        && Duration::from_nanos(record.age) > now.since(*then)
+                }
+                (c::watcher::WATCHER_BUSY, None) if is(found, c::sight::SIGHT_UNANSWERED) => {
+                    continue;
+                }
+                _ => false,
+            };
+            watched.extend(is_watched.then_some(record.file));
             let (sight, count) = match c::sight(record.kind.into()) {
                 c::sight::SIGHT_LISTENER => {
                     self.listeners.insert(Listener { pid, at: at.service() });
@@ -126,11 +146,12 @@ impl Tally {
                 (*sum, *oldest) = (*sum + u64::from(count), age.max(*oldest));
             }
         }
+        self.watched = Some((now, watched));
         backlogs.into_iter().for_each(|service| *self.backlogs.entry(service).or_default() += 1);
     }
 
-    /// Ends a period of this length.
-    pub fn take(&mut self, length: Duration) -> Survey {
+    /// Ends a period of this length. A daemon keeps only the children of those who keep others waiting.
+    pub fn take(&mut self, length: Duration, pace: Pace) -> Survey {
         let looks = std::mem::take(&mut self.looks);
         let sighting = |((sight, pid, at), (process, count, oldest))| {
             let time = length.mul_f64(count as f64 / f64::from(looks));
@@ -142,7 +163,11 @@ impl Tally {
         let omitted = [sightings.len(), listeners.len()].map(|all| all.saturating_sub(MOST) as u64);
         sightings.truncate(MOST);
         let backlogs = std::mem::take(&mut self.backlogs).into_iter().take(MOST);
+        let suspects: FxHashSet<_> = sightings.iter().map(|it| it.pid).collect();
+        let mut children = std::mem::take(&mut self.children);
+        children.retain(|(parent, ..)| pace != Pace::Leisurely || suspects.contains(parent));
         Survey {
+            children: children.into_iter().take(MOST).map(|(_, tid, child)| (tid, child)).collect(),
             span: if looks > 0 { length } else { Duration::ZERO },
             looks,
             listeners: listeners.into_iter().take(MOST).collect(),
@@ -192,8 +217,16 @@ impl<'a> Surveyor<'a> {
         for (kind, bytes) in decode::records(&output) {
             if kind != c::record_kind::RECORD_SIGHTING {
                 object = decode::description(kind, bytes).map(|(_, object)| object);
+                continue;
+            }
+            let record = c::sighting_record::read(bytes);
+            if u32::from(record.kind) == c::sight::SIGHT_CHILD.0 {
+                self.tally.children.insert((
+                    Pid(record.file as u32),
+                    Tid(record.poller),
+                    Pid(record.who.pid),
+                ));
             } else if let Some(object) = object.take() {
-                let record = c::sighting_record::read(bytes);
                 if record.poller != 0 {
                     self.polled.add(Tid(record.poller), &object);
                 }
@@ -232,7 +265,8 @@ mod tests {
         for (look, file) in [1, 2, 2, 2].into_iter().enumerate() {
             tally.add(&[unanswered(1, file, peer())], Timestamp(look as u64 * 1_000_000_000));
         }
-        let [Sighting { time, oldest, .. }] = tally.take(4 * SECOND).sightings[..] else {
+        let [Sighting { time, oldest, .. }] = tally.take(4 * SECOND, Pace::Batched).sightings[..]
+        else {
             panic!()
         };
         assert_eq!((time, oldest), (2 * SECOND, 2 * SECOND));
@@ -252,7 +286,7 @@ mod tests {
                 let look: Vec<_> = look.iter().map(|it| unanswered(it.0, it.1, peer())).collect();
                 tally.add(&look, Timestamp(0));
             }
-            let survey = tally.take(SECOND * looks.len() as u32);
+            let survey = tally.take(SECOND * looks.len() as u32, Pace::Batched);
             let time: Duration = survey.sightings.iter().map(|it| it.time).sum();
             prop_assert!(time.abs_diff(SECOND * connections) < Duration::from_micros(1));
         }

@@ -1,6 +1,6 @@
 //! What is seen beside the waits: who is kept waiting, who holds file locks, and limits.
 
-use super::{Name, Pid};
+use super::{Name, Pid, Tid};
 use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,9 +21,11 @@ pub struct Survey {
     pub omitted: u64,
     pub limits: Vec<Limit>,
     pub titles: Vec<Title>,
+    /// Threads, and the processes that they started and that are alive.
+    pub children: Vec<(Tid, Pid)>,
 }
 
-/// Where a connection leads, or a locked file.
+/// Where a connection leads, or a locked file. A pipe without a name is `pipe:[INODE]`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Endpoint {
     /// `network` tells network namespaces apart.
@@ -79,9 +81,9 @@ pub enum Sight {
     Watched,
     /// Connections to a server, whose last data went out.
     Owed,
-    /// It holds a lock on a file. The process may be out of scope.
+    /// It holds a lock on a file, or the reading end of a full pipe. The process may be out of scope.
     HoldsLock,
-    /// It has a file open on which another holds a lock.
+    /// It has a file open on which another holds a lock, or the writing end of a full pipe.
     FacesLock,
 }
 

@@ -1,7 +1,7 @@
 //! A survey as postcard stores it. As in `stored`, these types are the file format.
 
 use super::stored::{Address, Id, nanos};
-use crate::model::{self, Name, Pid};
+use crate::model::{self, Name, Pid, Tid};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -49,6 +49,7 @@ pub struct Survey {
     omitted: u64,
     limits: Vec<(String, Vec<u32>, Resource)>,
     titles: Vec<(u32, String)>,
+    children: Vec<(u32, u32)>,
 }
 
 fn name(text: String) -> Name {
@@ -120,6 +121,7 @@ impl Survey {
             omitted: survey.omitted,
             limits: survey.limits.iter().map(limit).collect(),
             titles: survey.titles.iter().map(|it| (it.pid.0, it.text.to_string())).collect(),
+            children: survey.children.iter().map(|(parent, child)| (parent.0, child.0)).collect(),
         }
     }
 
@@ -156,6 +158,7 @@ impl Survey {
             omitted: self.omitted,
             limits: self.limits.into_iter().map(limit).collect(),
             titles: self.titles.into_iter().map(title).collect(),
+            children: self.children.into_iter().map(|(tid, pid)| (Tid(tid), Pid(pid))).collect(),
         }
     }
 }

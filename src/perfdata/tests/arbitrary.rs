@@ -210,7 +210,7 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
     let lists = (vec(listener, 0..3), vec(sighting, 0..3), vec(limit, 0..2), vec(title, 0..2));
     (duration(), any::<(u32, u64)>(), vec((endpoint(), duration()), 0..2), lists)
         .prop_map(|(span, (looks, omitted), backlogs, (listeners, sightings, limits, titles))| {
-            let listeners = listeners.into();
+            let (listeners, children) = (listeners.into(), vec![(Tid(looks), Pid(7))]);
             Arc::new(Survey {
                 span,
                 looks,
@@ -220,6 +220,7 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
                 omitted,
                 limits,
                 titles,
+                children,
             })
         })
         .boxed()

@@ -3,10 +3,10 @@
 use super::words::{NAME_WIDTH, leaders, pool_of};
 use super::{Teller, link};
 use crate::analysis::{
-    Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label,
+    Entry, Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label,
     symbol_label, total,
 };
-use crate::model::{Limit, Object, Resource, Stack, Turn};
+use crate::model::{Interrupt, Limit, Object, Resource, Stack, Turn, Waker};
 use crate::render::Options;
 use crate::render::style::clip;
 use crate::render::units::{count, duration};
@@ -33,17 +33,41 @@ impl<'a> Teller<'a, '_> {
             let rivals = link::rivals(node).map(|rivals| format!(", lost to {rivals}"));
             return format!("{who} waiting for {}{}", class.phrase(), rivals.unwrap_or_default());
         }
-        let site = &node.sites()[0].of.class.site;
-        let own = site.application.as_ref().map(|own| symbol_label(own, self.options.lines));
-        let subject =
-            own.map_or(who.clone(), |own| format!("`{}` in {who}", clip(&own, NAME_WIDTH)));
-        let held = self.held_file(node).map(|held| format!(", while a lock is held on {held}"));
-        let doing = match (class.reason, &class.what) {
-            (Reason::Sleep, None) => "sleeping".to_owned(),
+        if class.reason == Reason::Stopped && class.what.is_none() {
+            return format!("{who} being stopped by a signal or a debugger");
+        }
+        let subject = self.own_frame(node).map_or(who.clone(), |own| format!("{own} in {who}"));
+        let unknown = if root.is_dead_end { ", whose holder is not known" } else { "" };
+        format!("{subject} {}{unknown}", self.doing(node))
+    }
+
+    /// `` `save` waiting for a mutex ``.
+    pub(super) fn waiting_in_brief(self, node: &Node) -> String {
+        format!("{} {}", self.own_frame(node).unwrap_or_else(|| self.who(node)), self.doing(node))
+    }
+
+    fn own_frame(self, node: &Node) -> Option<String> {
+        let own = node.sites()[0].of.class.site.application.as_ref()?;
+        Some(format!("`{}`", clip(&symbol_label(own, self.options.lines), NAME_WIDTH)))
+    }
+
+    fn doing(self, node: &Node) -> String {
+        let (class, held) = (node.class(), self.held_file(node));
+        let is_timed_out = |it: &Entry| it.waker == Some(Waker::Interrupt(Interrupt::Timer));
+        let is_timer = class.reason == Reason::Poll
+            && node.entries[0].object.is_none()
+            && node.time_where(is_timed_out) > node.stats.time / 2;
+        match (class.reason, held) {
+            (Reason::Sleep, Some(held)) => format!("sleeping while a lock is held on {held}"),
+            (Reason::Pipe, Some(held)) => {
+                format!("waiting for room in {}", held.replacen(" by ", ", read by ", 1))
+            }
+            (_, Some(held)) => format!("waiting for a lock that is held on {held}"),
+            (reason, None) if class.what.is_none() && (reason == Reason::Sleep || is_timer) => {
+                "sleeping".to_owned()
+            }
             _ => format!("waiting for {}", self.source(node)),
-        };
-        let unknown = root.is_dead_end.then(|| ", whose holder is not known".to_owned());
-        format!("{subject} {doing}{}", held.or(unknown).unwrap_or_default())
+        }
     }
 
     /// What was waited for, and from where.
@@ -79,7 +103,8 @@ impl<'a> Teller<'a, '_> {
     pub(super) fn hot_functions(self, hot: &HotPath, most: usize) -> Vec<String> {
         let mut names: Vec<_> = hot.functions.iter().rev().map(|&it| it.clone()).collect();
         names.dedup_by(|a, b| a.name == b.name);
-        let label = |symbol| clip(&symbol_label(symbol, self.options.lines), NAME_WIDTH);
+        let lines = self.options.lines || hot.entry.stack.user.iter().any(|it| it.is_interpreted());
+        let label = |symbol| clip(&symbol_label(symbol, lines), NAME_WIDTH);
         names.iter().take(most).map(label).collect()
     }
 

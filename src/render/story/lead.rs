@@ -4,9 +4,9 @@ use super::words::rounded;
 use super::{Teller, deadlock_story};
 use crate::analysis::{
     Blindness, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, blind_spots,
-    endpoint_label, ratio,
+    endpoint_label, ratio, time_of_its_threads,
 };
-use crate::model::Sight;
+use crate::model::{Sight, Turn};
 use crate::render::Options;
 use crate::render::units::{count, duration, percent};
 use serde::Serialize;
@@ -177,13 +177,14 @@ impl<'a> Teller<'a, '_> {
         let symptom = match stall.clients {
             Some(demand) => self.symptom(demand),
             None => {
-                let threads = super::regulars(head).len() as f64;
-                let share = rounded((ratio(head.stats.time, self.graph.length) / threads).min(1.0));
+                let threads = super::regulars(head).len();
+                let lived = time_of_its_threads(self.graph, head, |_| true);
+                let share = rounded(ratio(head.stats.time, lived).min(1.0));
                 let (who, time) = (self.who(head), duration(head.stats.time));
                 let doubt =
                     if head.class().verdict == Verdict::Stall { "was" } else { "may have been" };
                 let doubt =
-                    if threads > 1.0 { doubt.replace("was", "were") } else { doubt.to_owned() };
+                    if threads > 1 { doubt.replace("was", "were") } else { doubt.to_owned() };
                 let what = if head.class().reason == Reason::Sleep {
                     "a sleep"
                 } else {
@@ -195,9 +196,16 @@ impl<'a> Teller<'a, '_> {
             }
         };
         let goes = if root.is_guessed() { "probably goes" } else { "goes" };
-        vec![
-            symptom,
-            format!("{} of that {goes} back to {}.", rounded(root.share), self.cause(root)),
-        ]
+        let is_link =
+            stall.clients.is_some() && root.chain.len() > 1 && head.entries[0].is_blocked();
+        let way = is_link.then(|| format!(", by way of {}", self.waiting_in_brief(head)));
+        let (share, cause) = (rounded(root.share), self.cause(root));
+        let cause = format!("{share} of that {goes} back to {cause}{}.", way.unwrap_or_default());
+        let may_poll = stall.clients.is_none()
+            && root.chain.len() == 1
+            && head.entries[0].turn() == Turn::Reply;
+        let doubt =
+            may_poll.then(|| "If that is a long poll for work, nothing is wrong.".to_owned());
+        [symptom, cause].into_iter().chain(doubt).collect()
     }
 }

@@ -17,7 +17,8 @@ pub fn basis(step: &Step) -> &'static str {
         Basis::Waker => "they ended those waits",
         Basis::Rival => "they had the CPU",
         Basis::Owner => "the lock names its owner",
-        Basis::FileLock => "the kernel lists their lock on a file that the waiters have open",
+        Basis::FileLock => "the kernel lists them as holding the lock, or as reading the pipe",
+        Basis::Child => "the waiters have started them",
         Basis::Server => "they serve the address that the reply is to come from",
         Basis::Busy => "inferred: they alone of the pool are neither at home nor in the queue",
         Basis::Silent if step.part.threads().len() > 1 => {

@@ -110,7 +110,12 @@ fn totals_agree_across_every_format_filtered_or_not() {
         ] {
             assert!(time.abs_diff(total).as_nanos() <= 1000, "{format}: {time:?}, not {total:?}");
         }
-        assert_within(0.5, read_time(report("text").lines().nth(1).unwrap()), total, "text");
+        assert_within(
+            0.5,
+            read_time(report("text").lines().find(|it| it.contains(" off-CPU: ")).unwrap()),
+            total,
+            "text",
+        );
     }
 }
 

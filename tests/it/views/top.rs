@@ -21,17 +21,26 @@ fn it_lists_threads_by_reason_and_enter_opens_stacks_and_wakers() {
     top.press(&["c"]);
     top.await_screen(&["cgroup  ", "> /"]);
 
+    top.await_screen(&["was held up", "goes back to `hold_lock`"]);
+
     top.press(&["t"]);
     // It waits for the lock nearly all the time, as the holder sleeps nearly all the time.
     wait_until("the waiter is stalled on the lock", || {
         let screen = top.await_screen(&["waiter/", "parked/"]);
-        let row = screen.lines().find(|line| line.contains("waiter/")).unwrap();
+        let row = screen
+            .lines()
+            .find(|line| line.contains("waiter/") && !line.contains(" held up "))
+            .unwrap();
         let stalled = row[2..].split_whitespace().nth(2).unwrap().trim_end_matches('%');
         stalled.parse().is_ok_and(|it: f64| (70.0..105.0).contains(&it)) && row.contains(" lock ")
     });
     top.press(&["Space"]);
     let screen = top.await_screen(&["PAUSED"]);
-    let position = screen.lines().skip(4).position(|line| line.contains("waiter/")).unwrap();
+    let position = screen
+        .lines()
+        .skip(4)
+        .position(|line| line.contains("waiter/") && !line.contains(" held up "))
+        .unwrap();
     top.press(&[&vec!["Down"; position][..], &["Enter", "Space"]].concat());
     top.await_screen(&[
         "stacks of waiter/",
