@@ -146,12 +146,7 @@ impl Scene<'_> {
         if !queued.and(unanswered).and(watched).is_alarming(evidence) {
             return None;
         }
-        let watchers: FxHashSet<_> = with(Sight::Watched).map(|it| it.pid).collect();
-        let owed = || evidence.sightings(Sight::Owed).filter(|it| watchers.contains(&it.pid));
-        let relays = match evidence.mean(Waiting::of(owed()).time) >= bars::CLIENTS[1].0 {
-            true => owed().map(|it| it.pid).collect(),
-            false => FxHashSet::default(),
-        };
+        let mut relays = self.relays(&with(Sight::Watched).map(|it| it.pid).collect());
 
         let mut wanted = FxHashMap::<Pid, Duration>::default();
         let listeners = evidence.listeners.iter().filter(|it| it.at == service);
@@ -164,10 +159,14 @@ impl Scene<'_> {
         }
         let is_neglected = queued.and(unanswered).is_alarming(evidence);
         let mut is_crowded_out = queued.is_alarming(evidence);
-        let mut workers = self.workers(&wanted, is_crowded_out, is_neglected);
-        if workers.is_empty() && is_neglected {
+        let mut workers = self.workers(&wanted, is_crowded_out, is_neglected, &service);
+        if workers.is_empty() && is_neglected && relays.is_empty() {
+            // Some event loops stop watching a client while they wait on its behalf.
+            relays = self.relays(&wanted.keys().copied().filter(|&pid| has_loop(pid)).collect());
+        }
+        if workers.is_empty() && is_neglected && relays.is_empty() {
             is_crowded_out = true;
-            workers = self.workers(&wanted, true, true);
+            workers = self.workers(&wanted, true, true, &service);
         }
         let addresses = seen.iter().map(|it| it.at.clone()).collect();
         Some(Demand {
@@ -183,6 +182,13 @@ impl Scene<'_> {
         })
     }
 
+    /// Those of some processes that are owed replies, if together they are so often enough.
+    fn relays(&self, pids: &FxHashSet<Pid>) -> FxHashSet<Pid> {
+        let owed = || self.evidence.sightings(Sight::Owed).filter(|it| pids.contains(&it.pid));
+        let is_often = self.evidence.mean(Waiting::of(owed()).time) >= bars::CLIENTS[1].0;
+        owed().filter(|_| is_often).map(|it| it.pid).collect()
+    }
+
     /// Enough threads of each process to account for its connections. While those are all watched,
     /// they may be long polls, so it takes more to count as their worker.
     fn workers(
@@ -190,6 +196,7 @@ impl Scene<'_> {
         wanted: &FxHashMap<Pid, Duration>,
         is_crowded_out: bool,
         is_neglected: bool,
+        service: &Endpoint,
     ) -> FxHashSet<Tid> {
         let entries = || wanted.keys().flat_map(|&pid| self.entries_of(pid)).copied();
         let mut candidates = candidates(entries(), is_crowded_out);
@@ -199,8 +206,9 @@ impl Scene<'_> {
             let crowd = candidates.iter().filter(|it| is_deep(it)).count();
             candidates.retain(|it| it.is_sure() || (crowd > 1 && is_deep(it)));
         }
-        let least = if is_neglected { bars::STALL / 2.0 } else { bars::SPARE };
-        if ratio(total(candidates.iter().map(|it| it.busy)), self.length) < least {
+        // Somebody must have been busy for at least half of the time in which anybody waited.
+        let least = self.evidence.persistence(service) / 2.0;
+        if ratio(total(candidates.iter().map(|it| it.busy)), self.length) <= least {
             return FxHashSet::default();
         }
         let busiest = candidates.iter().map(|it| it.busy).max().unwrap_or_default();

@@ -4,7 +4,7 @@ use super::budgets::Budgets;
 use super::intern::address;
 use super::node::{Node, tally};
 use super::{Demand, Entry, Evidence, Profile, Reason, Verdict, bars};
-use crate::model::{Interrupt, Name, Object, Pid, Turn, Waker};
+use crate::model::{Interrupt, Name, Object, Pid, Thread, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -98,6 +98,10 @@ impl<'a> Graph<'a> {
         let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length);
         node.stats.time >= (self.length / 50).max(Duration::from_millis(10))
             || longest.min(node.stats.time) >= bars::LONG_WAIT
+    }
+
+    pub fn is_recorded(&self, thread: &Thread) -> bool {
+        self.budgets.of(thread.tid).is_some()
     }
 
     /// Whether an entry's program has clients.

@@ -89,8 +89,9 @@ impl<'a> Teller<'a, '_> {
                 format!("{what} on {}", label(on))
             }
             _ => match node.wakers().first().filter(|it| it.time > node.stats.time / 2) {
-                Some(Share { of: WakerGroup::Threads { threads, stack, .. }, .. })
-                    if stack.user.is_empty() && node.class().reason != Reason::Disk =>
+                Some(Share { of: WakerGroup::Threads { threads, .. }, .. })
+                    if !self.graph.is_recorded(threads[0])
+                        && node.class().reason != Reason::Disk =>
                 {
                     format!("{what}, ended by {} outside the recording", pool_of(threads))
                 }

@@ -131,10 +131,8 @@ impl<'a> Teller<'a, '_> {
     fn unexplained(self, demand: &Demand) -> String {
         let how = if demand.is_explained() {
             "for threads that are not shown"
-        } else if demand.watched.time > demand.all().time / 2 {
-            "for no thread that is seen to be busy, as long polls and tasks inside an event loop do"
         } else {
-            "for no thread that is seen to be busy"
+            "for no thread that is seen to be busy, as long polls and tasks inside an event loop do"
         };
         format!("{}, {how}", self.clients(demand).replacen(", ", " waited, ", 1))
     }

@@ -1,0 +1,117 @@
+use crate::analysis::samples::{RECORDED, after, at, stack, thread, wait, waits};
+use crate::analysis::{Basis, Finding, Graph, Profile, ProfileBuilder, Verdict, findings};
+use crate::model::period::tests::period;
+use crate::model::{
+    Endpoint, Listener, Object, Peer, Pid, Sight, Sighting, Survey, Turn, Update, Wait, WakerTime,
+};
+use proptest::prelude::*;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SPAN: Duration = Duration::from_millis(RECORDED);
+
+fn port() -> Endpoint {
+    Endpoint::Inet { address: ([0; 4], 80).into(), network: 1 }
+}
+
+fn socket(turn: Turn) -> Option<Arc<Object>> {
+    let (local, remote) = (([10, 0, 0, 1], 80).into(), Some(([10, 0, 0, 9], 443).into()));
+    Some(Arc::new(Object::Socket(Peer::Inet { local, remote }, turn)))
+}
+
+/// A server with so many such connections on average, during this share of the looks.
+fn served(sight: Sight, mean: f64, persistence: f64, waits: Vec<Wait>) -> Profile {
+    let (time, oldest) = (SPAN.mul_f64(mean), Duration::from_millis(300));
+    let survey = Survey {
+        span: SPAN,
+        looks: 100,
+        listeners: [Listener { pid: Pid(1), at: port() }].into(),
+        sightings: vec![Sighting { sight, pid: Pid(1), process: "app".into(), at: port(), time, oldest }],
+        backlogs: vec![(port(), SPAN.mul_f64(persistence))],
+        ..Survey::default()
+    };
+    let mut builder = ProfileBuilder::default();
+    builder.add(&Update::Survey(survey.into()));
+    period(0, RECORDED, waits).into_stream().for_each(|update| builder.add(&update));
+    builder.finish()
+}
+
+fn hung(tid: u32, kernel: &str, user: &str) -> Wait {
+    Wait { open: true, time: at(RECORDED), ..wait(&thread(tid, "w"), &stack(kernel, user), RECORDED) }
+}
+
+/// Four requests hang deep in the program, beside an idle pool.
+fn hang() -> Vec<Wait> {
+    let request = |tid| hung(tid, "futex_wait", "pthread_cond_wait lock_row update query serve run");
+    let idle = |tid| hung(tid, "futex_wait", "pthread_cond_wait pop take run");
+    (2..6).map(request).chain((10..30).map(idle)).collect()
+}
+
+/// The innermost own frames along the first finding's chain, and how its last link was found.
+fn first(profile: &Profile) -> Option<(String, Basis)> {
+    let graph = Graph::new(profile);
+    let Finding::Stall(stall) = findings(profile, &graph).into_iter().next()? else { panic!() };
+    let sites = stall.root().chain.iter().map(|step| step.part.class().site.frames[0].name.to_string());
+    Some((sites.collect::<Vec<_>>().join(" > "), stall.root().last().basis))
+}
+
+#[test]
+fn waiting_clients_are_put_down_to_the_deepest_threads_and_a_hiccup_to_none() {
+    assert_eq!(first(&served(Sight::Unanswered, 4.0, 1.0, hang())).unwrap().0, "lock_row");
+    let quiet = served(Sight::Unanswered, 0.9, 0.05, hang());
+    assert_eq!(first(&quiet), None);
+    assert!(quiet.entries.iter().all(|entry| entry.class.verdict == Verdict::Idle));
+}
+
+#[test]
+fn a_queue_that_nobody_wakes_is_guessed_to_be_behind_a_silent_client() {
+    let holder = Wait { object: socket(Turn::NextRequest), ..hung(7, "tcp_recvmsg", "recv read serve run") };
+    let profile = served(Sight::Unanswered, 4.0, 1.0, [hang(), vec![holder]].concat());
+    assert_eq!(first(&profile), Some(("lock_row > serve".to_owned(), Basis::Silent)));
+}
+
+#[test]
+fn long_polls_in_a_sleeping_event_loop_are_no_finding_and_not_forgotten() {
+    let events = Wait { object: Some(Arc::new(Object::Events)), ..hung(2, "ep_poll", "epoll_wait turn run") };
+    let profile = served(Sight::Watched, 12.0, 1.0, vec![events]);
+    assert_eq!((first(&profile), profile.demands.len()), (None, 1));
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded())]
+
+    #[test]
+    fn shares_add_up_to_one_whoever_woke_whom(
+        all in prop::collection::vec((2..7u32, 0..5usize, 1..5000u64, 0..20usize, any::<[u8; 4]>()), 1..20),
+        waiting in 0.0..8.0f64,
+    ) {
+        let places = [
+            ("futex_wait", "pthread_mutex_lock a b"),
+            ("futex_wait", "pthread_cond_wait c d e"),
+            ("do_fsync", "fsync f"),
+            ("hrtimer_nanosleep", "usleep g h"),
+            ("pipe_write", "write i"),
+        ];
+        let place = |&(tid, at, millis, ..): &(u32, usize, u64, _, _)| {
+            waits(&thread(tid, "w"), &stack(places[at].0, places[at].1), millis)
+        };
+        let woken = all.iter().map(|it| {
+            let mut wait = Wait { waker: all.get(it.3).and_then(|by| after(&place(by), 0)), ..place(it) };
+            let [running, queueing, blocked, overlap] = it.4.map(|part| wait.duration * part.into() / 255);
+            if let Some(time) = wait.waker_time() {
+                *time = WakerTime { running, queueing, blocked, overlap };
+            }
+            wait
+        });
+        let profile = served(Sight::Unanswered, waiting, 1.0, woken.collect());
+        let graph = Graph::new(&profile);
+        for (at, node) in graph.nodes.iter().enumerate() {
+            let passed: f64 = node.edges.iter().map(|edge| edge.share).sum();
+            prop_assert!(passed + node.unexplained <= 1.0 + 1e-6, "{passed} and {}", node.unexplained);
+            let causes = graph.causes_of(at);
+            prop_assert!(causes.roots.iter().map(|root| root.share).sum::<f64>() <= 1.0 + 1e-6);
+            let explained = causes.roots.iter().filter(|root| !root.is_dead_end).map(|root| root.share);
+            prop_assert!((explained.sum::<f64>() + causes.unexplained - 1.0).abs() < 1e-6);
+        }
+    }
+}
