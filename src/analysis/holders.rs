@@ -7,8 +7,9 @@ use super::{
     total,
 };
 use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 impl<'a> Graph<'a> {
@@ -232,14 +233,35 @@ impl<'a> Graph<'a> {
         let stood = node.entries.iter().map(|entry| length(entry)).max().unwrap_or_default();
         let silent = mates.iter().filter_map(|mate| {
             let (to, wait) = mate.last?;
-            (wait.turn().is_accepted() && length(wait) >= stood.mul_f64(0.9))
-                .then_some((to, mate.thread))
+            (wait.turn().is_accepted() && length(wait) >= stood.mul_f64(0.9)).then_some((to, wait))
         });
         // A lone wait of unknown kind may well be a sleep.
         let is_queue = node.class().reason != Reason::Poll || node.threads().len() > 1;
-        let silent: Vec<_> = silent.filter(|_| is_queue).collect();
-        for &(to, thread) in &silent {
-            flows.add(to, Basis::Silent, thread, seconds / silent.len() as f64);
+        let mut silent: Vec<_> = silent.filter(|_| is_queue).collect();
+        // The holder fell silent before the oldest request in the queue came, and mostly not long before.
+        let age = node
+            .entries
+            .iter()
+            .map(|it| self.oldest_request(it.thread.pid))
+            .max()
+            .unwrap_or_default();
+        let silences: FxHashMap<_, _> = self
+            .evidence
+            .sightings(Sight::Silent)
+            .map(|it| (address_of(&it.at), it.oldest))
+            .collect();
+        let silence = |wait: &Entry| match wait.object.as_deref()? {
+            Object::Socket(Peer::Inet { remote, .. }, _) => silences.get(remote).copied(),
+            _ => None,
+        };
+        let before =
+            silent.iter().filter_map(|it| silence(it.1)).filter(|&own| own >= age.mul_f64(0.95));
+        if let Some(shortest) = before.min() {
+            let likely = shortest..=shortest.saturating_add(Duration::from_millis(500));
+            silent.retain(|it| silence(it.1).is_some_and(|own| likely.contains(&own)));
+        }
+        for &(to, wait) in &silent {
+            flows.add(to, Basis::Silent, &wait.thread, seconds / silent.len() as f64);
         }
         !silent.is_empty()
     }
@@ -252,8 +274,12 @@ impl<'a> Graph<'a> {
 
 /// A wait's socket does not say in which network namespace it is.
 fn leads_to(peer: &Endpoint, server: &Endpoint) -> bool {
-    match (peer, server) {
-        (Endpoint::Inet { address, .. }, Endpoint::Inet { address: own, .. }) => address == own,
-        _ => peer == server,
+    peer == server || address_of(peer).is_some_and(|address| Some(address) == address_of(server))
+}
+
+fn address_of(endpoint: &Endpoint) -> Option<SocketAddr> {
+    match endpoint {
+        Endpoint::Inet { address, .. } => Some(*address),
+        _ => None,
     }
 }

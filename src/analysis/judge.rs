@@ -4,7 +4,7 @@ use super::demand::{demands, is_away};
 use super::place::Depth;
 use super::turns::is_of_unknown_end;
 use super::{Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, bars, pool, total};
-use crate::model::{Endpoint, Interrupt, Object, Tid, Turn, Waker};
+use crate::model::{Endpoint, Interrupt, Object, Sighting, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ const AT_HOME: Ruling = idle("its thread waits nowhere nearer to its root");
 const PARKED: Ruling = idle("a pool parked in its start routine");
 const TAKING_TURNS: Ruling = idle("it queues for a turn to wait for connections");
 const POLLING: Ruling = idle("its server sleeps too, as it does during a long poll");
+const STANDING_BY: Ruling = idle("the holder of its lock is its like, and answers the clients");
 const UNWANTED: Ruling = idle("no client of its program is kept waiting");
 const ATTENDING: Ruling = idle("its thread only paces, feeds or outlives others");
 
@@ -126,6 +127,7 @@ fn by_wakers(graph: &Graph) -> Rulings {
         let verdict = node.class().verdict;
         let ruling = match verdict {
             Verdict::Unclear if is_parked_pool(graph, node) => PARKED,
+            Verdict::Stall if stands_by(graph, node) => STANDING_BY,
             Verdict::Stall if polls_long(graph, node) => POLLING,
             Verdict::Stall | Verdict::Unclear if takes_turns(graph, node) => TAKING_TURNS,
             Verdict::Unclear if is_contended(node) => CONTENDED,
@@ -164,15 +166,15 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
             let (depth, recurs) = (Depth::of(entry), entry.stats.count > 1);
             let is_outermost = outermost.is_none_or(|outermost| depth <= outermost);
             let is_shallow = entry.class.site.depth.is_some_and(|depth| depth <= 2);
+            let attends = is_lone && is_shallow && company[&entry.thread.pid] > 1;
             let ruling = match entry.class.reason {
                 _ if serves && !entry.turn().is_accepted() => AWAY,
                 _ if is_answering => UNWANTED,
                 _ if is_outermost && !is_lone && is_for_work(entries, depth) => AT_HOME,
                 _ if is_lone && is_fed => AT_HOME,
                 Reason::Child if is_lone && !recurs => ATTENDING,
-                Reason::Sleep if is_lone && is_shallow && company[&entry.thread.pid] > 1 => {
-                    ATTENDING
-                }
+                Reason::Sleep if attends => ATTENDING,
+                _ if attends && entry.thread.pid.0 == entry.thread.tid.0 => ATTENDING,
                 _ => continue,
             };
             rule(&mut rulings, [entry], ruling);
@@ -218,10 +220,22 @@ fn polls_long(graph: &Graph, node: &Node) -> bool {
         && !node.entries.iter().any(|entry| is_awaited(&entry))
 }
 
+/// Whether processes wait for the file lock that makes another of their program the one that listens.
+fn stands_by(graph: &Graph, node: &Node) -> bool {
+    let listens = |pid| graph.evidence.listeners.iter().any(|it| it.pid == pid);
+    let first = node.entries[0];
+    let leads = |it: &&Sighting| listens(it.pid) && it.process == first.thread.process;
+    graph.is_answering(first)
+        && node.stats.unfinished >= node.stats.time
+        && graph.file_lock_holders(first).iter().any(|it| leads(&it))
+        && first.class.reason == Reason::Lock
+        && !listens(first.thread.pid)
+}
+
 /// Whether a pool queues for a lock under which one of them waits for a connection.
 fn takes_turns(graph: &Graph, node: &Node) -> bool {
     let first = node.entries[0];
-    if !node.awaits_a_thread() || !graph.is_answering(first) {
+    if !node.awaits_a_thread() || first.class.reason == Reason::Poll || !graph.is_answering(first) {
         return false;
     }
     let is_leader = |other: &Node| {

@@ -1,7 +1,7 @@
 //! A node of the wait-for graph: threads that were doing the same thing.
 
-use super::Reason;
 use super::{Class, Edge, Entry, Site, Stats, deadlock, object_label};
+use super::{Reason, Verdict};
 use crate::model::{Interrupt, Name, Object, Peer, Stack, Thread, Tid, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
@@ -78,7 +78,7 @@ impl<'a> Node<'a> {
     pub fn awaits_a_thread(&self) -> bool {
         let first = self.entries[0];
         match first.class.reason {
-            _ if first.was_idle => false,
+            _ if first.was_idle || first.class.verdict == Verdict::Idle => false,
             Reason::Lock | Reason::Gil | Reason::Condvar => true,
             Reason::Other => matches!(first.object.as_deref(), Some(Object::Futex { .. })),
             Reason::Poll => first.object.is_none() && !first.stack.kernel.is_empty(),

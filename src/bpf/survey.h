@@ -29,6 +29,7 @@ static __always_inline void find_watcher(struct sighting_record *out, struct soc
 		private = BPF_CORE_READ(entry, private);
 		if (private) {
 			out->watcher = WATCHER_THREAD;
+			out->dedicated = true;
 			if ((u64)BPF_CORE_READ(OUTER(entry, struct poll_table_entry, wait), filp) == file)
 				out->poller = tid_of((u64)BPF_CORE_READ((struct poll_wqueues *)private,
 									polling_task));
@@ -40,8 +41,10 @@ static __always_inline void find_watcher(struct sighting_record *out, struct soc
 		sleepers = (void *)BPF_CORE_READ(item, ep) +
 			   bpf_core_field_offset(((struct eventpoll *)0)->wq.head);
 		out->watcher = BPF_CORE_READ(sleepers, next) == sleepers ? WATCHER_BUSY : WATCHER_THREAD;
-		if (out->watcher == WATCHER_THREAD)
+		if (out->watcher == WATCHER_THREAD) {
+			out->dedicated = !BPF_CORE_READ(item, ep, rbr.rb_root.rb_node, rb_left, rb_left, rb_left);
 			return;
+		}
 	}
 }
 
@@ -78,6 +81,9 @@ static __always_inline void look_at_tcp(struct sighting_record *out, struct sock
 	} else if (turn == TURN_REPLY && went <= 4 * (came + 1)) {
 		out->age = nanoseconds_since(BPF_CORE_READ(tcp, lsndtime));
 		out->kind = SIGHT_OWED;
+	} else if (turn == TURN_NEXT_REQUEST && out->dedicated) {
+		out->age = nanoseconds_since(BPF_CORE_READ(tcp, lsndtime));
+		out->kind = SIGHT_SILENT;
 	} else if (turn == TURN_REST_OF_REQUEST) {
 		/* One that only ever sends, as to a log server, expects no answer. */
 		if (!has_unread(tcp) && out->watcher && (!came || came > 4 * (went + 1)))

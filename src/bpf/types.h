@@ -419,6 +419,7 @@ enum sight {
 	SIGHT_LISTENER,
 	SIGHT_UNANSWERED,
 	SIGHT_OWED,
+	SIGHT_SILENT,
 	SIGHT_HOLDS_LOCK,
 	SIGHT_FACES_LOCK,
 	/* Of a process, not of a descriptor. No record comes before it. */
@@ -443,7 +444,9 @@ struct sighting_record {
 	u32 poller;
 	u8 kind;
 	u8 watcher;
-	u8 unused[2];
+	/* The watcher has few other descriptors. */
+	u8 dedicated;
+	u8 unused;
 };
 
 /* A thread's ledger, from the iterator or at its exit. */

@@ -78,7 +78,7 @@ pub struct Tally {
 fn endpoint(found: &Found) -> Option<Endpoint> {
     let network = found.record.network;
     Some(match &found.object {
-        Object::Socket(Peer::Inet { remote, .. }, Turn::Reply) => {
+        Object::Socket(Peer::Inet { remote, .. }, Turn::Reply | Turn::NextRequest) => {
             Endpoint::Inet { address: (*remote)?, network }
         }
         Object::Socket(Peer::Inet { local, .. }, _) => Endpoint::Inet { address: *local, network },
@@ -99,6 +99,12 @@ impl Tally {
         let faced: FxHashSet<_> = faced.map(|found| found.record.file).collect();
         let (earlier, mut counted) = (std::mem::take(&mut self.seen_since), FxHashSet::default());
         let (before, mut watched) = (self.watched.take(), FxHashSet::default());
+        let is_neglected = |found: &&Found| {
+            is(found, c::sight::SIGHT_UNANSWERED)
+                && u32::from(found.record.watcher) != c::watcher::WATCHER_THREAD.0
+        };
+        let troubled: FxHashSet<_> =
+            look.iter().filter(is_neglected).map(|it| it.record.who.comm).collect();
         let mut backlogs = BTreeSet::new();
         // A parent that has handed a connection on may still have it open, so the youngest counts.
         for found in look.iter().rev() {
@@ -125,6 +131,7 @@ impl Tally {
                 c::sight::SIGHT_UNANSWERED if is_watched => (Sight::Watched, 1),
                 c::sight::SIGHT_UNANSWERED => (Sight::Unanswered, 1),
                 c::sight::SIGHT_OWED => (Sight::Owed, 1),
+                c::sight::SIGHT_SILENT if troubled.contains(&record.who.comm) => (Sight::Silent, 1),
                 c::sight::SIGHT_HOLDS_LOCK if faced.contains(&record.file) => (Sight::HoldsLock, 1),
                 c::sight::SIGHT_FACES_LOCK => (Sight::FacesLock, 1),
                 _ => continue,
@@ -158,7 +165,7 @@ impl Tally {
             Sighting { sight, pid, process, at, time, oldest }
         };
         let mut sightings: Vec<_> = self.sums.drain().map(sighting).collect();
-        sightings.sort_by_key(|it| (Reverse(it.time), it.sight, it.pid));
+        sightings.sort_by_key(|it| (it.sight == Sight::Silent, Reverse(it.time), it.pid));
         let listeners = std::mem::take(&mut self.listeners);
         let omitted = [sightings.len(), listeners.len()].map(|all| all.saturating_sub(MOST) as u64);
         sightings.truncate(MOST);

@@ -85,6 +85,9 @@ pub enum Sight {
     HoldsLock,
     /// It has a file open on which another holds a lock, or the writing end of a full pipe.
     FacesLock,
+    /// An answered connection on which a thread of its own waits, under the client's address. Only
+    /// kept while its program leaves others unanswered.
+    Silent,
 }
 
 /// A cgroup's limit that some processes ran into.

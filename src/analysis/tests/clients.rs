@@ -26,7 +26,14 @@ fn served(sight: Sight, mean: f64, persistence: f64, waits: Vec<Wait>) -> Profil
         span: SPAN,
         looks: 100,
         listeners: [Listener { pid: Pid(1), at: port() }].into(),
-        sightings: vec![Sighting { sight, pid: Pid(1), process: "app".into(), at: port(), time, oldest }],
+        sightings: vec![Sighting {
+            sight,
+            pid: Pid(1),
+            process: "app".into(),
+            at: port(),
+            time,
+            oldest,
+        }],
         backlogs: vec![(port(), SPAN.mul_f64(persistence))],
         ..Survey::default()
     };
@@ -37,12 +44,17 @@ fn served(sight: Sight, mean: f64, persistence: f64, waits: Vec<Wait>) -> Profil
 }
 
 fn hung(tid: u32, kernel: &str, user: &str) -> Wait {
-    Wait { open: true, time: at(RECORDED), ..wait(&thread(tid, "w"), &stack(kernel, user), RECORDED) }
+    Wait {
+        open: true,
+        time: at(RECORDED),
+        ..wait(&thread(tid, "w"), &stack(kernel, user), RECORDED)
+    }
 }
 
 /// Four requests hang deep in the program, beside an idle pool.
 fn hang() -> Vec<Wait> {
-    let request = |tid| hung(tid, "futex_wait", "pthread_cond_wait lock_row update query serve run");
+    let request =
+        |tid| hung(tid, "futex_wait", "pthread_cond_wait lock_row update query serve run");
     let idle = |tid| hung(tid, "futex_wait", "pthread_cond_wait pop take run");
     (2..6).map(request).chain((10..30).map(idle)).collect()
 }
@@ -51,7 +63,8 @@ fn hang() -> Vec<Wait> {
 fn first(profile: &Profile) -> Option<(String, Basis)> {
     let graph = Graph::new(profile);
     let Finding::Stall(stall) = findings(profile, &graph).into_iter().next()? else { panic!() };
-    let sites = stall.root().chain.iter().map(|step| step.part.class().site.frames[0].name.to_string());
+    let sites =
+        stall.root().chain.iter().map(|step| step.part.class().site.frames[0].name.to_string());
     Some((sites.collect::<Vec<_>>().join(" > "), stall.root().last().basis))
 }
 
@@ -65,14 +78,18 @@ fn waiting_clients_are_put_down_to_the_deepest_threads_and_a_hiccup_to_none() {
 
 #[test]
 fn a_queue_that_nobody_wakes_is_guessed_to_be_behind_a_silent_client() {
-    let holder = Wait { object: socket(Turn::NextRequest), ..hung(7, "tcp_recvmsg", "recv read serve run") };
+    let holder =
+        Wait { object: socket(Turn::NextRequest), ..hung(7, "tcp_recvmsg", "recv read serve run") };
     let profile = served(Sight::Unanswered, 4.0, 1.0, [hang(), vec![holder]].concat());
     assert_eq!(first(&profile), Some(("lock_row > serve".to_owned(), Basis::Silent)));
 }
 
 #[test]
 fn long_polls_in_a_sleeping_event_loop_are_no_finding_and_not_forgotten() {
-    let events = Wait { object: Some(Arc::new(Object::Events)), ..hung(2, "ep_poll", "epoll_wait turn run") };
+    let events = Wait {
+        object: Some(Arc::new(Object::Events)),
+        ..hung(2, "ep_poll", "epoll_wait turn run")
+    };
     let profile = served(Sight::Watched, 12.0, 1.0, vec![events]);
     assert_eq!((first(&profile), profile.demands.len()), (None, 1));
 }

@@ -28,9 +28,9 @@ struct Sighting {
     oldest: u64,
 }
 
-const SIGHTS: [model::Sight; 6] = {
+const SIGHTS: [model::Sight; 7] = {
     use model::Sight::*;
-    [Queued, Unanswered, Watched, Owed, HoldsLock, FacesLock]
+    [Queued, Unanswered, Watched, Owed, HoldsLock, FacesLock, Silent]
 };
 
 #[derive(Serialize, Deserialize)]

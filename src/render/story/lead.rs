@@ -183,14 +183,11 @@ impl<'a> Teller<'a, '_> {
                     if head.class().verdict == Verdict::Stall { "was" } else { "may have been" };
                 let doubt =
                     if threads > 1 { doubt.replace("was", "were") } else { doubt.to_owned() };
-                let what = if head.class().reason == Reason::Sleep {
-                    "a sleep"
-                } else {
-                    self.awaited(head)
+                let what = match head.class().reason {
+                    Reason::Sleep => "sleeping".to_owned(),
+                    _ => format!("waiting for {}", self.awaited(head)),
                 };
-                format!(
-                    "{who} {doubt} held up for {time}, {share} of the time, waiting for {what}."
-                )
+                format!("{who} {doubt} held up for {time}, {share} of the time, {what}.")
             }
         };
         let goes = if root.is_guessed() { "probably goes" } else { "goes" };

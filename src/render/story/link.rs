@@ -22,9 +22,9 @@ pub fn basis(step: &Step) -> &'static str {
         Basis::Server => "they serve the address that the reply is to come from",
         Basis::Busy => "inferred: they alone of the pool are neither at home nor in the queue",
         Basis::Silent if step.part.threads().len() > 1 => {
-            "inferred: any one of these, whose clients have been silent for as long, may hold it"
+            "inferred: any one of these, whose clients fell silent before the queue formed, may hold it"
         }
-        Basis::Silent => "inferred: no other client has been silent for as long as the queue stood",
+        Basis::Silent => "inferred: its client was the last to fall silent before the queue formed",
     }
 }
 

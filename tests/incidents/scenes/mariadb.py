@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ..harness import Stage
 from ..load import Client, Request
-from ..protocols import CULPRIT_HOST, Address, MariaDb
+from ..protocols import CLIENT_HOST, CULPRIT_HOST, Address, MariaDb
 from ..symptoms import Expectation, baseline, healthy, incident, prompt, stuck
 
 
@@ -40,6 +40,9 @@ def buyer(server: Address, product: Callable[[], int]) -> Client:
 
 def idle_transaction(stage: Stage) -> Expectation:
     server = start_mariadb(stage)
+    # A pool has connections that are idle outside any transaction.
+    _spare = [MariaDb(server, CLIENT_HOST) for _ in range(6)]
+    time.sleep(1)
     load = stage.clients(8, buyer(server, lambda: random.randint(1, 20)), every=0.1)
     usual = baseline(load)
     holder = MariaDb(server, CULPRIT_HOST)

@@ -112,7 +112,16 @@ fn totals_agree_across_every_format_filtered_or_not() {
         }
         assert_within(
             0.5,
-            read_time(report("text").lines().find(|it| it.contains(" off-CPU: ")).unwrap()),
+            read_time(
+                report("text")
+                    .lines()
+                    .find(|it| {
+                        [" off-CPU: ", " in all: ", " on a CPU"]
+                            .iter()
+                            .any(|words| it.contains(words))
+                    })
+                    .unwrap(),
+            ),
             total,
             "text",
         );

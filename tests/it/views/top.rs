@@ -38,7 +38,7 @@ fn it_lists_threads_by_reason_and_enter_opens_stacks_and_wakers() {
     let screen = top.await_screen(&["PAUSED"]);
     let position = screen
         .lines()
-        .skip(4)
+        .skip(7)
         .position(|line| line.contains("waiter/") && !line.contains(" held up "))
         .unwrap();
     top.press(&[&vec!["Down"; position][..], &["Enter", "Space"]].concat());
