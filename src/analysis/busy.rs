@@ -36,6 +36,8 @@ impl<'a> Graph<'a> {
 pub struct HotPath<'a> {
     /// Outermost first.
     pub functions: Vec<&'a Symbol>,
+    /// How many of them reach down to the application's own last one. All, if none is known to be.
+    pub own: usize,
     /// The time under it, and all that has stacks.
     pub time: Duration,
     pub sampled: Duration,
@@ -72,12 +74,14 @@ impl<'a> Node<'a> {
             let Some(hottest) =
                 tally(callees).into_iter().next().filter(|it| it.time >= sampled / 2)
             else {
-                return Some(HotPath {
-                    functions,
-                    time: time_of(&paths),
-                    sampled,
-                    entry: paths.first()?.0,
-                });
+                let (entry, path) = paths.first()?;
+                let application = entry.class.site.application.as_ref();
+                // A script's frame has its line after its name there.
+                let is_own = |it: &&Symbol| {
+                    application.is_some_and(|own| own.name.split(" (").next() == Some(&it.name))
+                };
+                let own = path.iter().rposition(is_own).map_or(level, |at| level.min(at + 1));
+                return Some(HotPath { functions, own, time: time_of(&paths), sampled, entry });
             };
             paths.retain(|(_, path)| path.get(level).is_some_and(|it| it.name == hottest.of.name));
             functions.push(hottest.of);

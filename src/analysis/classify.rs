@@ -217,7 +217,7 @@ impl Classifier {
                 file: None,
                 line: None,
             });
-            let (interpreted, installed) = (frame.is_interpreted(), is_installed(frame));
+            let interpreted = frame.is_interpreted();
             for mut symbol in frame.symbols.iter().cloned().chain(placeholder) {
                 let name = &name_in_rules(&symbol, frame.language.as_ref());
                 let (rules, plumbing) = self.user_names.get(name).cloned().unwrap_or_else(|| {
@@ -229,7 +229,7 @@ impl Classifier {
                     // One function waits for different things on different lines.
                     (symbol.name, symbol.line) = (symbol_label(&symbol, true)[..].into(), None);
                 }
-                let plumbing = plumbing || library;
+                let (plumbing, installed) = (plumbing || library, is_installed(frame, &symbol));
                 functions.push(Function { symbol, named, interpreted, plumbing, installed, rules });
             }
         }

@@ -93,7 +93,9 @@ pub fn suspects(evidence: &Evidence) -> FxHashSet<Pid> {
 
 /// The most waited for comes first.
 pub(super) fn demands(entries: &[&Entry], evidence: &Evidence, length: Duration) -> Vec<Demand> {
-    let suspects = suspects(evidence);
+    let mut suspects = suspects(evidence);
+    let parents = entries.iter().filter(|entry| suspects.contains(&entry.thread.pid));
+    suspects.extend(parents.flat_map(|it| evidence.children_of(it.thread.tid)).collect::<Vec<_>>());
     let mut by_process = FxHashMap::<Pid, Vec<&Entry>>::default();
     for entry in entries.iter().filter(|entry| suspects.contains(&entry.thread.pid)) {
         by_process.entry(entry.thread.pid).or_default().push(entry);
@@ -168,6 +170,9 @@ impl Scene<'_> {
             is_crowded_out = true;
             workers = self.workers(&wanted, true, true, &service);
         }
+        if workers.is_empty() && relays.is_empty() {
+            workers = self.helpers(&wanted);
+        }
         let addresses = seen.iter().map(|it| it.at.clone()).collect();
         Some(Demand {
             service,
@@ -241,6 +246,27 @@ impl Scene<'_> {
             is_chosen
         });
         chosen.map(|it| it.tid).collect()
+    }
+
+    /// The children of event loops, as CGI programs are, if there are about as many as clients.
+    fn helpers(&self, wanted: &FxHashMap<Pid, Duration>) -> FxHashSet<Tid> {
+        let parents = wanted.keys().flat_map(|&pid| self.entries_of(pid)).map(|it| it.thread.tid);
+        let children: FxHashSet<_> =
+            parents.flat_map(|tid| self.evidence.children_of(tid)).collect();
+        let entries = children.into_iter().flat_map(|pid| self.entries_of(pid));
+        let busy: Vec<_> = entries.filter(|it| it.class.verdict != Verdict::Idle).collect();
+        let at_once = ratio(total(busy.iter().map(|it| it.stats.time)), self.length);
+        let waiting = self.evidence.mean(total(wanted.values().copied()));
+        // A logger or a pool of its own waits for input.
+        let waits_for_input = |it: &&&&Entry| {
+            it.class.verdict == Verdict::Unclear
+                && it.waking_thread().is_some()
+                && it.class.reason != Reason::Child
+        };
+        let fed =
+            ratio(total(busy.iter().filter(waits_for_input).map(|it| it.stats.time)), self.length);
+        let is_likely = at_once - fed >= (waiting / 2.0).max(1.5) && at_once <= waiting * 2.0;
+        busy.iter().filter(|_| is_likely).map(|it| it.thread.tid).collect()
     }
 
     fn has_unanswered(&self, pid: Pid) -> bool {

@@ -1,7 +1,7 @@
 //! What a report leads with: who is kept waiting, and what that goes back to.
 
 use super::deadlock::deadlocks;
-use super::judge::is_unwanted;
+use super::judge::{is_unwanted, only_holds_up};
 use super::turns::is_of_unknown_end;
 use super::{
     Causes, Deadlock, Demand, Entry, Graph, Node, Profile, Reason, Root, Verdict, bars, ratio,
@@ -57,7 +57,8 @@ pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>>
     let is_stuck = |entry: &&Entry| entry.still_waiting && stuck.contains(&entry.thread.tid);
     let is_new = |at: &usize| !is_told(at) && !graph.nodes[*at].entries.iter().all(is_stuck);
     let heads = (0..graph.nodes.len()).filter(is_new).filter(|&at| is_finding(graph, at));
-    stalls.extend(ranked(graph, heads.map(|at| of_threads(graph, at)).collect()));
+    let of_threads = heads.map(|at| of_threads(graph, at)).filter(|it| !is_paced(graph, it));
+    stalls.extend(ranked(graph, of_threads.collect()));
     deadlocks
         .into_iter()
         .map(Finding::Deadlock)
@@ -91,6 +92,20 @@ fn of_threads<'a>(graph: &Graph<'a>, at: usize) -> Stall<'a> {
         causes.roots.insert(0, graph.dead_end(at, causes.unexplained));
     }
     Stall { clients: None, causes }
+}
+
+/// Beside a service that answers its clients, a job whose pipe another program empties slowly on
+/// purpose is no incident.
+fn is_paced(graph: &Graph, stall: &Stall) -> bool {
+    let [job, pacer] = [stall.head(), stall.root().last().node].map(|at| &graph.nodes[at]);
+    let (first, answers) = (job.entries[0], |it: &Node| {
+        graph.is_answering(it.entries[0]) && graph.has_traffic(it.entries[0])
+    });
+    first.class.reason == Reason::Pipe
+        && !graph.is_served(first)
+        && pacer.entries[0].thread.process != first.thread.process
+        && pacer.is_timed()
+        && graph.nodes.iter().any(answers)
 }
 
 /// A stall that is a link in the chain of another of like size is told there, and lends it its rank.
@@ -132,7 +147,7 @@ fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
 
 fn is_finding(graph: &Graph, at: usize) -> bool {
     let node = &graph.nodes[at];
-    if node.filtered_out || !graph.matters(node) {
+    if node.filtered_out || !graph.matters(node) || only_holds_up(node.entries[0]) {
         return false;
     }
     match (node.class().verdict, node.class().reason) {

@@ -52,9 +52,9 @@ fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
     frame.symbols.iter().rev().map(move |symbol| symbol_label(symbol, lines)).chain(placeholder)
 }
 
-/// Whether a frame lies where packages are installed, rather than in the application itself.
-pub(super) fn is_installed(frame: &Frame) -> bool {
-    const PLACES: [&str; 9] = [
+/// Whether a function lies where packages are installed, rather than in the application itself.
+pub(super) fn is_installed(frame: &Frame, symbol: &Symbol) -> bool {
+    const PLACES: [&str; 12] = [
         "/site-packages/",
         "/dist-packages/",
         "/lib/python",
@@ -64,13 +64,11 @@ pub(super) fn is_installed(frame: &Frame) -> bool {
         "/lib/ruby/",
         "/vendor/",
         "/usr/share/php/",
+        "/usr/include/",
+        "/.cargo/registry/",
+        "/pkg/mod/",
     ];
-    match (&frame.mapping, frame.symbols.last().and_then(|symbol| symbol.file.as_ref())) {
-        (Some(mapping), _) => {
-            let name = mapping.module.file_name();
-            name.starts_with("lib") && name.contains(".so")
-        }
-        (None, Some(file)) => PLACES.iter().any(|place| file.contains(place)),
-        (None, None) => false,
-    }
+    let library = frame.mapping.as_ref().map(|mapping| mapping.module.file_name());
+    library.is_some_and(|name| name.starts_with("lib") && name.contains(".so"))
+        || symbol.file.as_ref().is_some_and(|file| PLACES.iter().any(|place| file.contains(place)))
 }

@@ -220,6 +220,13 @@ impl<'a> Graph<'a> {
         let busy: Vec<_> = mates.iter().filter(may_hold).filter(is_oldest).copied().collect();
         flows.spread(&busy, Basis::Busy, seconds, is_work)
             || self.blame_silence(node, &mates, seconds, flows)
+            || {
+                // A long queue often stands behind a short one.
+                let is_shorter =
+                    |to: usize| is_work(to) && self.nodes[to].stats.time < node.stats.time;
+                mates.retain(|it| it.time_where(is_shorter) >= stood / 2);
+                flows.spread(&mates, Basis::Busy, seconds, is_shorter)
+            }
     }
 
     fn blame_silence(

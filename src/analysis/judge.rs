@@ -1,6 +1,7 @@
 //! Revises verdicts by what no single wait shows: who is kept waiting, and who waits for whom.
 
 use super::demand::{demands, is_away};
+use super::intern::address;
 use super::place::Depth;
 use super::turns::is_of_unknown_end;
 use super::{Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, bars, pool, total};
@@ -48,6 +49,11 @@ pub(super) fn is_unwanted(entry: &Entry) -> bool {
     entry.class.evidence == Some(UNWANTED.evidence)
 }
 
+/// Whether it is a stall for no other reason than that others wait behind it.
+pub(super) fn only_holds_up(entry: &Entry) -> bool {
+    entry.class.evidence == Some(HOLDS_UP.evidence)
+}
+
 type Rulings = FxHashMap<*const Entry, Ruling>;
 
 fn rule<'a>(rulings: &mut Rulings, entries: impl IntoIterator<Item = &'a Entry>, ruling: Ruling) {
@@ -72,6 +78,7 @@ fn apply(profile: &mut Profile, rulings: Rulings) -> bool {
 
 /// Finds the demands of a profile that has not been filtered, and revises its verdicts.
 pub(super) fn revise(profile: &mut Profile) {
+    apply(profile, by_empty_loops(profile));
     let entries: Vec<_> = profile.unfiltered().collect();
     profile.demands = demands(&entries, &profile.evidence, profile.recording.length);
     apply(profile, by_clients(profile));
@@ -94,6 +101,21 @@ fn by_thread(profile: &Profile) -> FxHashMap<Tid, Vec<&Entry>> {
     let mut threads = FxHashMap::<_, Vec<_>>::default();
     profile.unfiltered().for_each(|entry| threads.entry(entry.thread.tid).or_default().push(entry));
     threads
+}
+
+/// An event loop that has no socket for the moment is at home as it is with them.
+fn by_empty_loops(profile: &Profile) -> Rulings {
+    let polls = || profile.entries.iter().filter(|it| it.class.reason == Reason::Poll);
+    let has_sockets = |it: &&Entry| it.class.verdict == Verdict::Idle && it.object.is_some();
+    let loops: FxHashSet<_> = polls().filter(has_sockets).map(|it| address(&it.stack)).collect();
+    let is_empty = |it: &&Entry| {
+        it.class.verdict == Verdict::Unclear
+            && it.object.is_none()
+            && loops.contains(&address(&it.stack))
+    };
+    let mut rulings = Rulings::default();
+    rule(&mut rulings, polls().filter(is_empty), idle("it is an event loop"));
+    rulings
 }
 
 /// Whatever a thread waits for while clients wait for it, they wait for too.

@@ -86,15 +86,19 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// Whether timers ended most of its waits.
+    pub fn is_timed(&self) -> bool {
+        let is_timeout = |it: &Entry| it.waker == Some(Waker::Interrupt(Interrupt::Timer));
+        self.time_where(is_timeout) > self.stats.time / 2
+    }
+
     /// Whether nothing names the thread that its waits are for.
     pub(super) fn is_dead_end(&self, graph: &super::Graph) -> bool {
         let is_named = |it: &Entry| {
             it.waking_thread().is_some_and(|by| graph.budgets.of(by.tid).is_none())
                 || !graph.file_lock_holders(it).is_empty()
         };
-        let is_timeout = |it: &Entry| matches!(it.waker, Some(Waker::Interrupt(_)));
-        let is_sleep = self.class().reason != Reason::Lock
-            && self.time_where(is_timeout) > self.stats.time / 2;
+        let is_sleep = self.class().reason != Reason::Lock && self.is_timed();
         self.awaits_a_thread() && !is_sleep && self.time_where(is_named) <= self.stats.time / 2
     }
 

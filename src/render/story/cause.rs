@@ -3,10 +3,10 @@
 use super::words::{NAME_WIDTH, leaders, pool_of};
 use super::{Teller, link};
 use crate::analysis::{
-    Entry, Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label,
+    Graph, HotPath, Node, Reason, Root, Share, WakerGroup, endpoint_label, object_label,
     symbol_label, total,
 };
-use crate::model::{Interrupt, Limit, Object, Resource, Stack, Turn, Waker};
+use crate::model::{Limit, Object, Resource, Stack, Turn};
 use crate::render::Options;
 use crate::render::style::clip;
 use crate::render::units::{count, duration};
@@ -25,7 +25,8 @@ impl<'a> Teller<'a, '_> {
             return self.limit(limit, false);
         }
         if class.reason == Reason::Running {
-            let hot = node.hot_path().map(|hot| self.hot_functions(&hot, 2)).unwrap_or_default();
+            let hot =
+                node.hot_path().map(|hot| self.hot_functions(&hot, hot.own, 2)).unwrap_or_default();
             let hot: Vec<_> = hot.iter().map(|function| format!("`{function}`")).collect();
             return format!("{who} running {}", hot.join(" under ")).trim_end().to_owned();
         }
@@ -43,7 +44,9 @@ impl<'a> Teller<'a, '_> {
 
     /// `` `save` waiting for a mutex ``.
     pub(super) fn waiting_in_brief(self, node: &Node) -> String {
-        format!("{} {}", self.own_frame(node).unwrap_or_else(|| self.who(node)), self.doing(node))
+        let program = node.entries[0].thread.process.trim();
+        let subject = self.own_frame(node).map(|own| format!("{own} in {program}"));
+        format!("{} {}", subject.unwrap_or_else(|| self.who(node)), self.doing(node))
     }
 
     fn own_frame(self, node: &Node) -> Option<String> {
@@ -53,10 +56,8 @@ impl<'a> Teller<'a, '_> {
 
     fn doing(self, node: &Node) -> String {
         let (class, held) = (node.class(), self.held_file(node));
-        let is_timed_out = |it: &Entry| it.waker == Some(Waker::Interrupt(Interrupt::Timer));
-        let is_timer = class.reason == Reason::Poll
-            && node.entries[0].object.is_none()
-            && node.time_where(is_timed_out) > node.stats.time / 2;
+        let is_timer =
+            class.reason == Reason::Poll && node.entries[0].object.is_none() && node.is_timed();
         match (class.reason, held) {
             (Reason::Sleep, Some(held)) => format!("sleeping while a lock is held on {held}"),
             (Reason::Pipe, Some(held)) => {
@@ -100,9 +101,9 @@ impl<'a> Teller<'a, '_> {
         }
     }
 
-    /// The innermost functions of a hot path that are the program's own.
-    pub(super) fn hot_functions(self, hot: &HotPath, most: usize) -> Vec<String> {
-        let mut names: Vec<_> = hot.functions.iter().rev().map(|&it| it.clone()).collect();
+    /// The innermost of the first `depth` functions of a hot path.
+    pub(super) fn hot_functions(self, hot: &HotPath, depth: usize, most: usize) -> Vec<String> {
+        let mut names: Vec<_> = hot.functions[..depth].iter().rev().map(|&it| it.clone()).collect();
         names.dedup_by(|a, b| a.name == b.name);
         let lines = self.options.lines || hot.entry.stack.user.iter().any(|it| it.is_interpreted());
         let label = |symbol| clip(&symbol_label(symbol, lines), NAME_WIDTH);

@@ -100,7 +100,8 @@ fn other_doubts(profile: &Profile) -> Vec<String> {
 
 /// `a`, `a and b`, `a, b and 3 more`.
 fn some_of<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
-    match &names.into_iter().map(|name| name.to_string()).collect::<Vec<_>>()[..] {
+    match &names.into_iter().map(|name| name.to_string().trim().to_owned()).collect::<Vec<_>>()[..]
+    {
         [] => String::new(),
         [one] => one.clone(),
         [one, two] => format!("{one} and {two}"),

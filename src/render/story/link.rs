@@ -212,7 +212,7 @@ impl<'a> Teller<'a, '_> {
     /// Where running time is spent, from the inside out.
     fn hot_path(self, node: &Node) -> Option<String> {
         let hot = node.hot_path()?;
-        let label = self.hot_functions(&hot, 4).join(" ← ");
+        let label = self.hot_functions(&hot, hot.functions.len().min(hot.own + 1), 4).join(" ← ");
         let label = if label.is_empty() { self.site(hot.entry) } else { label };
         let few = Some(node.stats.samples).filter(|&samples| samples < 20);
         let few = few.map(|samples| format!(", by only {}", counted(samples, "sample")));
