@@ -9,6 +9,11 @@ pub const CLIENTS: [(f64, Duration); 2] =
 /// That must hold at this share of the looks, or one must wait for this long. Less is a hiccup.
 pub const PERSISTENCE: (f64, Duration) = (0.25, Duration::from_secs(1));
 
+/// Clients that are kept waiting for this long on end count, however long the recording is.
+pub const EPISODE: Duration = Duration::from_secs(5);
+/// An event loop without clients is held up if it is owed this many replies at a time.
+pub const CALLS: f64 = 1.5;
+
 /// A stall takes this share of the recording, and of its threads' time.
 pub const STALL: f64 = 0.1;
 /// Threads that are idle for this share of their time have room to spare. Where their clients are

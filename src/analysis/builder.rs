@@ -108,7 +108,9 @@ impl ProfileBuilder {
             Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
         let (view, hidden, why_empty, demands) = Default::default();
-        let evidence = self.evidence;
+        let mut evidence = self.evidence;
+        // Inputs that ran at the same time have looked at the same time.
+        evidence.span = evidence.span.min(length);
         let mut profile =
             Profile { recording, entries, view, aside, hidden, why_empty, evidence, demands };
         judge::revise(&mut profile);

@@ -1,6 +1,6 @@
 //! The surveys of a recording, summed up.
 
-use super::{Entry, Reason, bars};
+use super::{Entry, Reason, Waiting, bars};
 use crate::model::{
     Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol, Tid,
 };
@@ -32,6 +32,10 @@ pub struct Evidence {
     last_listeners: Arc<[Listener]>,
     sightings: BTreeMap<(Sight, Pid, Endpoint), Sighting>,
     backlogs: BTreeMap<Endpoint, Duration>,
+    /// For how long services' clients have been kept waiting without a break, and all the time of
+    /// such streaks that were long enough.
+    streaks: BTreeMap<Endpoint, Duration>,
+    episodes: BTreeMap<Endpoint, Duration>,
     limits: Vec<Limit>,
     titles: FxHashMap<Pid, Name>,
     children: BTreeSet<(Tid, Pid)>,
@@ -57,9 +61,44 @@ impl Evidence {
             let sum = self.backlogs.entry(service.clone()).or_default();
             *sum = sum.saturating_add(*time);
         }
+        self.follow_streaks(survey);
         self.children.extend(&survey.children);
         survey.limits.iter().for_each(|limit| self.add_limit(limit));
         self.titles.extend(survey.titles.iter().map(|title| (title.pid, title.text.clone())));
+    }
+
+    fn follow_streaks(&mut self, survey: &Survey) {
+        if survey.span.is_zero() {
+            return;
+        }
+        let earlier = std::mem::take(&mut self.streaks);
+        for (service, backlog) in &survey.backlogs {
+            let is_its = |it: &&Sighting| it.sight <= Sight::Watched && it.at.service() == *service;
+            if Waiting::of(survey.sightings.iter().filter(is_its))
+                .is_alarming(*backlog, survey.span)
+            {
+                let before = earlier.get(service).copied().unwrap_or_default();
+                let streak = before.saturating_add(survey.span);
+                self.streaks.insert(service.clone(), streak);
+                if streak >= bars::EPISODE {
+                    let sum = self.episodes.entry(service.clone()).or_default();
+                    *sum = sum.saturating_add(if before < bars::EPISODE {
+                        streak
+                    } else {
+                        survey.span
+                    });
+                }
+            }
+        }
+    }
+
+    /// The time over which to judge a service. A long quiet does not make up for an outage.
+    pub fn span_of(&self, service: &Endpoint) -> Duration {
+        self.episodes
+            .get(service)
+            .copied()
+            .filter(|&time| time < self.span / 2)
+            .unwrap_or(self.span)
     }
 
     fn add_limit(&mut self, new: &Limit) {
@@ -80,8 +119,27 @@ impl Evidence {
         }
     }
 
+    fn from(&self, sight: Sight, pid: Pid) -> impl Iterator<Item = &Sighting> {
+        let least = Endpoint::Inet { address: ([0; 4], 0).into(), network: 0 };
+        let later = self.sightings.range((sight, pid, least)..).map(|(_, sighting)| sighting);
+        later.take_while(move |it| it.sight == sight)
+    }
+
     pub fn sightings(&self, sight: Sight) -> impl Iterator<Item = &Sighting> {
-        self.sightings.values().filter(move |it| it.sight == sight)
+        self.from(sight, Pid(0))
+    }
+
+    pub fn of(&self, sight: Sight, pid: Pid) -> impl Iterator<Item = &Sighting> {
+        self.from(sight, pid).take_while(move |it| it.pid == pid)
+    }
+
+    /// The network namespace in which a process was owed replies, or zero.
+    pub fn network_of(&self, pid: Pid) -> u32 {
+        let network = |it: &Sighting| match it.at {
+            Endpoint::Inet { network, .. } => Some(network),
+            _ => None,
+        };
+        self.of(Sight::Owed, pid).find_map(network).unwrap_or(0)
     }
 
     /// How many were seen at a time, on average.
@@ -89,9 +147,9 @@ impl Evidence {
         super::ratio(time, self.span)
     }
 
-    /// The share of the looks that found any client of a service waiting.
-    pub fn persistence(&self, service: &Endpoint) -> f64 {
-        self.backlogs.get(service).map_or(0.0, |&time| self.mean(time))
+    /// The time in which any client of a service waited.
+    pub fn backlog(&self, service: &Endpoint) -> Duration {
+        self.backlogs.get(service).copied().unwrap_or_default()
     }
 
     /// The CPU quota that throttled a process.

@@ -182,7 +182,7 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
             || longest >= bars::LONG_WAIT;
     }
     // A port that nobody calls, such as one for metrics, says nothing of a program's other work.
-    if !graph.has_traffic(first) && first.turn() != Turn::Reply {
+    if !graph.has_traffic(first) {
         let at_home = of_threads(|it| it.class.verdict == Verdict::Idle && !is_unwanted(it));
         return is_large && ratio(at_home, all) < bars::SPARE;
     }

@@ -40,6 +40,8 @@ pub enum Basis {
     Child,
     /// They work on the connections of the address that the reply is to come from.
     Server,
+    /// A guess: replies are owed to their event loop, though far fewer than it has clients waiting.
+    Calls,
     /// A guess: of their pool, they alone are neither at home nor in the queue.
     Busy,
     /// A guess: of their pool, they have waited for their clients for as long as the queue stood.
@@ -53,7 +55,7 @@ impl Basis {
     }
 
     pub fn is_guess(self) -> bool {
-        matches!(self, Self::Busy | Self::Silent)
+        matches!(self, Self::Calls | Self::Busy | Self::Silent)
     }
 }
 

@@ -3,13 +3,12 @@
 use super::budgets::Budget;
 use super::flow::{Basis, Flows};
 use super::{
-    Demand, Entry, Graph, Node, Reason, Share, Verdict, deadlock, object_label, pool, ratio, tally,
+    Entry, Graph, Node, Reason, Verdict, deadlock, object_label, pool, ratio,
     total,
 };
 use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 impl<'a> Graph<'a> {
@@ -39,16 +38,7 @@ impl<'a> Graph<'a> {
         let mut is_followed = !holders.is_empty();
         if entry.class.verdict == Verdict::Stall {
             is_followed |= !is_followed && self.follow_children(entry, flows);
-            let peers = self.awaited_by(entry);
-            let owed = total(peers.iter().map(|it| it.time));
-            for peer in &peers {
-                // A service that calls itself has nobody else to wait for.
-                let is_other = |demand: &&Demand| !demand.workers.contains(&entry.thread.tid);
-                if let Some(demand) = self.server_at(&peer.of).filter(is_other) {
-                    let part = seconds * ratio(peer.time, owed);
-                    is_followed |= self.follow_demand(demand, part, Some(at), flows);
-                }
-            }
+            is_followed |= self.follow_servers(at, entry, flows);
         }
         is_followed
     }
@@ -93,8 +83,7 @@ impl<'a> Graph<'a> {
         if !may_wait {
             return Vec::new();
         }
-        let faced =
-            self.evidence.sightings(Sight::FacesLock).filter(|it| it.pid == entry.thread.pid);
+        let faced = self.evidence.of(Sight::FacesLock, entry.thread.pid);
         let Some(file) = faced.filter(is_its_file).max_by_key(|it| it.time) else {
             return Vec::new();
         };
@@ -102,82 +91,6 @@ impl<'a> Graph<'a> {
         let (mut others, own): (Vec<_>, Vec<_>) = held.partition(|it| it.pid != entry.thread.pid);
         others.sort_by_key(|it| Reverse(it.time));
         if others.is_empty() && entry.class.reason != Reason::Sleep { own } else { others }
-    }
-
-    /// The servers whose replies a wait is for: its socket's, or those that owe its event loop one.
-    pub fn awaited_by(&self, entry: &Entry) -> Vec<Share<Endpoint>> {
-        let of = match entry.object.as_deref() {
-            _ if entry.is_event_loop() => {
-                let owed =
-                    self.evidence.sightings(Sight::Owed).filter(|it| it.pid == entry.thread.pid);
-                return tally(owed.map(|it| (&it.at, it.at.clone(), it.time)));
-            }
-            Some(&Object::Socket(
-                Peer::Inet { remote: Some(address), .. },
-                Turn::Reply | Turn::Sending,
-            )) => Endpoint::Inet { address, network: 0 },
-            Some(Object::Socket(Peer::Unix { path: Some(path) }, Turn::Connected)) => {
-                Endpoint::Unix(path.clone())
-            }
-            _ => return Vec::new(),
-        };
-        vec![Share { of, time: entry.stats.time }]
-    }
-
-    /// The service at an address, if it is in the recording and has clients waiting.
-    pub(super) fn server_at(&self, peer: &Endpoint) -> Option<&'a Demand> {
-        self.demands.iter().find(|demand| demand.addresses.iter().any(|it| leads_to(peer, it)))
-    }
-
-    /// The servers whose replies a node's waits are for.
-    pub fn peers_of(&self, node: &Node) -> Vec<Share<Endpoint>> {
-        let mut loops = FxHashSet::default();
-        let entries =
-            node.entries.iter().filter(|it| !it.is_event_loop() || loops.insert(it.thread.pid));
-        let peers = entries.flat_map(|entry| self.awaited_by(entry));
-        tally(peers.map(|peer| (peer.of.clone(), peer.of, peer.time)))
-    }
-
-    /// How many workers a service has, if none of them or of their like has time to spare.
-    pub fn full_pool(&self, demand: &Demand) -> Option<usize> {
-        let workers: Vec<_> = demand.workers.iter().filter_map(|&it| self.budgets.of(it)).collect();
-        let is_idle = |at: usize| self.nodes[at].class().verdict == Verdict::Idle;
-        let spare = total(workers.iter().map(|it| it.time_where(is_idle)));
-        let all = total(workers.iter().map(|it| it.time_where(|_| true)));
-        // Workers that are made for each connection are no pool, and then nobody queues.
-        let waiting = self.evidence.mean(demand.all().time);
-        let is_backed_up =
-            self.evidence.mean(demand.queued.time) >= 0.5 || waiting >= workers.len() as f64 + 0.9;
-        (is_backed_up && spare < all / 10)
-            .then(|| ratio(all, self.length).round().max(1.0) as usize)
-    }
-
-    /// Passes clients' waiting on to what their workers and relays did. False if that is nothing.
-    pub(super) fn follow_demand(
-        &self,
-        demand: &Demand,
-        seconds: f64,
-        from: Option<usize>,
-        flows: &mut Flows<'a>,
-    ) -> bool {
-        let is_relay = |to: usize| self.nodes[to].entries[0].is_event_loop();
-        let is_work = |to: usize| {
-            Some(to) != from
-                && !self.nodes[to].entries[0].was_idle
-                && matches!(self.nodes[to].class().verdict, Verdict::Stall | Verdict::Running)
-        };
-        let relays: Vec<_> =
-            demand.relays.iter().flat_map(|&it| self.budgets.of_process(it)).collect();
-        let workers: Vec<_> = demand.workers.iter().filter_map(|&it| self.budgets.of(it)).collect();
-        let relayed = match (relays.is_empty(), workers.is_empty()) {
-            (true, _) => 0.0,
-            (_, true) => seconds,
-            _ => seconds * ratio(demand.watched.time, demand.all().time),
-        };
-        flows.spread(&relays, Basis::Server, relayed, |to| is_work(to) && is_relay(to))
-            | flows.spread(&workers, Basis::Server, seconds - relayed, |to| {
-                is_work(to) && !is_relay(to)
-            })
     }
 
     /// Passes a stalled queue's time on to the members of its pool that are not in it.
@@ -252,11 +165,8 @@ impl<'a> Graph<'a> {
             .map(|it| self.oldest_request(it.thread.pid))
             .max()
             .unwrap_or_default();
-        let silences: FxHashMap<_, _> = self
-            .evidence
-            .sightings(Sight::Silent)
-            .map(|it| (address_of(&it.at), it.oldest))
-            .collect();
+        let silences: FxHashMap<_, _> =
+            self.evidence.sightings(Sight::Silent).map(|it| (it.at.address(), it.oldest)).collect();
         let silence = |wait: &Entry| match wait.object.as_deref()? {
             Object::Socket(Peer::Inet { remote, .. }, _) => silences.get(remote).copied(),
             _ => None,
@@ -274,19 +184,7 @@ impl<'a> Graph<'a> {
     }
 
     fn oldest_request(&self, pid: Pid) -> Duration {
-        let unanswered = self.evidence.sightings(Sight::Unanswered).filter(|it| it.pid == pid);
+        let unanswered = self.evidence.of(Sight::Unanswered, pid);
         unanswered.map(|it| it.oldest).max().unwrap_or_default()
-    }
-}
-
-/// A wait's socket does not say in which network namespace it is.
-fn leads_to(peer: &Endpoint, server: &Endpoint) -> bool {
-    peer == server || address_of(peer).is_some_and(|address| Some(address) == address_of(server))
-}
-
-fn address_of(endpoint: &Endpoint) -> Option<SocketAddr> {
-    match endpoint {
-        Endpoint::Inet { address, .. } => Some(*address),
-        _ => None,
     }
 }

@@ -1,11 +1,13 @@
 //! Revises verdicts by what no single wait shows: who is kept waiting, and who waits for whom.
 
-use super::demand::{demands, is_away};
-use super::intern::address;
+use super::demand::demands;
 use super::place::Depth;
 use super::turns::is_of_unknown_end;
-use super::{Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, bars, pool, total};
-use crate::model::{Endpoint, Interrupt, Object, Sighting, Tid, Turn, Waker};
+use super::workers::is_away;
+use super::{
+    Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, Waiting, bars, pool, total,
+};
+use crate::model::{Endpoint, Interrupt, Object, Sight, Sighting, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::time::Duration;
 
@@ -30,6 +32,7 @@ const fn idle(evidence: &'static str) -> Ruling {
 
 const AT_WORK: Ruling = stall("clients wait for its thread");
 const RELAYING: Ruling = stall("clients wait while replies are owed to it");
+const CALLING: Ruling = stall("its event loop has no clients, and replies are owed to it");
 const AWAY: Ruling = stall("its thread is away from its clients");
 const HELD_UP: Ruling = stall("its waker was stalled");
 const HOLDS_UP: Ruling = stall("others wait behind it");
@@ -107,11 +110,11 @@ fn by_thread(profile: &Profile) -> FxHashMap<Tid, Vec<&Entry>> {
 fn by_empty_loops(profile: &Profile) -> Rulings {
     let polls = || profile.entries.iter().filter(|it| it.class.reason == Reason::Poll);
     let has_sockets = |it: &&Entry| it.class.verdict == Verdict::Idle && it.object.is_some();
-    let loops: FxHashSet<_> = polls().filter(has_sockets).map(|it| address(&it.stack)).collect();
+    let loops: FxHashSet<_> = polls().filter(has_sockets).map(|it| &it.class.site).collect();
     let is_empty = |it: &&Entry| {
         it.class.verdict == Verdict::Unclear
             && it.object.is_none()
-            && loops.contains(&address(&it.stack))
+            && loops.contains(&it.class.site)
     };
     let mut rulings = Rulings::default();
     rule(&mut rulings, polls().filter(is_empty), idle("it is an event loop"));
@@ -128,7 +131,7 @@ fn by_clients(profile: &Profile) -> Rulings {
             for &entry in
                 entries.iter().filter(|it| it.is_blocked() && it.class.verdict != Verdict::Stall)
             {
-                if is_away(entry, home, demand.is_crowded_out) {
+                if is_away(entry, home, demand.blame) {
                     rule(&mut rulings, [entry], AT_WORK);
                 } else if entry.class.verdict == Verdict::Unclear {
                     rule(&mut rulings, [entry], AT_HOME);
@@ -149,6 +152,7 @@ fn by_wakers(graph: &Graph) -> Rulings {
         let verdict = node.class().verdict;
         let ruling = match verdict {
             Verdict::Unclear if is_parked_pool(graph, node) => PARKED,
+            Verdict::Idle if only_calls(graph, node) && !polls_long(graph, node) => CALLING,
             Verdict::Stall if stands_by(graph, node) => STANDING_BY,
             Verdict::Stall if polls_long(graph, node) => POLLING,
             Verdict::Stall | Verdict::Unclear if takes_turns(graph, node) => TAKING_TURNS,
@@ -231,13 +235,23 @@ fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
     threads.len() > 1 && wakeups <= threads.len() as u64 && threads[1].time >= graph.length / 2
 }
 
+/// Whether it is the event loop of a program that serves nobody, and is owed several replies.
+fn only_calls(graph: &Graph, node: &Node) -> bool {
+    let first = node.entries[0];
+    let owed = || Waiting::of(graph.evidence.of(Sight::Owed, first.thread.pid));
+    first.is_event_loop()
+        && !graph.is_served(first)
+        && graph.evidence.mean(owed().time) >= bars::CALLS
+        && owed().oldest >= bars::LONG_WAIT
+}
+
 /// Whether threads for which no client waits await replies from a server that is seen to be idle.
 fn polls_long(graph: &Graph, node: &Node) -> bool {
     let is_parked =
         |peer: &Share<Endpoint>| graph.server_at(&peer.of).is_some_and(|it| !it.is_explained());
     let is_awaited =
         |it: &&Entry| graph.demands.iter().any(|demand| demand.workers.contains(&it.thread.tid));
-    node.entries[0].turn() == Turn::Reply
+    (node.entries[0].turn() == Turn::Reply || only_calls(graph, node))
         && graph.peers_of(node).first().is_some_and(is_parked)
         && !node.entries.iter().any(|entry| is_awaited(&entry))
 }

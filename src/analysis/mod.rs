@@ -33,11 +33,13 @@ mod rows;
 mod rules;
 #[cfg(test)]
 pub mod samples;
+mod servers;
 mod sieve;
 mod stats;
 #[cfg(test)]
 mod tests;
 mod turns;
+mod workers;
 
 pub use blind::{Blindness, blind_spots};
 pub use builder::{ProfileBuilder, wall_clock};
@@ -45,7 +47,7 @@ pub use busy::{Busy, HotPath};
 pub use causes::{Causes, Root, Step};
 pub use classify::Classifier;
 pub use deadlock::Deadlock;
-pub use demand::{Demand, suspects};
+pub use demand::{Demand, Waiting, suspects};
 pub use diff::{Change, Diff, StackChange};
 pub use evidence::Evidence;
 pub use filter::{Filter, View};

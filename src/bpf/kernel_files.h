@@ -49,9 +49,15 @@ struct sock {
 	u32 sk_max_ack_backlog;
 	u16 sk_type;
 	u16 sk_protocol;
+	struct socket *sk_socket;
+};
+
+struct mptcp_sock {
+	struct sock *first;
 };
 
 struct socket {
+	struct file *file;
 	struct sock *sk;
 	struct {
 		struct wait_queue_head wait;

@@ -124,7 +124,7 @@ static __always_inline u64 find_object(struct scratch *s, u32 slot, struct task_
 	file = (void *)number;
 	if ((socket = socket_of(file))) {
 		*found = (u64)file;
-		identify_socket(slot, (u64)BPF_CORE_READ(socket, sk), waited);
+		identify_socket(slot, (u64)sock_of(socket), waited);
 		return s->socket.id;
 	}
 	inode = BPF_CORE_READ(file, f_inode);

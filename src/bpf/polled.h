@@ -25,7 +25,7 @@ __noinline int note_polled(u32 slot, u64 file)
 
 	if (!s || !socket || s->polled.listens)
 		return 0;
-	turn = turn_of((u64)BPF_CORE_READ(socket, sk), 0);
+	turn = turn_of((u64)sock_of(socket), 0);
 	if (turn == TURN_UNKNOWN)
 		return 0;
 	s->polled.listens = turn == TURN_LISTENING;

@@ -12,8 +12,10 @@
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
 #define IPPROTO_TCP 6
+#define IPPROTO_MPTCP 262
 #define TCP_ESTABLISHED 1
 #define TCP_SYN_SENT 2
+#define TCP_CLOSE_WAIT 8
 #define TCP_LISTEN 10
 
 /* A thread may do this much between sending and waiting for the answer. */
@@ -24,6 +26,16 @@ static __always_inline struct socket *socket_of(struct file *file)
 	if ((BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFSOCK)
 		return 0;
 	return BPF_CORE_READ(file, private_data);
+}
+
+/* Multipath TCP keeps its queue and its times in its first path. */
+static __always_inline struct sock *sock_of(struct socket *socket)
+{
+	struct sock *sock = BPF_CORE_READ(socket, sk);
+
+	if (bpf_core_type_exists(struct mptcp_sock) && BPF_CORE_READ(sock, sk_protocol) == IPPROTO_MPTCP)
+		return BPF_CORE_READ((struct mptcp_sock *)sock, first) ?: sock;
+	return sock;
 }
 
 static __always_inline bool is_tcp(struct sock *sock)

@@ -76,6 +76,11 @@ static __always_inline void look_at_tcp(struct sighting_record *out, struct sock
 		out->kind = SIGHT_OWED;
 		/* The first retransmission comes after a second. */
 		out->age = 1000000000;
+	} else if (state == TCP_CLOSE_WAIT && BPF_CORE_READ(sock, sk_max_ack_backlog) && came &&
+		   (!went || (int)(received_at(sock) - BPF_CORE_READ(tcp, lsndtime)) > 0)) {
+		out->age = nanoseconds_since(received_at(sock));
+		out->kind = SIGHT_UNANSWERED;
+		out->closing = true;
 	} else if (state != TCP_ESTABLISHED) {
 		return;
 	} else if (turn == TURN_REPLY && went <= 4 * (came + 1)) {
@@ -97,12 +102,34 @@ static __always_inline void look_at_tcp(struct sighting_record *out, struct sock
 		out->kind = SIGHT_NOTHING;
 }
 
+/* Unix sockets keep no times. A connection may be waiting while its accepted end has unread data or
+ * nobody waiting for more, and user space sees how long that lasts. */
+static __always_inline void look_at_unix(struct sighting_record *out, struct sock *sock, int turn)
+{
+	struct sighting_record other = {};
+	struct socket *socket;
+
+	if (!bpf_core_type_exists(struct unix_sock))
+		return;
+	if (turn == TURN_ACCEPTED) {
+		out->queued = BPF_CORE_READ(sock, sk_receive_queue.qlen);
+		out->kind = out->queued || !out->watcher ? SIGHT_UNANSWERED : SIGHT_NOTHING;
+	} else if (turn == TURN_CONNECTED && out->watcher) {
+		sock = BPF_CORE_READ((struct unix_sock *)sock, peer);
+		socket = BPF_CORE_READ(sock, sk_socket);
+		if (socket)
+			find_watcher(&other, socket, 0);
+		out->queued = BPF_CORE_READ(sock, sk_receive_queue.qlen);
+		out->kind = out->queued || !other.watcher ? SIGHT_OWED : SIGHT_NOTHING;
+	}
+}
+
 /* Fills in the sighting, and describes the socket if there is anything to tell. */
 __noinline int look_at_socket(u64 file)
 {
 	struct scratch *s = scratch_of(SLOT_ITERATOR);
 	struct socket *socket = socket_of((void *)file);
-	struct sock *sock = BPF_CORE_READ(socket, sk);
+	struct sock *sock = sock_of(socket);
 	int turn = turn_of((u64)sock, 0);
 	struct sighting_record *out;
 
@@ -115,10 +142,9 @@ __noinline int look_at_socket(u64 file)
 			sock = look_at_listener(out, sock);
 	} else if (is_tcp(sock)) {
 		look_at_tcp(out, sock, turn);
-	} else if (turn == TURN_ACCEPTED && BPF_CORE_READ(sock, __sk_common.skc_state) == TCP_ESTABLISHED &&
-		   (!out->watcher || BPF_CORE_READ(sock, sk_receive_queue.qlen))) {
-		/* Unix sockets keep no times. User space sees how long this lasts. */
-		out->kind = SIGHT_UNANSWERED;
+	} else if (BPF_CORE_READ(sock, __sk_common.skc_family) == AF_UNIX &&
+		   BPF_CORE_READ(sock, sk_type) != SOCK_DGRAM) {
+		look_at_unix(out, sock, turn);
 	}
 	if (!out->kind && !out->poller)
 		return 0;
@@ -192,9 +218,7 @@ static __always_inline void tell_parent(struct seq_file *seq, struct task_struct
 		return;
 	s->sighting = (struct sighting_record){ { RECORD_SIGHTING, sizeof(s->sighting) } };
 	s->sighting.kind = SIGHT_CHILD;
-	identify(&s->sighting.who, (u64)BPF_CORE_READ(task, real_parent));
-	s->sighting.file = s->sighting.who.pid;
-	s->sighting.poller = s->sighting.who.tid;
+	identify(&s->sighting.parent, (u64)BPF_CORE_READ(task, real_parent));
 	identify(&s->sighting.who, untyped(task));
 	bpf_seq_write(seq, &s->sighting, sizeof(s->sighting));
 }
@@ -231,7 +255,7 @@ int survey_files(struct bpf_iter__task_file *ctx)
 	} else {
 		if (type == S_IFIFO) {
 			out->kind = look_at_pipe((void *)address);
-			out->age = file->f_inode->i_ino;
+			out->pipe = file->f_inode->i_ino;
 		} else {
 			locks = BPF_CORE_READ((struct file *)address, f_inode, i_flctx);
 			out->kind = look_at_locks((u64)INNER(locks, flc_flock), address, task->tgid, false) ?:

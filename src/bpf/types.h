@@ -434,19 +434,24 @@ enum watcher { WATCHER_NONE, WATCHER_BUSY, WATCHER_THREAD };
 struct sighting_record {
 	struct head head;
 	struct who who;
-	/* The same in each process that has it open. For a child, the process of its parent. */
+	/* The same in each process that has it open. */
 	u64 file;
-	/* For a pipe, its inode. */
 	u64 age;
+	/* The inode of a pipe. */
+	u64 pipe;
+	/* Connections of a listener, or messages of a Unix socket. */
 	u32 queued;
 	u32 network;
-	/* The thread that has it in a poll or select, or that started the child. */
+	/* The thread that has it in a poll or select. */
 	u32 poller;
+	/* The thread that started a child. */
+	struct who parent;
 	u8 kind;
 	u8 watcher;
 	/* The watcher has few other descriptors. */
 	u8 dedicated;
-	u8 unused;
+	/* Its client has closed its side. */
+	u8 closing;
 };
 
 /* A thread's ledger, from the iterator or at its exit. */

@@ -22,6 +22,7 @@ mod pump;
 mod sequencer;
 mod shared;
 mod sideband;
+mod sightings;
 mod skeleton;
 mod support;
 mod survey;

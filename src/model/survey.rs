@@ -38,6 +38,13 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
+    pub fn address(&self) -> Option<SocketAddr> {
+        match *self {
+            Self::Inet { address, .. } => Some(address),
+            _ => None,
+        }
+    }
+
     /// The same for all addresses of one port.
     pub fn service(&self) -> Self {
         match *self {

@@ -196,11 +196,11 @@ fn stall<'a>(graph: &Graph<'a>, stall: &Stall<'a>, options: &Options) -> Map<Str
 }
 
 fn clients(graph: &Graph, demand: &Demand) -> Value {
-    let mean = |time| graph.evidence.mean(time);
     json!({
         "service": endpoint_label(&demand.service),
-        "waiting": mean(demand.all().time),
-        "queued": mean(demand.queued.time),
+        "waiting": demand.mean(demand.all()),
+        "queued": demand.mean(demand.queued),
+        "during_seconds": demand.span.as_secs_f64(),
         "longest_seconds": demand.all().oldest.as_secs_f64(),
         "full_pool": graph.full_pool(demand),
         "explained": demand.is_explained(),

@@ -1,14 +1,15 @@
 //! The verdict that every report opens with: the symptom and the cause, or that all is clear.
 
-use super::words::rounded;
-use super::{Teller, deadlock_story};
+use super::words::{rounded, some_of};
+use super::{Teller, deadlock_story, doubts};
 use crate::analysis::{
-    Blindness, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, blind_spots,
-    endpoint_label, ratio, time_of_its_threads,
+    Demand, Finding, Graph, Profile, Reason, Stall, Verdict, endpoint_label, ratio,
+    time_of_its_threads,
 };
-use crate::model::{Sight, Turn};
+use crate::model::{Pid, Sight, Turn};
 use crate::render::Options;
-use crate::render::units::{count, duration, percent};
+use crate::render::units::{count, duration};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -39,14 +40,7 @@ pub fn lead<'a>(
     findings: &[Finding<'a>],
     options: &Options,
 ) -> Lead {
-    let (teller, spots) = (Teller { graph, options }, blind_spots(profile));
-    let of_tasks = spots.iter().filter_map(|(kind, programs)| match kind {
-        Blindness::Tasks(tasks) => {
-            Some(format!("the waits of {tasks} in {} are not seen", some_of(programs)))
-        }
-        Blindness::Frames => None,
-    });
-    let mut doubts: Vec<_> = of_tasks.collect();
+    let (teller, [tasks, frames]) = (Teller { graph, options }, doubts::unseen(profile));
     let mut sentences = match findings.first() {
         Some(Finding::Stall(stall)) => teller.symptom_and_cause(stall),
         Some(Finding::Deadlock(cycle)) => {
@@ -59,16 +53,13 @@ pub fn lead<'a>(
     };
     if !sentences.is_empty() {
         sentences
-            .extend((!doubts.is_empty()).then(|| format!("Beside that, {}.", doubts.join("; "))));
+            .extend((!tasks.is_empty()).then(|| format!("Beside that, {}.", tasks.join("; "))));
         return Lead { status: Status::Stalled, sentences };
     }
-    doubts.splice(..0, graph.demands.iter().take(2).map(|demand| teller.unexplained(demand)));
-    doubts.extend(spots.get(&Blindness::Frames).map(|programs| {
-        format!("the script or JIT frames of {} cannot be read", some_of(programs))
-    }));
-    doubts.extend(other_doubts(profile));
+    let shown = profile.passing().map(|entry| entry.thread.pid).collect();
+    let doubts = [teller.loose_ends(&shown), tasks, frames, doubts::gaps(profile)].concat();
     match doubts.is_empty() {
-        true => Lead { status: Status::Clear, sentences: vec![teller.all_clear()] },
+        true => Lead { status: Status::Clear, sentences: vec![teller.all_clear(&shown)] },
         false => {
             let sentence = format!("No findings, but this is no all-clear: {}.", doubts.join("; "));
             Lead { status: Status::Blind, sentences: vec![sentence] }
@@ -76,50 +67,21 @@ pub fn lead<'a>(
     }
 }
 
-fn other_doubts(profile: &Profile) -> Vec<String> {
-    let (totals, lost) = (profile.totals(), profile.endings().lost);
-    let mut doubts = Vec::new();
-    if profile.entries.is_empty() {
-        doubts.push("no wait is shown".to_owned());
-    }
-    for (time, what) in
-        [(totals.unclear, "may be idleness or a stall"), (lost, "has lost its stacks")]
-    {
-        if time > totals.time / 10 {
-            doubts.push(format!("{} of the time {what}", percent(time, totals.time)));
-        }
-    }
-    if profile.evidence.looks == 0 {
-        doubts.push("the recording does not say whether clients were kept waiting".to_owned());
-    }
-    if profile.recording.health.untracked_threads > 0 {
-        doubts.push("some threads went untracked".to_owned());
-    }
-    doubts
-}
-
-/// `a`, `a and b`, `a, b and 3 more`.
-fn some_of<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
-    match &names.into_iter().map(|name| name.to_string().trim().to_owned()).collect::<Vec<_>>()[..]
-    {
-        [] => String::new(),
-        [one] => one.clone(),
-        [one, two] => format!("{one} and {two}"),
-        [one, two, more @ ..] => format!("{one}, {two} and {} more", count(more.len() as u64)),
-    }
-}
-
 impl<'a> Teller<'a, '_> {
-    fn all_clear(self) -> String {
-        let ports = self.graph.evidence.listeners.iter().map(|it| endpoint_label(&it.at));
+    fn all_clear(self, shown: &FxHashSet<Pid>) -> String {
+        let listeners = self.graph.evidence.listeners.iter().filter(|it| shown.contains(&it.pid));
+        let ports = listeners.map(|it| endpoint_label(&it.at));
         let mut ports: Vec<_> = ports.collect::<BTreeSet<_>>().into_iter().collect();
         ports.sort_by_key(|port| !port.starts_with(':'));
         if ports.is_empty() {
             return "No findings. All clear: no wait held work up.".to_owned();
         }
         let sights = [Sight::Queued, Sight::Unanswered].into_iter();
-        let longest =
-            sights.flat_map(|it| self.graph.evidence.sightings(it)).map(|it| it.oldest).max();
+        let longest = sights
+            .flat_map(|it| self.graph.evidence.sightings(it))
+            .filter(|it| shown.contains(&it.pid))
+            .map(|it| it.oldest)
+            .max();
         let longest = longest.filter(|&longest| longest >= HICCUP).map(duration);
         let hiccup = longest.map(|longest| format!(" but for moments of up to {longest}"));
         format!(
@@ -129,39 +91,36 @@ impl<'a> Teller<'a, '_> {
         )
     }
 
-    fn unexplained(self, demand: &Demand) -> String {
-        let how = if demand.is_explained() {
-            "for threads that are not shown"
-        } else {
-            "for no thread that is seen to be busy, as long polls and tasks inside an event loop do"
-        };
-        format!("{}, {how}", self.clients(demand).replacen(", ", " waited, ", 1))
+    /// `16 at a time and up to 2.9 s`.
+    pub(super) fn how_many(self, demand: &Demand) -> String {
+        let (all, is_brief) = (demand.all(), demand.span < self.graph.evidence.span);
+        let (mean, oldest) = (demand.mean(all), duration(all.oldest));
+        let during = is_brief.then(|| format!(", during {} of this time", duration(demand.span)));
+        format!(
+            "{mean:.0$} at a time and up to {oldest}{1}",
+            usize::from(mean < 9.95),
+            during.unwrap_or_default()
+        )
     }
 
-    /// `clients of :8080, 16 at a time and up to 2.9 s`.
     pub(super) fn clients(self, demand: &Demand) -> String {
-        let (all, evidence) = (demand.all(), self.graph.evidence);
-        let (service, mean) = (endpoint_label(&demand.service), evidence.mean(all.time));
-        let digits = usize::from(mean < 9.95);
-        let mut text = format!(
-            "clients of {service}, {mean:.digits$} at a time and up to {}",
-            duration(all.oldest)
-        );
-        if self.options.explain {
-            let [queued, unanswered, watched] =
-                [demand.queued, demand.unanswered, demand.watched].map(|it| evidence.mean(it.time));
-            text += &format!(
-                " (in {} looks: {queued:.1} not accepted, {unanswered:.1} unanswered, {watched:.1} more in a \
-                 sleeping event loop)",
-                count(evidence.looks)
-            );
+        let text =
+            format!("clients of {}, {}", endpoint_label(&demand.service), self.how_many(demand));
+        let [queued, unanswered, watched] =
+            [demand.queued, demand.unanswered, demand.watched].map(|it| demand.mean(it));
+        match self.options.explain {
+            true => format!(
+                "{text} (in {} looks: {queued:.1} not accepted, {unanswered:.1} unanswered, \
+                 {watched:.1} more in a sleeping event loop)",
+                count(self.graph.evidence.looks)
+            ),
+            false => text,
         }
-        text
     }
 
     fn symptom(self, demand: &Demand) -> String {
-        let clients = Teller { options: &Options::default(), ..self }.clients(demand);
-        let text = format!("C{}", clients[1..].replacen(", ", " were kept waiting, ", 1));
+        let service = endpoint_label(&demand.service);
+        let text = format!("Clients of {service} were kept waiting, {}", self.how_many(demand));
         let is_backed_up = demand.queued.time > demand.all().time / 4;
         match self.graph.full_pool(demand) {
             Some(1) => format!("{text}; its one worker was busy."),
@@ -199,9 +158,12 @@ impl<'a> Teller<'a, '_> {
         let cause = format!("{share} of that {goes} back to {cause}{}.", way.unwrap_or_default());
         let may_poll = stall.clients.is_none()
             && root.chain.len() == 1
-            && head.entries[0].turn() == Turn::Reply;
+            && (head.entries[0].turn() == Turn::Reply || head.entries[0].is_event_loop());
         let doubt =
             may_poll.then(|| "If that is a long poll for work, nothing is wrong.".to_owned());
-        [symptom, cause].into_iter().chain(doubt).collect()
+        let is_diluted = stall.clients.is_some_and(|it| it.span < self.graph.evidence.span);
+        let advice = is_diluted
+            .then(|| "The shares are of all the time: narrow it down to be sure.".to_owned());
+        [symptom, cause].into_iter().chain(doubt).chain(advice).collect()
     }
 }

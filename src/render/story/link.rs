@@ -20,6 +20,7 @@ pub fn basis(step: &Step) -> &'static str {
         Basis::FileLock => "the kernel lists them as holding the lock, or as reading the pipe",
         Basis::Child => "the waiters have started them",
         Basis::Server => "they serve the address that the reply is to come from",
+        Basis::Calls => "inferred: replies are owed to them, though fewer than clients wait",
         Basis::Busy => "inferred: they alone of the pool are neither at home nor in the queue",
         Basis::Silent if step.part.threads().len() > 1 => {
             "inferred: any one of these, whose clients fell silent before the queue formed, may hold it"

@@ -3,6 +3,7 @@
 //! They hold names from profiled processes, which a format escapes.
 
 mod cause;
+mod doubts;
 mod lead;
 mod link;
 mod words;

@@ -132,3 +132,14 @@ pub fn rounded(share: f64) -> String {
         points => format!("{points}%"),
     }
 }
+
+/// `a`, `a and b`, `a, b and 3 more`.
+pub fn some_of<T: ToString>(names: impl IntoIterator<Item = T>) -> String {
+    match &names.into_iter().map(|name| name.to_string().trim().to_owned()).collect::<Vec<_>>()[..]
+    {
+        [] => String::new(),
+        [one] => one.clone(),
+        [one, two] => format!("{one} and {two}"),
+        [one, two, more @ ..] => format!("{one}, {two} and {} more", count(more.len() as u64)),
+    }
+}
