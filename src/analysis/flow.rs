@@ -113,7 +113,9 @@ impl<'a> Graph<'a> {
         let (class, whole) = (node.class(), node.stats.time.as_secs_f64());
         match class.reason {
             Reason::Runqueue | Reason::Preempted => return (self.lost_to_own_program(at), 0.0),
-            Reason::Running | Reason::Throttled | Reason::Stopped => return (Vec::new(), 0.0),
+            Reason::Running | Reason::Throttled => return (Vec::new(), 0.0),
+            // Whoever sends a signal or debugs is the cause, whatever else it does.
+            Reason::Stopped if class.what.is_none() => return (Vec::new(), 0.0),
             _ if class.verdict == Verdict::Idle => return (Vec::new(), 0.0),
             // Whoever brings it work next has not kept it from the work that others wait for.
             _ if node.entries[0].was_idle && !node.entries[0].turn().is_accepted() => {

@@ -54,10 +54,11 @@ fn names(frame: &Frame, lines: bool) -> impl Iterator<Item = Cow<'_, str>> {
 
 /// Whether a function lies where packages are installed, rather than in the application itself.
 pub(super) fn is_installed(frame: &Frame, symbol: &Symbol) -> bool {
-    const PLACES: [&str; 12] = [
+    const PLACES: [&str; 13] = [
         "/site-packages/",
         "/dist-packages/",
         "/lib/python",
+        "<frozen ",
         "/node_modules/",
         "node:",
         "/gems/",

@@ -2,10 +2,7 @@
 
 use super::budgets::Budget;
 use super::flow::{Basis, Flows};
-use super::{
-    Entry, Graph, Node, Reason, Verdict, deadlock, object_label, pool, ratio,
-    total,
-};
+use super::{Entry, Graph, Node, Reason, Verdict, deadlock, object_label, pool, ratio, total};
 use crate::model::{Endpoint, Object, Peer, Pid, Sight, Sighting, Turn};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;

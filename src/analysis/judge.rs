@@ -175,6 +175,13 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
     let (mut rulings, threads) = (Rulings::default(), by_thread(profile));
     let mut company = FxHashMap::<_, usize>::default();
     threads.values().for_each(|entries| *company.entry(entries[0].thread.pid).or_default() += 1);
+    let answering = graph
+        .nodes
+        .iter()
+        .map(|it| it.entries[0])
+        .filter(|it| graph.is_answering(it) && graph.has_traffic(it));
+    let units: FxHashSet<_> =
+        answering.map(|it| &it.cgroup.path).filter(|it| &***it != "/").collect();
     for entries in threads.values() {
         let unclear = || entries.iter().copied().filter(|it| it.class.verdict == Verdict::Unclear);
         let Some(first) = unclear().next() else { continue };
@@ -199,7 +206,9 @@ fn by_homes(graph: &Graph, profile: &Profile) -> Rulings {
                 _ if is_outermost && !is_lone && is_for_work(entries, depth) => AT_HOME,
                 _ if is_lone && is_fed => AT_HOME,
                 Reason::Child if is_lone && !recurs => ATTENDING,
-                Reason::Sleep if attends => ATTENDING,
+                Reason::Sleep if attends || (is_lone && units.contains(&entry.cgroup.path)) => {
+                    ATTENDING
+                }
                 _ if attends && entry.thread.pid.0 == entry.thread.tid.0 => ATTENDING,
                 _ => continue,
             };

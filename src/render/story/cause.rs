@@ -35,7 +35,12 @@ impl<'a> Teller<'a, '_> {
             return format!("{who} waiting for {}{}", class.phrase(), rivals.unwrap_or_default());
         }
         if class.reason == Reason::Stopped && class.what.is_none() {
-            return format!("{who} being stopped by a signal or a debugger");
+            return match node.wakers().first().map(|it| &it.of) {
+                Some(WakerGroup::Threads { threads, .. }) => {
+                    format!("{who} being stopped, and let go on by {}", pool_of(threads))
+                }
+                _ => format!("{who} being stopped by a signal or a debugger"),
+            };
         }
         let subject = self.own_frame(node).map_or(who.clone(), |own| format!("{own} in {who}"));
         let unknown = if root.is_dead_end { ", whose holder is not known" } else { "" };
@@ -87,7 +92,9 @@ impl<'a> Teller<'a, '_> {
                 format!("{what} {way} {}", leaders(&objects, node.stats.time, peer))
             }
             Some(Share { of: on @ Object::File { .. }, time }) if *time > node.stats.time / 2 => {
-                format!("{what} on {}", label(on))
+                let is_unnamed =
+                    node.class().reason == Reason::Other && node.class().what.is_none();
+                if is_unnamed { label(on) } else { format!("{what} on {}", label(on)) }
             }
             _ => match node.wakers().first().filter(|it| it.time > node.stats.time / 2) {
                 Some(Share { of: WakerGroup::Threads { threads, .. }, .. })
