@@ -19,12 +19,26 @@ static __always_inline bool walk_runtime(struct scratch *s, u32 slot, struct thr
  * them. Returns how many bytes of the table it used, or -1 if the code cannot be read. */
 static __always_inline int describe_code(struct scratch *s, struct interpreted_frame *frame);
 
+/* The anchor of frames that the next call outward of the interpreter's loop runs. User space finds
+ * that call by `Interpreter::loop_code`. */
+enum anchor { IN_NEXT_LOOP = 1 };
+
+/* For a walk from outside, which gets the same registers. */
+enum register_index {
+	STACK_POINTER = REG_SP,
+	FRAME_POINTER = REG_FP,
+	FIRST_ARGUMENT = REG_ARG0,
+	SYSTEM_CALL = REG_SYSCALL,
+};
+
 /* Puts types into the object's BTF, from which Rust gets them.
  * The macro's argument is a list of fields. */
 #define SHARE_WITH_RUST(fields)                                                          \
 	_Static_assert(sizeof(struct RUNTIME) <= RUNTIME_WORDS * 8, "it has no room");  \
 	struct shared_types {                                                            \
 		enum code_limit code_limit;                                              \
+		enum anchor anchor;                                                      \
+		enum register_index register_index;                                      \
 		fields;                                                                  \
 	} *shared_types SEC(".data.types")
 
@@ -66,6 +80,18 @@ static __always_inline void read_text(u8 *to, u64 address)
 	barrier_var(rest);
 	if (rest < CODE_TEXT_BYTES)
 		bpf_probe_read_user(to, rest, (void *)address);
+}
+
+/* Copies a text of known size into the code record, and leaves that size in the word of the same
+ * index. It is zero if the text cannot be read. */
+static __always_inline void copy_text(struct scratch *s, const int index, u64 address, u64 size)
+{
+	s->code.words[index] = size;
+	barrier_var(size);
+	if (size > CODE_TEXT_BYTES)
+		size = CODE_TEXT_BYTES;
+	if (bpf_probe_read_user(s->code.texts[index], size, (void *)address))
+		s->code.words[index] = 0;
 }
 
 /* One of the words that user space has left for a thread, or zero. A walker that needs them and

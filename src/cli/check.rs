@@ -3,16 +3,21 @@
 use super::output::Output;
 use crate::capture::{Hook, Support};
 use crate::live::{Live, Options, Scope};
-use crate::model::Tid;
+use crate::model::{Pid, Tid};
+use crate::target::{Sighting, survey};
 use std::process::ExitCode;
 
 /// Says what this kernel and user allow, and which hooks recording would use
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  sudo offcpud check")]
+#[command(after_help = "Examples:\n  sudo offcpud check\n  sudo offcpud check -p 1234")]
 pub struct Args {
     /// Try this place to take stacks at [default: the best that the kernel has]
     #[arg(long)]
     hook: Option<Hook>,
+
+    /// Also say which runtimes this process has, and whether their frames can be read
+    #[arg(short, long)]
+    pid: Option<u32>,
 }
 
 /// What the kernel accepted.
@@ -74,11 +79,40 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
     rows
 }
 
+/// What becomes of a runtime's frames, given the walkers that the kernel has taken.
+fn outlook(seen: Result<Sighting, String>, walkers: &[&str]) -> String {
+    let Sighting { found, file, is_readable } = match seen {
+        Ok(sighting) => sighting,
+        Err(note) => return note,
+    };
+    let name = found.runtime.name;
+    let version = found.interpreter.version().map(|it| format!(" {it}")).unwrap_or_default();
+    let frames = match (walkers.contains(&name), is_readable) {
+        (true, true) => "its frames can be read",
+        (true, false) => "its memory is closed to offcpud, so threads that stay asleep lack frames",
+        (false, true) => "its walker does not load, so only threads that stay asleep have frames",
+        (false, false) => "its frames cannot be read",
+    };
+    format!("{name}{version} in {file}: {frames}")
+}
+
+fn runtime_rows(pid: Pid, walkers: &[&str]) -> anyhow::Result<Vec<(&'static str, String)>> {
+    let mut lines: Vec<_> = survey(pid)?.into_iter().map(|seen| outlook(seen, walkers)).collect();
+    if lines.is_empty() {
+        lines.push(format!("none that offcpud knows in process {pid}, so its stacks are native"));
+    }
+    Ok(std::iter::once("Runtimes").chain(std::iter::repeat("")).zip(lines).collect())
+}
+
 /// Prints the findings, and fails as `record` would.
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (support, trial) = (Support::probe(), try_recording(args.hook));
+    let walkers = trial.as_ref().map_or(&[][..], |trial| &trial.walkers);
+    let runtimes = args.pid.map(|pid| runtime_rows(Pid(pid), walkers)).transpose()?;
     Output::new(None, &[])?.write(|out| {
-        for (label, finding) in rows(&support, trial.as_ref().ok()) {
+        for (label, finding) in
+            rows(&support, trial.as_ref().ok()).iter().chain(runtimes.iter().flatten())
+        {
             writeln!(out, "{label:<12}{finding}")?;
         }
         if trial.is_ok() { writeln!(out, "offcpud can record here.") } else { Ok(()) }

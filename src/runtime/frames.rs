@@ -21,7 +21,18 @@ pub struct InterpretedFrame {
     pub anchor: Option<u64>,
 }
 
+/// The anchor of frames that nothing on the native stack points to. They are run by the next call
+/// outward of the interpreter's loop.
+pub const IN_NEXT_LOOP: u64 = super::php::c::anchor::IN_NEXT_LOOP.0 as u64;
+
 impl InterpretedStack {
+    /// Replaces each [`IN_NEXT_LOOP`], given the stack pointers of the loop's native frames.
+    pub fn anchor_in_loops(&mut self, mut loops: impl Iterator<Item = u64>) {
+        for frame in self.frames.iter_mut().filter(|frame| frame.anchor == Some(IN_NEXT_LOOP)) {
+            frame.anchor = Some(loops.next().unwrap_or(u64::MAX));
+        }
+    }
+
     /// Gives each frame the index of the native frame that runs it, going by the native frames'
     /// stack pointers. That needs no symbols. Frames beyond a truncated stack come after it.
     pub fn place(&self, stack_pointers: &[u64]) -> Vec<(usize, CodeId, i32)> {
@@ -57,5 +68,18 @@ mod tests {
         let placed = InterpretedStack { frames, truncated: false }.place(&[10, 20, 30, 40, 50]);
         let placed: Vec<_> = placed.iter().map(|&(native, code, _)| (native, code.0)).collect();
         assert_eq!(placed, [(1, 1), (1, 2), (3, 3), (5, 4)]);
+    }
+
+    #[test]
+    fn runs_take_the_calls_of_the_loop_in_turn_and_the_rest_come_last() {
+        let frame = |code| InterpretedFrame {
+            code: Some(CodeId(code)),
+            position: 0,
+            anchor: Some(IN_NEXT_LOOP),
+        };
+        let mut stack = InterpretedStack { frames: [1, 2, 3].map(frame).into(), truncated: false };
+        stack.anchor_in_loops([20, 40].into_iter());
+        let placed = stack.place(&[10, 20, 30, 40, 50]);
+        assert_eq!(placed.iter().map(|it| it.0).collect::<Vec<_>>(), [1, 3, 5]);
     }
 }

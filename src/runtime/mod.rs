@@ -5,16 +5,22 @@
 
 mod exports;
 mod frames;
+mod named;
+mod outside;
+mod php;
 mod python;
+#[cfg(test)]
+mod testing;
 
 pub use frames::{CodeId, InterpretedFrame, InterpretedStack};
 
 use crate::model::{Language, Symbol};
 use crate::symbols::Elf;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Every runtime.
-pub const ALL: &[&Runtime] = &[&python::RUNTIME];
+pub const ALL: &[&Runtime] = &[&python::RUNTIME, &php::RUNTIME];
 
 /// Includes what the build has made of a runtime's BPF file: its types as `c`, and its object as
 /// `WALKER`.
@@ -39,6 +45,7 @@ pub struct Runtime {
     pub language: &'static str,
     /// Parts of the names that its binaries usually have. If a target has such a file, the walker
     /// is loaded before recording begins. Otherwise that happens when the interpreter is found.
+    /// A part with a final `$` must end the name.
     pub usual_files: &'static [&'static str],
     /// Its BPF object.
     pub walker: &'static [u8],
@@ -49,6 +56,16 @@ pub struct Runtime {
     /// Takes any bytes for a process's memory, and reads all that it would of a real one.
     #[cfg(any(test, fuzzing))]
     pub fuzz: fn(&[u8]),
+}
+
+impl Runtime {
+    /// Whether a file's name, or a script's first line, has one of its `usual_files`.
+    pub fn is_usually_in(&self, name: &str) -> bool {
+        self.usual_files.iter().any(|part| match part.strip_suffix('$') {
+            Some(end) => name.ends_with(end),
+            None => name.contains(part),
+        })
+    }
 }
 
 type Search = Option<Result<Arc<dyn Interpreter>, String>>;
@@ -69,6 +86,16 @@ pub trait Interpreter: Send + Sync {
     /// The bytes of the struct that its BPF walker goes by.
     fn for_the_kernel(&self) -> Vec<u8>;
 
+    /// Its version, for `offcpud check`.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// Where the native function lies whose calls the anchor `IN_NEXT_LOOP` counts.
+    fn loop_code(&self) -> Range<u64> {
+        0..0
+    }
+
     /// Words that its BPF walker needs for each thread, by the thread pointer. Those of one thread
     /// follow one another, the best first.
     fn hints(&self, _read: Read) -> Vec<(u64, u64)> {
@@ -85,7 +112,23 @@ pub trait Interpreter: Send + Sync {
 /// Walks the sleeping threads of one process from outside, as the BPF walker does those that wake.
 pub trait SleeperWalk: Send {
     /// A thread's innermost `limit` frames, and the code that they are the first to name.
-    fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (InterpretedStack, Codes);
+    fn walk(&mut self, read: Read, thread: &Asleep, limit: usize) -> (InterpretedStack, Codes);
+}
+
+/// A thread that sleeps.
+pub struct Asleep {
+    pub thread_pointer: u64,
+    /// It is the first of its process.
+    pub is_main: bool,
+    /// The first words of the kernel's `struct pt_regs`. A walker's `c::register_index` names them.
+    pub registers: [u64; 34],
+}
+
+#[cfg(any(test, fuzzing))]
+impl Asleep {
+    fn at(thread_pointer: u64) -> Self {
+        Self { thread_pointer, is_main: true, registers: [0; 34] }
+    }
 }
 
 /// A function of an interpreted language.

@@ -27,12 +27,8 @@ pub fn likely_runtimes(processes: Vec<Pid>, program: Option<&OsStr>) -> Vec<&'st
         names
     };
     let names = Deadline::default().run(PATIENCE * 10, look).unwrap_or_default();
-    let is_usual = |part: &&str| names.iter().any(|name| name.contains(part));
-    runtime::ALL
-        .iter()
-        .copied()
-        .filter(|runtime| runtime.usual_files.iter().any(is_usual))
-        .collect()
+    let is_likely = |runtime: &&Runtime| names.iter().any(|name| runtime.is_usually_in(name));
+    runtime::ALL.iter().copied().filter(is_likely).collect()
 }
 
 fn file_name(path: &Path) -> String {

@@ -5,8 +5,10 @@ mod interpreters;
 mod memory;
 pub mod proc_maps;
 mod sleepers;
+mod survey;
 pub mod text_copy;
 
 pub use interpreters::KnownInterpreters;
 pub use memory::read_until_hole;
 pub use sleepers::Sleepers;
+pub use survey::{Sighting, survey};

@@ -4,8 +4,8 @@ use super::KnownInterpreters;
 use super::memory::{Memory, read_until_hole};
 use crate::capture::{Copied, Event, Inspector, MAX_FRAMES, ObjectRef, Sleeper, UserStack, Walk};
 use crate::model::{Object, Pid, Tid};
-use crate::runtime::{InterpretedStack, Runtime, SleeperWalk};
-use crate::unwind::StackCopy;
+use crate::runtime::{Asleep, InterpretedStack, Runtime, SleeperWalk};
+use crate::unwind::{Registers, StackCopy};
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 
@@ -25,10 +25,12 @@ impl Sleepers {
     fn walk(&mut self, sleeper: &Sleeper, events: &mut Vec<Event>) -> Option<InterpretedStack> {
         let Sleeper { pid, tid, thread_pointer, .. } = *sleeper;
         let found = self.interpreters.get(sleeper.generation)?;
+        let Registers::All(registers) = sleeper.registers else { return None };
+        let thread = Asleep { thread_pointer, is_main: tid.0 == pid.0, registers };
         let mut walk = self.walks.remove(&pid).unwrap_or_else(|| found.interpreter.sleepers());
         let ((stack, codes), walk) = self.memory.run(pid, move || {
             let read = |address, size| read_until_hole(tid, address, size);
-            (walk.walk(&read, thread_pointer, MAX_FRAMES), walk)
+            (walk.walk(&read, &thread, MAX_FRAMES), walk)
         })?;
         self.walks.insert(pid, walk);
         let language = found.language();

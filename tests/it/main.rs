@@ -18,6 +18,7 @@ mod python;
 mod readers;
 mod record;
 mod running;
+mod scripts;
 mod stacks;
 mod support;
 mod symbols;

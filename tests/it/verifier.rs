@@ -68,7 +68,7 @@ fn spoil_object(program: &mut [u8], function: &[u8]) {
 #[test]
 fn a_walker_that_the_kernel_rejects_costs_only_its_own_frames_and_one_note() {
     let (directory, mut program) = (scratch(), fs::read(binary()).unwrap());
-    spoil_object(&mut program, b"walk_python_frames");
+    spoil_object(&mut program, b"search_interpreter");
     let [bytes, spoiled] = ["bytes", "offcpud"].map(|name| directory.path().join(name));
     fs::write(&bytes, program).unwrap();
     // A file that this process has written could still be open in a child that another test forks.

@@ -1,6 +1,7 @@
 /* Walks the current thread's Python frames. src/runtime/python is the same walk from outside. */
 #define RUNTIME python
 #include "../captures.h"
+#include "../frame_loop.h"
 
 /* A CPython in a process. Byte offsets of fields are named STRUCT_FIELD, and are zero where a
  * version lacks the field. A *call* is one native call of the interpreter loop (_PyCFrame). */
@@ -41,8 +42,6 @@ SHARE_WITH_RUST(struct python python; enum python_fact fact);
 struct position {
 	u64 thread_pointer, state, frame, call, unsearched;
 };
-
-enum outcome { GO_ON, DONE, BROKEN };
 
 static __always_inline struct position *position_of(struct scratch *s)
 {
@@ -182,21 +181,12 @@ __noinline int walk_frame(u32 slot)
 	return at->frame ? GO_ON : DONE;
 }
 
-__noinline int walk_python_frames(u32 slot)
-{
-	int outcome = GO_ON;
-
-	for (int i = 0; i < MAX_FRAMES && outcome == GO_ON; i++)
-		outcome = walk_frame(slot);
-	return outcome;
-}
-
 static __always_inline bool walk_runtime(struct scratch *s, u32 slot, struct thread *thread)
 {
 	bool found = find_state(slot, thread->walker_word);
 
 	thread->walker_word = position_of(s)->state;
-	return !found || walk_python_frames(slot) == DONE;
+	return !found || walk_all_frames(slot);
 }
 
 static __always_inline int describe_code(struct scratch *s, struct interpreted_frame *frame)

@@ -59,7 +59,13 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             jit.then(|| process.perf_map.get_or_insert_with(|| PerfMap::of(pid)).clone());
         let complete = complete && sites.len() == frames.len() && !stack.interpreted.truncated;
         stack_pointers.truncate(sites.len());
-        let interpreted = stack.interpreted.place(&stack_pointers);
+        let mut interpreted = stack.interpreted;
+        if let Some(code) = space.runtime.as_ref().map(|found| found.interpreter.loop_code()) {
+            let calls = sites.iter().zip(&stack_pointers);
+            let loops = calls.filter(|((site, _), _)| code.contains(&site.lookup()));
+            interpreted.anchor_in_loops(loops.map(|(_, &stack_pointer)| stack_pointer));
+        }
+        let interpreted = interpreted.place(&stack_pointers);
         let stack = FinishedStack { id, generation, sites, interpreted, perf_map, complete };
         self.has_lent_files = true;
         (self.pass_on)(Finished::UserStack(Box::new(stack), files));

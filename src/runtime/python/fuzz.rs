@@ -1,6 +1,7 @@
 //! The fuzz target for what is read of a Python process.
 
 use super::{Code, Function, SleeperWalk, Walker, layout};
+use crate::runtime::Asleep;
 
 /// A byte that chooses the version of CPython, then its memory, which every address leads into.
 /// Its start is also taken for a name and for a line table.
@@ -25,7 +26,7 @@ pub fn run(input: &[u8]) {
     };
     let Ok(layout) = layout::of(minor, debug_offsets) else { return };
     let mut walker = Walker::new(layout);
-    let (stack, codes) = walker.walk(&read, 0, 16);
+    let (stack, codes) = walker.walk(&read, &Asleep::at(0), 16);
     for ((_, _, position), (_, code)) in stack.place(&[0, 64, 512]).into_iter().zip(codes) {
         code.symbols(position);
     }

@@ -74,6 +74,10 @@ impl Interpreter for Python {
         super::bytes_of(self)
     }
 
+    fn version(&self) -> Option<String> {
+        Some(format!("3.{}", self.minor))
+    }
+
     fn hints(&self, read: Read) -> Vec<(u64, u64)> {
         Walker::new(*self).hints(read)
     }

@@ -1,4 +1,5 @@
 use super::*;
+use crate::runtime::testing::{fetched, repository, stdout_of};
 use proptest::prelude::*;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -7,19 +8,8 @@ use std::process::Command;
 
 const VERSIONS: [u16; 5] = [10, 11, 12, 13, 14];
 
-fn stdout_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
-
 fn conda_python(minor: u16) -> PathBuf {
-    let mut fetch = Command::new(repository("tests/tools/fetch"));
-    stdout_of(fetch.args(["python", &format!("3.{minor}")])).trim().into()
+    fetched(&["python", &format!("3.{minor}")])
 }
 
 fn interpreter_in(python: &Path) -> Python {
@@ -110,7 +100,7 @@ proptest! {
         let read = |at: u64, size| memory.iter().skip(at as usize).take(size).copied().collect();
         let layout = layout::of(minor, |_| None).unwrap();
         let interpreter = Python { code_type: words[1], ..layout };
-        let (stack, _) = Walker::new(interpreter).walk(&read, 400, 20);
+        let (stack, _) = Walker::new(interpreter).walk(&read, &crate::runtime::Asleep::at(400), 20);
         prop_assert!(stack.frames.len() <= 20);
         prop_assert!(Function::new(minor, &memory, &memory[8..], 1, &memory).symbol(4).is_some());
     }

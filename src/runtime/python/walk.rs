@@ -2,7 +2,9 @@
 
 use super::code::{self, BYTES_CONTENT, Function};
 use super::{Python, c};
-use crate::runtime::{CodeId, Codes, InterpretedFrame, InterpretedStack, Read, SleeperWalk};
+use crate::runtime::{
+    Asleep, CodeId, Codes, InterpretedFrame, InterpretedStack, Read, SleeperWalk,
+};
 use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, RandomState};
 
@@ -135,9 +137,9 @@ impl Walker {
 }
 
 impl SleeperWalk for Walker {
-    fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (InterpretedStack, Codes) {
+    fn walk(&mut self, read: Read, thread: &Asleep, limit: usize) -> (InterpretedStack, Codes) {
         let (mut stack, mut codes) = (InterpretedStack::default(), Codes::new());
-        let mut at = self.current(read, thread_pointer).unwrap_or_default();
+        let mut at = self.current(read, thread.thread_pointer).unwrap_or_default();
         while at.0 != 0 && !stack.truncated {
             let frame = self.step(read, &mut at, &mut codes).filter(|_| stack.frames.len() < limit);
             stack.truncated = frame.is_none();
