@@ -33,6 +33,7 @@ test-tools:
 	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
 	@for suite in bullseye bookworm sid; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
 ifdef MICROMAMBA
+	@for jdk in 8 25; do "$(TOOLS)/fetch" conda openjdk $$jdk >/dev/null || exit; done
 	@for minor in 9 10 11 12 13 14; do "$(TOOLS)/fetch" python 3.$$minor >/dev/null || exit; done
 else
 	@echo "Without micromamba, the tests named conda_* are left out." >&2
@@ -56,6 +57,11 @@ BENCH ?= overhead
 bench:
 	@"$(TOOLS)/install" build bench
 	$(CARGO) bench $(ROOT_RUNNER) --locked --bench $(BENCH) -- $(ARGS)
+
+JDKS ?= 8 11 17 21 25
+.PHONY: test-java
+test-java: test-tools
+	OFFCPUD_JDKS="$(JDKS)" $(CARGO) test $(ROOT_RUNNER) --locked --test it -- java:: $(ARGS)
 
 KERNELS ?= bullseye bookworm trixie sid bookworm:arm64
 test-kernels: test-tools

@@ -1,7 +1,7 @@
-//! Cycles of threads that wait for each other's glibc mutexes.
+//! Cycles of threads that wait for each other's locks: glibc's mutexes, and those of Java.
 
 use super::{Entry, Profile, Reason};
-use crate::model::{Object, Tid};
+use crate::model::{Interrupt, Object, Tid, Waker};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -24,18 +24,31 @@ pub(super) fn owner(entry: &Entry) -> Option<Tid> {
         return None;
     }
     let locks = ["pthread_mutex_", "lll_lock_wait", "futex_lock_pi"];
-    let is_mutex = entry.still_waiting
-        && entry.class.reason == Reason::Lock
-        && names.any(|name| locks.iter().any(|lock| name.contains(lock)));
-    is_mutex.then_some(*owner)
+    let is_mutex = names.clone().any(|name| locks.iter().any(|lock| name.contains(lock)));
+    // A runtime's lock waits on a condition variable, whose owner only the runtime can have told.
+    let is_runtimes = entry.stack.user.iter().any(|frame| frame.is_interpreted())
+        && names.any(|name| name.contains("pthread_cond_") || name.contains("PlatformEvent::park"));
+    let is_held = entry.still_waiting && entry.class.reason == Reason::Lock;
+    (is_held && (is_mutex || is_runtimes)).then_some(*owner)
+}
+
+/// Whether its thread has waited there for long. One that waits for a Java monitor wakes itself now
+/// and then to look at it, so its last wait can be short.
+fn is_old(entry: &Entry, profile: &Profile) -> bool {
+    let is_long = |entry: &Entry| entry.stats.longest.is_some_and(|wait| wait.length >= MIN_LENGTH);
+    let is_earlier_look = |other: &&Entry| {
+        other.thread == entry.thread
+            && other.stack.user == entry.stack.user
+            && other.waker == Some(Waker::Interrupt(Interrupt::Timer))
+    };
+    is_long(entry) || profile.unfiltered().filter(is_earlier_look).any(is_long)
 }
 
 /// The deadlocks that stood at the end of a profile, if one of their threads passed the filters.
 pub(super) fn deadlocks(profile: &Profile) -> Vec<Deadlock<'_>> {
-    let is_old = |entry: &Entry| entry.stats.longest.is_some_and(|wait| wait.length >= MIN_LENGTH);
     let mut waiters: BTreeMap<Tid, (&Entry, Tid, bool)> = BTreeMap::new();
     for (at, entry) in profile.unfiltered().enumerate() {
-        if let Some(owner) = owner(entry).filter(|_| is_old(entry)) {
+        if let Some(owner) = owner(entry).filter(|_| is_old(entry, profile)) {
             waiters.insert(entry.thread.tid, (entry, owner, at < profile.entries.len()));
         }
     }

@@ -120,7 +120,8 @@ impl Filter {
 
 /// The kernel keeps the first 15 bytes of a name.
 fn is_named(comm: &str, name: &str) -> bool {
-    comm == name || (comm.len() == 15 && name.starts_with(comm))
+    let is_cut = |cut: &str, whole: &str| cut.len() == 15 && whole.starts_with(cut);
+    comm == name || is_cut(comm, name) || is_cut(name, comm)
 }
 
 /// `ancestor` may be given as a directory under /sys/fs/cgroup, and with or without slashes.

@@ -218,9 +218,13 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 	else if (!is_32_bit(s->regs))
 		step = walk_user_stack(slot);
 	walk_interpreted(s, slot, thread);
+#ifdef RUNTIME_GENERATES_CODE
+	if (step == STEP_GENERATED)
+		step = resume_walk(slot);
+#endif
 
 	if (step != STEP_UNKNOWN || !cpu || !copy_stack(ctx, s, slot, cpu, moment)) {
-		if (!stack->depth) {
+		if (!stack->depth && !(step == STEP_GENERATED && s->interpreted.depth)) {
 			stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
 			stack->id = mix(stack->id, stack->frames[0]);
 			stack->depth = 1;

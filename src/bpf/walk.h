@@ -8,7 +8,37 @@
 /* Stands for a return address whose slot is the first word beyond a stack's memory. */
 #define NO_SLOT 1
 
-enum step { STEP_ON, STEP_OUTERMOST, STEP_DEAD_END, STEP_UNKNOWN };
+enum step { STEP_ON, STEP_OUTERMOST, STEP_DEAD_END, STEP_UNKNOWN, STEP_GENERATED };
+
+#ifdef RUNTIME_GENERATES_CODE
+
+/* Whether this is code that the runtime has made, whose frames only its walker can step through.
+ * The walker ends each run of them with an anchor: the address just above the frame record that
+ * leads back into native code. */
+static __always_inline bool is_generated(struct scratch *s, u64 address);
+
+/* Moves the walk past a run of generated frames, if the walker has found its end. */
+__noinline int cross_generated(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+	u64 record[2];
+
+	for (u32 i = 0; s && i < MAX_FRAMES && i < s->interpreted.depth; i++) {
+		u64 anchor = s->interpreted.frames[i].anchor;
+
+		if (anchor <= s->sp)
+			continue;
+		s->sp = anchor;
+		if (bpf_probe_read_user(record, sizeof(record), (void *)anchor - sizeof(record)))
+			return STEP_DEAD_END;
+		s->fp = record[0];
+		s->ip = record[1];
+		return STEP_ON;
+	}
+	return STEP_GENERATED;
+}
+
+#endif
 
 static __always_inline u64 find_recipe(u64 generation, u64 address)
 {
@@ -142,6 +172,10 @@ __noinline int walk_one_frame(u32 slot)
 	if (!s)
 		return STEP_DEAD_END;
 	ip = s->ip;
+#ifdef RUNTIME_GENERATES_CODE
+	if (is_generated(s, ip & ~INTERRUPTED))
+		return cross_generated(slot);
+#endif
 	look_up_recipe(slot);
 	recipe = s->recipe;
 	kind = kind_of(recipe);
@@ -224,6 +258,21 @@ __noinline int walk_user_stack(u32 slot)
 		walk_frames(slot, s->stack.depth - 1);
 	return step == STEP_ON ? STEP_DEAD_END : step;
 }
+
+#ifdef RUNTIME_GENERATES_CODE
+
+/* Goes on from generated code, once the runtime's walker has been through it. */
+__noinline int resume_walk(u32 slot)
+{
+	struct scratch *s = scratch_of(slot);
+	int step = STEP_ON;
+
+	for (int i = 0; s && i < MAX_FRAMES && step == STEP_ON; i++)
+		step = s->stack.depth < MAX_FRAMES ? walk_one_frame(slot) : STEP_DEAD_END;
+	return step == STEP_ON ? STEP_DEAD_END : step;
+}
+
+#endif
 
 /* The bytes below the stack pointer that a leaf function may use on x86-64. */
 #define RED_ZONE_BYTES 128

@@ -2,7 +2,7 @@
 
 use super::event::{AddressSpace, Event, Generation, ObjectRef, Sleeper};
 use crate::model::{Pid, Tid};
-use crate::runtime::{Found, Runtime};
+use crate::runtime::{Found, Lock, Runtime};
 use crate::unwind::Lesson;
 use anyhow::Result;
 use std::ffi::OsStr;
@@ -71,6 +71,9 @@ pub trait Inspector: Send {
 
     /// What it waits on, where only its memory tells.
     fn read_object(&mut self, sleeper: &Sleeper) -> Option<ObjectRef>;
+
+    /// The lock of its runtime's that it waits for.
+    fn runtime_lock(&mut self, sleeper: &Sleeper) -> Option<Lock>;
 
     /// The holder of the mutex at an address, by its id in its own PID namespace.
     fn mutex_owner(&mut self, pid: Pid, tid: Tid, address: u64) -> Option<u32>;

@@ -34,8 +34,15 @@ pub struct ThreadList<'a> {
     inspector: Box<dyn Inspector>,
     threads: FxHashMap<Serial, Listed>,
     drains: u64,
-    /// The futexes of open waits that may be for a mutex, whose owner can change.
-    mutexes: FxHashMap<WaitId, u64>,
+    /// The open waits that may be for a mutex, whose owner can change.
+    mutexes: FxHashMap<WaitId, Mutex>,
+}
+
+enum Mutex {
+    /// By the address of its futex.
+    Glibc(u64),
+    /// That for which this thread waits, as its runtime tells.
+    Runtime(Box<Sleeper>),
 }
 
 /// A thread's latest record. Of one that sleeps on, the kernel only says that it does.
@@ -203,14 +210,16 @@ impl<'a> ThreadList<'a> {
 
     fn inspect(&mut self, id: WaitId, open: &c::open_record) -> Result<Description> {
         let (stacks, mut object) = (decode::stacks(&open.stacks), decode::object(open.object));
-        if let Some(sleeper) = sleeper(open) {
-            self.pump.send_all(self.inspector.read_stack(&sleeper))?;
-            object = object.or_else(|| self.inspector.read_object(&sleeper));
+        let sleeper = sleeper(open);
+        if let Some(sleeper) = &sleeper {
+            self.pump.send_all(self.inspector.read_stack(sleeper))?;
+            object = object.or_else(|| self.inspector.read_object(sleeper));
         }
-        if let Some(ObjectRef::Known(Object::Futex { address, .. })) = object
-            && open.mutex != 0
-        {
-            self.mutexes.insert(id, address);
+        if let Some(ObjectRef::Known(Object::Futex { address, .. })) = object {
+            let waiter = sleeper.filter(|sleeper| self.inspector.runtime_lock(sleeper).is_some());
+            let mutex = waiter.map(|waiter| Mutex::Runtime(Box::new(waiter)));
+            let mutex = mutex.or((open.mutex != 0).then_some(Mutex::Glibc(address)));
+            self.mutexes.extend(mutex.map(|mutex| (id, mutex)));
         }
         Ok(Description { stacks, object })
     }
@@ -227,10 +236,15 @@ impl<'a> ThreadList<'a> {
             self.threads.values().filter(|it| it.found_in == self.drains).map(|it| &it.record);
         let by_inner_id: FxHashMap<_, _> =
             listed.map(|t| ((t.inner_namespace, t.inner_tid), Tid(t.who.tid))).collect();
-        for (id, &address) in &self.mutexes {
+        for (id, mutex) in &self.mutexes {
             let thread = &self.threads[&id.thread].record;
-            let inner =
-                self.inspector.mutex_owner(Pid(thread.who.pid), Tid(thread.who.tid), address);
+            let (pid, tid) = (Pid(thread.who.pid), Tid(thread.who.tid));
+            let inner = match mutex {
+                Mutex::Glibc(address) => self.inspector.mutex_owner(pid, tid, *address),
+                Mutex::Runtime(waiter) => {
+                    self.inspector.runtime_lock(waiter).and_then(|lock| lock.owner)
+                }
+            };
             if let Some(&owner) =
                 inner.and_then(|tid| by_inner_id.get(&(thread.inner_namespace, tid)))
             {

@@ -39,8 +39,14 @@ impl Interpreted {
             return native;
         }
         let mut woven = Vec::with_capacity(native.len() + interpreted.len());
-        let mut native = native.into_iter().enumerate().peekable();
+        let has = |function: &str| {
+            native.iter().flat_map(|frame| &*frame.symbols).any(|it| &*it.name == function)
+        };
+        let mut native = native.iter().cloned().enumerate().peekable();
         for &(runner, code, position) in interpreted {
+            if !self.codes.get(&code).and_then(|(_, code)| code.only_with()).is_none_or(has) {
+                continue;
+            }
             while let Some((_, frame)) = native.next_if(|&(index, _)| index < runner) {
                 woven.push(frame);
             }

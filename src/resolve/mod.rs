@@ -22,6 +22,7 @@ mod stacks;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod thread_names;
 mod threads;
 
 pub use accountant::Accountant;

@@ -2,6 +2,7 @@
 
 use super::held_files::HeldFiles;
 use super::space::Space;
+use super::thread_names::ThreadNames;
 use crate::capture::{AddressSpace, Generation, Generations, now};
 use crate::model::{Pid, Tid, Timestamp};
 use crate::symbols::PerfMap;
@@ -35,6 +36,7 @@ pub struct Process {
     /// The kernel has asked where its threads' interpreter states lie, and when it may be told.
     pub wants_hints: bool,
     pub next_hints: Option<Instant>,
+    pub thread_names: ThreadNames,
     /// It was heard of in this period.
     pub alive: bool,
 }
@@ -67,6 +69,7 @@ impl Process {
             rest_until: None,
             wants_hints: false,
             next_hints: None,
+            thread_names: ThreadNames::default(),
             alive: true,
         }
     }

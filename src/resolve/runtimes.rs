@@ -1,5 +1,6 @@
 //! Keeps the kernel told of which address spaces hold an interpreter.
 
+use super::process::Process;
 use super::space::Space;
 use crate::capture::{Generation, Interpreters};
 use crate::model::{Mapping, Pid};
@@ -9,6 +10,7 @@ use crate::target::KnownInterpreters;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 /// How many distinct notes are given.
 const MAX_NOTES: usize = 64;
@@ -17,12 +19,16 @@ pub struct Runtimes {
     kernel: Box<dyn Interpreters>,
     known: KnownInterpreters,
     announced: FxHashMap<Generation, Weak<RefCell<Space>>>,
+    /// Those whose interpreters have yet to be prepared: when that may be tried, and what the
+    /// kernel has been told meanwhile.
+    unprepared: FxHashMap<Generation, (Instant, Vec<u8>)>,
     noted: FxHashSet<String>,
 }
 
 impl Runtimes {
     pub fn new(kernel: Box<dyn Interpreters>, known: KnownInterpreters) -> Self {
-        Self { kernel, known, announced: FxHashMap::default(), noted: FxHashSet::default() }
+        let (announced, unprepared, noted) = Default::default();
+        Self { kernel, known, announced, unprepared, noted }
     }
 
     fn note_once(&mut self, note: String) {
@@ -57,9 +63,42 @@ impl Runtimes {
             return;
         }
         self.known.insert(*generation, found.clone());
-        if self.kernel.announce(*generation, found).is_err() {
+        self.unprepared.insert(*generation, (Instant::now(), found.interpreter.for_the_kernel()));
+        self.tell_kernel(*generation, found);
+    }
+
+    fn tell_kernel(&mut self, generation: Generation, found: &Found) {
+        if self.kernel.announce(generation, found).is_err() {
             let note = "the kernel's table of interpreters is full, so some stacks stay native";
             self.note_once(note.to_owned());
+        }
+    }
+
+    /// If a process's interpreter is to be prepared: its generation, and when.
+    pub fn starting(&self, process: &Process) -> Option<(Generation, Instant)> {
+        // It has a perf map from its first anonymous code on.
+        let generation = process.perf_map.as_ref().and(process.space.borrow().generation)?;
+        Some((generation, self.unprepared.get(&generation)?.0))
+    }
+
+    pub fn put_off(&mut self, generation: Generation, pause: Duration) {
+        self.unprepared.entry(generation).and_modify(|(due, _)| *due = Instant::now() + pause);
+    }
+
+    /// Takes the outcome of [`Interpreter::prepare`](runtime::Interpreter::prepare).
+    pub fn prepared(&mut self, generation: Generation, outcome: Result<(), String>) {
+        let Some(((_, told), found)) = self.unprepared.remove(&generation).zip(self.of(generation))
+        else {
+            return;
+        };
+        if let Err(why) = outcome {
+            self.kernel.withdraw(generation);
+            let name = found.runtime.name;
+            self.note_once(format!(
+                "no {name} frames from a process: {why}; its stacks stay native"
+            ));
+        } else if told != found.interpreter.for_the_kernel() {
+            self.tell_kernel(generation, &found);
         }
     }
 
@@ -71,6 +110,7 @@ impl Runtimes {
     pub fn sweep(&mut self) {
         for (generation, _) in self.announced.extract_if(|_, space| space.strong_count() == 0) {
             self.known.remove(generation);
+            self.unprepared.remove(&generation);
             self.kernel.withdraw(generation);
         }
     }

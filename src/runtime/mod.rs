@@ -5,6 +5,7 @@
 
 mod exports;
 mod frames;
+mod java;
 mod named;
 mod outside;
 mod php;
@@ -14,13 +15,13 @@ mod testing;
 
 pub use frames::{CodeId, InterpretedFrame, InterpretedStack};
 
-use crate::model::{Language, Symbol};
+use crate::model::{Language, Name, Symbol};
 use crate::symbols::Elf;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// Every runtime.
-pub const ALL: &[&Runtime] = &[&python::RUNTIME, &php::RUNTIME];
+pub const ALL: &[&Runtime] = &[&python::RUNTIME, &java::RUNTIME, &php::RUNTIME];
 
 /// Includes what the build has made of a runtime's BPF file: its types as `c`, and its object as
 /// `WALKER`.
@@ -96,6 +97,28 @@ pub trait Interpreter: Send + Sync {
         0..0
     }
 
+    /// Reads what it tells of itself only while it runs, which may change `for_the_kernel`. From
+    /// the time that its process has anonymous code, this is called until it is no longer `None`.
+    fn prepare(&self, _read: Read) -> Option<Result<(), String>> {
+        Some(Ok(()))
+    }
+
+    /// The code that it makes, if its walkers step through those frames in place of the native
+    /// one. `RUNTIME_GENERATES_CODE` in `src/bpf/walk.h` says how.
+    fn generated_code(&self) -> Range<u64> {
+        0..0
+    }
+
+    /// Whether it is worth asking for its threads' names and [locks](SleeperWalk::lock).
+    fn knows_threads(&self) -> bool {
+        false
+    }
+
+    /// What it calls its threads, by their ids in their own PID namespace.
+    fn thread_names(&self, _read: Read) -> Vec<(u32, Name)> {
+        Vec::new()
+    }
+
     /// Words that its BPF walker needs for each thread, by the thread pointer. Those of one thread
     /// follow one another, the best first.
     fn hints(&self, _read: Read) -> Vec<(u64, u64)> {
@@ -113,6 +136,18 @@ pub trait Interpreter: Send + Sync {
 pub trait SleeperWalk: Send {
     /// A thread's innermost `limit` frames, and the code that they are the first to name.
     fn walk(&mut self, read: Read, thread: &Asleep, limit: usize) -> (InterpretedStack, Codes);
+
+    /// The lock of the runtime's that a thread waits for.
+    fn lock(&mut self, _read: Read, _thread: &Asleep) -> Option<Lock> {
+        None
+    }
+}
+
+/// A lock that one thread at a time can hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lock {
+    /// By its id in its own PID namespace.
+    pub owner: Option<u32>,
 }
 
 /// A thread that sleeps.
@@ -136,6 +171,11 @@ pub trait Code: Send {
     /// What stands at a position in it: inlined functions first, itself last. Empty if it is to be
     /// left out of stacks.
     fn symbols(&self, position: i32) -> Vec<Symbol>;
+
+    /// A native function without which a stack leaves this out.
+    fn only_with(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// A function as a BPF walker found it in memory. What the parts mean is up to its runtime.

@@ -1,6 +1,7 @@
 //! Reads a process from outside, without stopping it: its mappings and its memory.
 
 mod forecast;
+mod inner_id;
 mod interpreters;
 mod memory;
 pub mod proc_maps;
@@ -8,6 +9,7 @@ mod sleepers;
 mod survey;
 pub mod text_copy;
 
+pub use inner_id::inner_id;
 pub use interpreters::KnownInterpreters;
 pub use memory::read_until_hole;
 pub use sleepers::Sleepers;

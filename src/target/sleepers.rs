@@ -4,7 +4,7 @@ use super::KnownInterpreters;
 use super::memory::{Memory, read_until_hole};
 use crate::capture::{Copied, Event, Inspector, MAX_FRAMES, ObjectRef, Sleeper, UserStack, Walk};
 use crate::model::{Object, Pid, Tid};
-use crate::runtime::{Asleep, InterpretedStack, Runtime, SleeperWalk};
+use crate::runtime::{Asleep, InterpretedStack, Lock, Read, Runtime, SleeperWalk};
 use crate::unwind::{Registers, StackCopy};
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
@@ -21,19 +21,30 @@ impl Sleepers {
         Self { memory: Memory::default(), interpreters, walks: FxHashMap::default() }
     }
 
-    /// A sleeper's interpreted frames. The functions that they are the first to name go to `events`.
-    fn walk(&mut self, sleeper: &Sleeper, events: &mut Vec<Event>) -> Option<InterpretedStack> {
+    /// Asks the walker of a sleeper's runtime about that thread.
+    fn ask<T: Send + 'static>(
+        &mut self,
+        sleeper: &Sleeper,
+        question: fn(&mut dyn SleeperWalk, Read, &Asleep) -> T,
+    ) -> Option<T> {
         let Sleeper { pid, tid, thread_pointer, .. } = *sleeper;
         let found = self.interpreters.get(sleeper.generation)?;
         let Registers::All(registers) = sleeper.registers else { return None };
         let thread = Asleep { thread_pointer, is_main: tid.0 == pid.0, registers };
         let mut walk = self.walks.remove(&pid).unwrap_or_else(|| found.interpreter.sleepers());
-        let ((stack, codes), walk) = self.memory.run(pid, move || {
+        let (answer, walk) = self.memory.run(pid, move || {
             let read = |address, size| read_until_hole(tid, address, size);
-            (walk.walk(&read, &thread, MAX_FRAMES), walk)
+            (question(&mut *walk, &read, &thread), walk)
         })?;
         self.walks.insert(pid, walk);
-        let language = found.language();
+        Some(answer)
+    }
+
+    /// A sleeper's interpreted frames. The functions that they are the first to name go to `events`.
+    fn walk(&mut self, sleeper: &Sleeper, events: &mut Vec<Event>) -> Option<InterpretedStack> {
+        let language = self.interpreters.get(sleeper.generation)?.language();
+        let (stack, codes) =
+            self.ask(sleeper, |walk, read, thread| walk.walk(read, thread, MAX_FRAMES))?;
         events.extend(codes.into_iter().map(|(id, code)| Event::Code {
             id,
             language: language.clone(),
@@ -89,6 +100,13 @@ impl Inspector for Sleepers {
     fn read_object(&mut self, sleeper: &Sleeper) -> Option<ObjectRef> {
         let address = self.memory.array(sleeper.pid, sleeper.tid, sleeper.futex_pointer?)?;
         Some(ObjectRef::Known(Object::Futex { address: u64::from_ne_bytes(address), owner: None }))
+    }
+
+    fn runtime_lock(&mut self, sleeper: &Sleeper) -> Option<Lock> {
+        self.interpreters
+            .get(sleeper.generation)
+            .filter(|found| found.interpreter.knows_threads())?;
+        self.ask(sleeper, |walk, read, thread| walk.lock(read, thread))?
     }
 
     fn mutex_owner(&mut self, pid: Pid, tid: Tid, address: u64) -> Option<u32> {

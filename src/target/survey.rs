@@ -29,10 +29,10 @@ pub fn survey(pid: Pid) -> Result<Vec<Result<Sighting, String>>> {
         code.dedup_by(|a, b| a.identity == b.identity);
         let is_readable =
             code.iter().any(|it| !read_until_hole(thread, it.range.start, 1).is_empty());
-        Some((code, is_readable))
+        Some((thread, code, is_readable))
     };
     let answer = Deadline::default().run(PATIENCE, look);
-    let (code, is_readable) = answer
+    let (thread, code, is_readable) = answer
         .with_context(|| format!("the memory of process {pid} is locked"))?
         .with_context(|| format!("there is no process {pid} whose mappings this user may read"))?;
 
@@ -48,7 +48,19 @@ pub fn survey(pid: Pid) -> Result<Vec<Result<Sighting, String>>> {
         };
         let bias = start.wrapping_sub(elf.address_of(file_offset)?);
         let found = runtime::find(&Loaded { elf, file_name: &file, bias })?;
-        Some(found.map(|found| Sighting { found, file, is_readable }))
+        let prepared = |found: Found| {
+            let (name, interpreter) = (found.runtime.name, found.interpreter.clone());
+            let prepare =
+                move || interpreter.prepare(&|at, size| read_until_hole(thread, at, size));
+            let why = match Deadline::default().run(PATIENCE, prepare).flatten() {
+                Some(Ok(())) => return Ok(found),
+                Some(Err(why)) => why,
+                None if is_readable => "it has not started".to_owned(),
+                None => "its memory is closed to offcpud".to_owned(),
+            };
+            Err(format!("no {name} frames from {file}: {why}"))
+        };
+        Some(found.and_then(prepared).map(|found| Sighting { found, file, is_readable }))
     };
     Ok(code.into_iter().filter_map(examine).collect())
 }

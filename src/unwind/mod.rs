@@ -90,8 +90,16 @@ impl StackCopy {
 
 /// What is mapped at a code address.
 pub enum Code<'a> {
-    File { binary: &'a Arc<Binary>, file_offset: u64 },
+    File {
+        binary: &'a Arc<Binary>,
+        file_offset: u64,
+    },
     Anonymous,
+    /// Code whose frames a runtime's walker has been through. Each run of them ends just below one
+    /// of these addresses, with a frame record that leads back into native code.
+    Generated {
+        ends: &'a [u64],
+    },
     Unmapped,
 }
 

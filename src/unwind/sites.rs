@@ -56,7 +56,7 @@ impl Sites {
         let (binary, offset) = match code {
             Code::File { binary, file_offset } => (binary, file_offset),
             Code::Anonymous => return Some(&JIT),
-            Code::Unmapped => return None,
+            Code::Generated { .. } | Code::Unmapped => return None,
         };
         if binary.elf().is_none() {
             // It may be open again next time, so this is not kept.

@@ -65,7 +65,13 @@ impl Unwinder {
         let (mut step, mut orphaned) = (Step::Other, None);
         while let Some(address) = values[arch.ip] {
             let frame = UserFrame { address, interrupted };
-            let site = self.sites.get(code(frame.lookup()), interrupted);
+            let here = code(frame.lookup());
+            if let Code::Generated { ends } = here {
+                let Some(caller) = self.cross(values, ends, stack) else { break };
+                (values, interrupted, unproven, step) = (caller, false, None, Step::Other);
+                continue;
+            }
+            let site = self.sites.get(here, interrupted);
             let Some(site) = site.filter(|site| unproven.is_none() || site.is_return_target) else {
                 orphaned = Some(Orphaned::Stray(address));
                 break;
@@ -134,6 +140,13 @@ impl Unwinder {
             }
         }
         unwound
+    }
+
+    /// The native frame beyond a run of generated ones. As `cross_generated` in src/bpf/walk.h.
+    fn cross(&self, mut values: Values, ends: &[u64], stack: &StackCopy) -> Option<Values> {
+        let sp = values[self.arch.sp]?;
+        values[self.arch.fp] = ends.iter().find(|&&end| end > sp)?.checked_sub(16);
+        self.frame_pointer.step(self.arch, &values, stack)
     }
 
     /// Completes a stack whose last frame has no caller, unless that may be for damage or a cut.

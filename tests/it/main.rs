@@ -10,6 +10,7 @@ mod exports;
 mod habits;
 mod harm;
 mod huge_claims;
+mod java;
 mod kernels;
 mod kills;
 mod ledger;

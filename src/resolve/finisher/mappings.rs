@@ -121,6 +121,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             process.space.borrow_mut().insert(region);
         }
         self.runtimes.announce(&process.space);
+        self.prepare_runtime(pid);
     }
 
     pub(super) fn open(&mut self, mapped: &Mapped) -> Arc<Binary> {

@@ -2,6 +2,7 @@
 //! kernel could not, and ties each user frame to the code that it lay in.
 
 mod mappings;
+mod names;
 mod stacks;
 mod upkeep;
 
@@ -99,7 +100,8 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         }
     }
 
-    pub fn take(&mut self, event: Event) {
+    pub fn take(&mut self, mut event: Event) {
+        self.name_threads(&mut event);
         match event {
             Event::Command(pid) => return self.begin(pid, Rc::default(), None),
             Event::Mapped(mapped) => return self.map(&mapped, &[]),
@@ -217,6 +219,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         self.read_maps(pid, tid);
         // Its threads are there already, and most lie beyond the kernel's search.
         self.give_hints(pid);
+        self.prepare_runtime(pid);
         space
     }
 }

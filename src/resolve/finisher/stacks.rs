@@ -4,6 +4,7 @@ use super::{Finished, FinishedStack, StackFinisher};
 use crate::capture::{Copied, MAX_FRAMES, UserStack, Walk};
 use crate::model::{Pid, Tid};
 use crate::resolve::space::{Region, Space};
+use crate::runtime::InterpretedStack;
 use crate::symbols::{Binary, PerfMap};
 use crate::unwind::{Code, Reach, Unwound, UserFrame};
 use std::cell::RefCell;
@@ -17,6 +18,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         if self.processes.get(&pid).is_some_and(|it| it.gaps != self.gaps && it.may_be_read()) {
             self.read_maps(pid, thread);
         }
+        self.prepare_runtime(pid);
         if stack.wants_hints {
             self.give_hints(pid);
         }
@@ -31,7 +33,8 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
                 generation = current;
             }
             let room = MAX_FRAMES.saturating_sub(frames.len());
-            let rest = self.unwind(pid, &space.borrow(), &copied, room, &mut files);
+            let rest =
+                self.unwind(pid, &space.borrow(), &copied, &stack.interpreted, room, &mut files);
             for mut lesson in rest.lessons {
                 if let Reach::Range(range) = &mut lesson.reach
                     && let Some(region) = space.borrow().region_at(lesson.address)
@@ -77,13 +80,21 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         pid: Pid,
         space: &Space,
         Copied { registers, memory, .. }: &Copied,
+        interpreted: &InterpretedStack,
         room: usize,
         files: &mut Vec<Arc<Binary>>,
     ) -> Unwound {
+        // Without frames from its walker, a runtime's code is like any other without a file.
+        let runtime = space.runtime.as_ref().filter(|_| !interpreted.frames.is_empty());
+        let generated = runtime.map_or(0..0, |found| found.interpreter.generated_code());
+        let ends: Vec<_> = interpreted.frames.iter().filter_map(|frame| frame.anchor).collect();
         loop {
             let held = self.processes.get(&pid).map(|process| &process.files);
             let closed = RefCell::new(None);
             let code_at = |address| {
+                if generated.contains(&address) {
+                    return Code::Generated { ends: &ends };
+                }
                 let Some(region) = space.region_at(address) else { return Code::Unmapped };
                 let Some(id) = region.file.as_ref().map(|file| file.known.id) else {
                     return Code::Anonymous;

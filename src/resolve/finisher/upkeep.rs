@@ -13,12 +13,14 @@ use std::time::{Duration, Instant};
 /// Listing a process's threads is followed by a pause that is this many times as long.
 const HINT_PAUSE_FACTOR: u32 = 100;
 const LEAST_HINT_PAUSE: Duration = Duration::from_millis(20);
+/// A runtime that is starting is looked at no more often than this.
+const START_PAUSE: Duration = Duration::from_millis(5);
 
 impl<F: FnMut(Finished)> StackFinisher<F> {
     /// All stacks from before `time` have been finished.
     pub(super) fn tick(&mut self, time: Timestamp) {
         let (mut pids, mut sizes, mut doubtful) = (Vec::new(), Vec::new(), Vec::new());
-        let (mut unanswered, mut is_releasing) = (Vec::new(), false);
+        let (mut unanswered, mut starting, mut is_releasing) = (Vec::new(), Vec::new(), false);
         for (&pid, process) in &mut self.processes {
             let watch = &mut process.watch;
             if watch.releasing {
@@ -39,9 +41,13 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
                 None => doubtful.push(pid),
             }
             unanswered.extend(process.wants_hints.then_some(pid));
+            starting.extend(self.runtimes.starting(process).map(|_| pid));
         }
         doubtful.extend(self.code_sizes.doubtful(&sizes).into_iter().map(|at| pids[at]));
-        let is_idle = doubtful.is_empty() && unanswered.is_empty() && !is_releasing;
+        let is_idle =
+            doubtful.is_empty() && unanswered.is_empty() && starting.is_empty() && !is_releasing;
+        starting.into_iter().for_each(|pid| self.prepare_runtime(pid));
+        self.name_newborns();
         self.look_at_files(doubtful);
         unanswered.into_iter().for_each(|pid| self.give_hints(pid));
         self.is_resting = self.binaries.close_unused() && is_idle;
@@ -74,6 +80,21 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         }
     }
 
+    /// Has a runtime that is starting read its process, now or at a later tick.
+    pub(super) fn prepare_runtime(&mut self, pid: Pid) {
+        let Some(process) = self.processes.get(&pid) else { return };
+        let Some((generation, due)) = self.runtimes.starting(process) else { return };
+        let (thread, began) = (process.thread, Instant::now());
+        self.stir();
+        let Some(found) = self.runtimes.of(generation).filter(|_| due <= began) else { return };
+        let read = move || found.interpreter.prepare(&|at, size| read_until_hole(thread, at, size));
+        match self.deadline.run(PATIENCE, read) {
+            Some(Some(outcome)) => self.runtimes.prepared(generation, outcome),
+            Some(None) => self.runtimes.put_off(generation, began.elapsed().max(START_PAUSE)),
+            None => self.runtimes.put_off(generation, PATIENCE * 10),
+        }
+    }
+
     /// Tells the kernel where the states of an interpreter's threads lie, now or at a later tick.
     pub(super) fn give_hints(&mut self, pid: Pid) {
         self.stir();
@@ -101,6 +122,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         for pid in self.processes.iter_mut().filter_map(gone).collect::<Vec<_>>() {
             self.forget(pid);
         }
+        self.processes.values_mut().for_each(|process| process.thread_names.sweep());
         self.runtimes.sweep();
         self.binaries.sweep();
         self.unwinder.sweep();

@@ -6,6 +6,7 @@ pub mod cgroup;
 pub mod daemon;
 pub mod folded;
 pub mod guest;
+pub mod java;
 pub mod offcpud;
 pub mod peers;
 pub mod process;

@@ -1,7 +1,7 @@
 //! Runs the binary under test.
 
 use super::folded::Folded;
-use super::process::{Process, stdout_of, wrapped};
+use super::process::{Process, run, stdout_of, wrapped};
 use super::scratch;
 use rustix::process::Signal;
 use serde::Deserialize;
@@ -71,6 +71,11 @@ impl Recorder {
         let process = Process::spawn(&mut complete(record));
         process.await_stderr("Recording");
         Self { process, path, directory }
+    }
+
+    /// The folded stacks that its drains have written, if any.
+    pub fn folded_so_far(&self) -> String {
+        run(offcpud(&["report", "--format", "folded"]).arg(&self.path)).stdout
     }
 
     /// Stops it as Ctrl-C would.

@@ -3,6 +3,7 @@
 use super::{assert_sleeps_under, container, ready, record_a_sleep, shell};
 use crate::support::folded::Folded;
 use crate::support::guest::{self, Guest, Kernel};
+use crate::support::java::{child_of, spoil_vm_structs};
 use crate::support::offcpud::{Recorder, offcpud};
 use crate::support::process::{run, stdout_of};
 use crate::support::workload::{Workload, workload};
@@ -88,7 +89,7 @@ fn node_has_its_script_functions() {
 }
 
 #[test]
-fn java_has_its_methods_from_a_map_written_at_exit() {
+fn a_jvm_that_cannot_be_followed_has_its_methods_from_a_map_written_at_exit() {
     let directory = scratch();
     stdout_of(shell(&directory, "javac -d . $0").arg(repository("tests/workloads/Dozer.java")));
     let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit \
@@ -96,6 +97,7 @@ fn java_has_its_methods_from_a_map_written_at_exit() {
     // Java wants a class path that it can still name.
     let script = format!("{OWN_TMP}; cp Dozer.class /tmp; cd /tmp; exec java {flags} Dozer");
     let mut java = ready(&mut container(&directory, &script));
+    spoil_vm_structs(child_of(&java), &[0; 8]);
     let recorder = Recorder::attach(&java, &["--drain-interval", "100ms"]);
     await_written(&recorder, "JVM_Sleep");
     java.go();
