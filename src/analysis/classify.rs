@@ -299,8 +299,15 @@ pub(super) fn side(object: Option<&Object>) -> Side {
 fn name_in_rules(symbol: &Symbol, language: Option<&Language>) -> Name {
     let Some(Language(language)) = language else { return symbol.name.clone() };
     let path = symbol.file.as_deref().unwrap_or_default();
-    let tail = path.rmatch_indices('/').nth(1).map_or(path, |(slash, _)| &path[slash + 1..]);
+    let cut = path.rmatch_indices('/').nth(1).filter(|_| !has_scheme(path));
+    let tail = cut.map_or(path, |(slash, _)| &path[slash + 1..]);
     format!("{language}:{tail}:{}", symbol.name).as_str().into()
+}
+
+/// Whether it is no file's path but a module's name, such as `node:internal/fs/utils`.
+fn has_scheme(path: &str) -> bool {
+    let is_word = |text: &str| text.bytes().all(|byte| byte.is_ascii_lowercase());
+    path.split_once(':').is_some_and(|(scheme, rest)| is_word(scheme) && !rest.starts_with('/'))
 }
 
 fn site_of(functions: &[Function], ending: Ending) -> Site {

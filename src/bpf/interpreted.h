@@ -145,6 +145,7 @@ __noinline int prepare_code(u32 slot, u32 index)
 		return 0;
 	s->code.id = frame->code;
 	s->code.generation = s->stack.generation;
+	s->code.pid = s->stack.pid;
 	table = describe_code(s, frame);
 	return table < 0 ? 0 : __builtin_offsetof(struct code_record, table) + table;
 }

@@ -505,6 +505,7 @@ struct code_record {
 	struct head head;
 	u64 id;
 	u64 generation;
+	u64 pid;
 	u64 words[4];
 	u8 texts[CODE_TEXTS][CODE_TEXT_BYTES];
 	u8 table[CODE_TABLE_BYTES];

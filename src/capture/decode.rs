@@ -140,10 +140,15 @@ fn interpreted(record: &c::interpreted_record) -> InterpretedStack {
 }
 
 fn code(bytes: &[u8]) -> Event {
-    let c::code_record { id, generation, words, texts, .. } = c::code_record::read(bytes);
+    let c::code_record { id, generation, pid, words, texts, .. } = c::code_record::read(bytes);
     let table = bytes.get(offset_of!(c::code_record, table)..).unwrap_or_default().to_vec();
     let record = Box::new(CodeRecord { words, texts: texts.map(Vec::from), table });
-    Event::CodeRecord { id: CodeId(id), generation: Generation(generation), record }
+    Event::CodeRecord {
+        id: CodeId(id),
+        pid: Pid(pid as u32),
+        generation: Generation(generation),
+        record,
+    }
 }
 
 pub fn nonzero(value: u64) -> Option<u64> {

@@ -48,6 +48,7 @@ pub enum Event {
     /// An interpreted function as the kernel found it, which only its interpreter can read.
     CodeRecord {
         id: CodeId,
+        pid: Pid,
         generation: Generation,
         record: Box<CodeRecord>,
     },

@@ -7,9 +7,11 @@ mod exports;
 mod frames;
 mod java;
 mod named;
+mod node;
 mod outside;
 mod php;
 mod python;
+mod ruby;
 #[cfg(test)]
 mod testing;
 
@@ -21,7 +23,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 /// Every runtime.
-pub const ALL: &[&Runtime] = &[&python::RUNTIME, &java::RUNTIME, &php::RUNTIME];
+pub const ALL: &[&Runtime] =
+    &[&python::RUNTIME, &java::RUNTIME, &php::RUNTIME, &ruby::RUNTIME, &node::RUNTIME];
 
 /// Includes what the build has made of a runtime's BPF file: its types as `c`, and its object as
 /// `WALKER`.
@@ -125,6 +128,14 @@ pub trait Interpreter: Send + Sync {
         Vec::new()
     }
 
+    /// Whether each record is to be given to [`complete`](Self::complete).
+    fn completes_records(&self) -> bool {
+        false
+    }
+
+    /// Adds to a record what is too much for the kernel to read. The process may have moved on.
+    fn complete(&self, _read: Read, _record: &mut CodeRecord) {}
+
     /// The function that its BPF walker has described.
     fn code(&self, record: &CodeRecord) -> Box<dyn Code>;
 
@@ -179,7 +190,7 @@ pub trait Code: Send {
 }
 
 /// A function as a BPF walker found it in memory. What the parts mean is up to its runtime.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CodeRecord {
     pub words: [u64; 4],
     pub texts: [Vec<u8>; 3],

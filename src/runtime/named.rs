@@ -23,16 +23,12 @@ impl Code for Named {
 }
 
 impl CodeRecord {
-    /// The bytes that `copy_text` has left, and whether there were more. `None` if it is empty.
-    pub(super) fn copied(&self, index: usize) -> Option<(&[u8], bool)> {
-        let (size, bytes) = (self.words[index], &self.texts[index]);
-        let kept = &bytes[..size.min(bytes.len() as u64) as usize];
-        (!kept.is_empty()).then_some((kept, size > kept.len() as u64))
-    }
-
-    /// Such a text in UTF-8, up to any NUL. What is cut off reads `…`.
+    /// What `copy_text` has left, in UTF-8 and up to any NUL. What is cut off reads `…`.
     pub(super) fn text(&self, index: usize) -> Option<Name> {
-        let (bytes, is_cut) = self.copied(index)?;
+        let (size, all) = (self.words[index], &self.texts[index]);
+        let bytes =
+            Some(&all[..size.min(all.len() as u64) as usize]).filter(|it| !it.is_empty())?;
+        let is_cut = size > bytes.len() as u64;
         Some(match is_cut && !bytes.contains(&0) {
             true => Name::from_bytes(&[bytes, "…".as_bytes()].concat()),
             false => Name::from_c_field(bytes),

@@ -23,6 +23,19 @@ impl Memory<'_> {
         self.array(object, offset).map(u32::from_le_bytes)
     }
 
+    /// The first word near a thread pointer that passes a test, as in src/bpf/thread_local.h.
+    pub fn thread_local(self, thread_pointer: u64, test: impl Fn(u64) -> bool) -> Option<u64> {
+        use super::ruby::c::thread_locals as locals;
+        let [below, above, part] =
+            [locals::LOCALS_BELOW, locals::LOCALS_ABOVE, locals::LOCALS_PART].map(|it| it.0);
+        let lowest = thread_pointer.wrapping_sub(below.into()) & u64::from(part).wrapping_neg();
+        (0..=(below + above) / part).rev().find_map(|index| {
+            let bytes = self.0(lowest.wrapping_add((index * part).into()), part as usize);
+            let mut words = bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+            words.find(|&word| word != 0 && word % 8 == 0 && word < 1 << 48 && test(word))
+        })
+    }
+
     /// As `copy_text` in src/bpf/interpreted.h.
     pub fn copy_text(self, to: &mut CodeRecord, index: usize, text: u64, size: u64) -> Option<()> {
         let wanted = size.min(TEXT_BYTES as u64) as usize;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// However many records are lost, a process's maps are read no more often than this.
-const REREAD_AFTER: Duration = Duration::from_millis(200);
+pub(super) const REREAD_AFTER: Duration = Duration::from_millis(200);
 /// A process whose mmap lock did not come free is left alone for this long.
 pub(super) const REST_WHEN_LOCKED: Duration = Duration::from_secs(30);
 /// A stack walk that began just before the kernel was told of a new generation has ended by then.

@@ -1,6 +1,7 @@
 //! The first stage: follows the mappings of the processes in scope, finishes the stacks that the
 //! kernel could not, and ties each user frame to the code that it lay in.
 
+mod codes;
 mod mappings;
 mod names;
 mod stacks;
@@ -107,10 +108,8 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             Event::Mapped(mapped) => return self.map(&mapped, &[]),
             Event::Gap => return self.gaps += 1,
             Event::UserStack(stack) => return self.finish(*stack),
-            Event::CodeRecord { id, generation, record } => {
-                let Some(found) = self.runtimes.of(generation) else { return };
-                let (language, code) = (found.language(), found.interpreter.code(&record));
-                return (self.pass_on)(Finished::Event(Event::Code { id, language, code }));
+            Event::CodeRecord { id, pid, generation, record } => {
+                return self.define_code(id, pid, generation, *record);
             }
             Event::Named { pid, exec, .. } => match self.processes.get(&pid) {
                 Some(old) if exec => self.begin(pid, Rc::default(), old.parent),

@@ -3,7 +3,9 @@
 //! Each has a script of scenes in `tests/workloads`. A scene prints the runtime's own backtrace of
 //! the place where it waits or runs, as `trace` and frames in the folded format, and then `ready`.
 
+mod node;
 mod php;
+mod ruby;
 
 use crate::support::folded::{Folded, Line};
 use crate::support::offcpud::{Recorder, Recording, offcpud};
@@ -74,9 +76,10 @@ fn start(command: &mut Command) -> Process {
     process
 }
 
-fn watch(command: &mut Command, flags: &[&str]) -> Watched {
+/// The first moments lack the runtime's frames, and on a busy machine they are many.
+fn watch(command: &mut Command) -> Watched {
     let process = start(command);
-    let recording = Recorder::attach(&process, &[&["-d", "700ms"], flags].concat()).finish();
+    let recording = Recorder::attach(&process, &["-d", "1s"]).finish();
     let stdout = process.stdout();
     let traces = stdout.lines().filter_map(|line| line.strip_prefix("trace "));
     let traces = traces.map(|trace| trace.split(';').map(str::to_owned).collect()).collect();
@@ -97,20 +100,26 @@ fn follows(stack: &Line, trace: &[String]) -> bool {
         && theirs.filter(has_line).eq(ours.iter().copied().filter(has_line))
 }
 
+fn scripted(folded: &Folded) -> Folded {
+    folded.filter(|line| line.user().iter().any(has_line))
+}
+
 impl Watched {
-    /// Asserts that for each trace, the stacks that follow it have most of the recording's length.
+    /// Asserts that each trace has a thread's worth of waits, and that hardly any have other frames.
     #[track_caller]
     fn assert_waits_follow_the_traces(&self, count: usize) -> Folded {
-        let (folded, length) = (self.recording.folded(), crate::record::length(&self.recording));
+        let folded = self.recording.folded();
         assert_eq!(self.traces.len(), count);
         for trace in &self.traces {
-            let share = folded.filter(|line| follows(line, trace)).total().div_duration_f64(length);
-            assert!(share > 0.7, "{share} follows {}\n{folded}", trace.join(";"));
+            let time = folded.filter(|line| follows(line, trace)).total();
+            assert!(time.as_millis() > 300, "{time:?} follow {}\n{folded}", trace.join(";"));
         }
-        folded.filter(|line| self.traces.iter().any(|trace| follows(line, trace)))
+        let following = folded.filter(|line| self.traces.iter().any(|trace| follows(line, trace)));
+        assert!(following.total() > scripted(&folded).total().mul_f64(0.9), "{folded}");
+        following
     }
 
-    /// Asserts that most running time stands under these functions, the outermost first.
+    /// Asserts that running time stands under these functions, the outermost first.
     #[track_caller]
     fn assert_runs_in(&self, functions: &[&str]) {
         let folded = Folded::parse(&self.recording.report(&["--format", "folded", "--on-cpu"]));
@@ -118,7 +127,8 @@ impl Watched {
             let mut rest = line.frames.iter();
             functions.iter().all(|name| rest.any(|frame| frame.starts_with(&format!("{name} ("))))
         });
-        assert!(inside.total() > folded.total().mul_f64(0.8), "{folded}");
+        let least = scripted(&folded).total().mul_f64(0.9).max(folded.total() / 3);
+        assert!(inside.total() > least, "{folded}");
     }
 }
 

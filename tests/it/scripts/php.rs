@@ -16,19 +16,19 @@ const JIT: &str = "-d opcache.jit=tracing -d opcache.jit_buffer_size=16M";
 fn assert_frames_are_its_own_backtraces(php: &Installed) {
     println!("{php:?}");
     for scene in ["sleeps", "naps"] {
-        let stacks = watch(&mut php.scene(SCENES, scene), &[]).assert_waits_follow_the_traces(1);
+        let stacks = watch(&mut php.scene(SCENES, scene)).assert_waits_follow_the_traces(1);
         let entered = runners(stacks.heaviest(), &["{main}", "Order::steps", "Order::größe"]);
         // With debug information, the handlers show that are inlined in it.
         let is_loop = |name: &&str| *name == "execute_ex" || name.ends_with("_HANDLER");
         assert!(entered.iter().all(is_loop), "{stacks}");
     }
-    watch(&mut php.scene(SCENES, "spins"), &[]).assert_runs_in(&["{main}", "spins", "crunch"]);
+    watch(&mut php.scene(SCENES, "spins")).assert_runs_in(&["{main}", "spins", "crunch"]);
 }
 
 fn assert_frames_outlast_the_jit(php: &Installed) {
     let php = php.with(OPCACHE).with(JIT);
-    watch(&mut php.scene(SCENES, "compiled"), &[]).assert_waits_follow_the_traces(1);
-    watch(&mut php.scene(SCENES, "spins"), &[]).assert_runs_in(&["{main}", "spins"]);
+    watch(&mut php.scene(SCENES, "compiled")).assert_waits_follow_the_traces(1);
+    watch(&mut php.scene(SCENES, "spins")).assert_runs_in(&["{main}", "spins"]);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn frames_outlast_opcaches_jit() {
 #[test]
 fn a_fiber_has_the_frames_of_whoever_resumed_it() {
     let mut scene = Installed::system("php").scene(SCENES, "fiber");
-    watch(&mut scene, &[]).assert_waits_follow_the_traces(1);
+    watch(&mut scene).assert_waits_follow_the_traces(1);
 }
 
 #[test]
