@@ -10,7 +10,7 @@ ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
 MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-tools lint bench test-kernels dist test-packages fuzz
+.PHONY: build demo test test-tools lint bench test-kernels test-runtimes dist test-packages fuzz
 
 build:
 	@"$(TOOLS)/install" build
@@ -47,9 +47,12 @@ lint:
 	$(CARGO) clippy --locked --all-targets --test packages -- -D warnings
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads
+	rubocop --lint --cache false --enable-pending-cops --format quiet tests/workloads
+	for script in tests/workloads/*.php; do php -l "$$script" || exit; done
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
 	npm ci --prefix tests/lint --ignore-scripts --no-audit --no-fund --loglevel=error
-	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 src
+	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 \
+		src tests/workloads
 	tests/lint/node_modules/.bin/tsc --project tests/lint
 
 # BENCH is a directory in benches/. `make bench ARGS=--help` lists its cases and settings.
@@ -67,6 +70,10 @@ KERNELS ?= bullseye bookworm trixie sid bookworm:arm64
 test-kernels: test-tools
 	@"$(TOOLS)/install" test-kernels
 	"$(TOOLS)/test-kernels" $(KERNELS)
+
+# Other versions than the system's come from Debian's suites and from conda-forge.
+test-runtimes: test-tools
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- --include-ignored $(or $(ARGS),runtime:: scripts::)
 
 dist:
 	deploy/dist

@@ -21,4 +21,8 @@ export default [
       ],
     },
   },
+  {
+    files: ["tests/workloads/*.js"],
+    languageOptions: { sourceType: "commonjs", globals: globals.node },
+  },
 ];

@@ -118,4 +118,17 @@ function rests() {
   setInterval(() => {}, 1e9);
 }
 
-({ sleeps, naps, worker, compiled, spins, blocks, rests })[process.argv[2]]();
+function feeds() {
+  while (Atomics.wait(cell, 0, 0, 10)) ready();
+}
+
+// Hashes fill the pool, and a read queues behind them.
+function hashes() {
+  const hash = () => crypto.pbkdf2("password", "salt", 100000, 16, "sha256", hash);
+  const read = () => fs.readFile(__filename, read);
+  for (let i = 0; i < 8; i++) hash();
+  read();
+  ready();
+}
+
+({ feeds, hashes, sleeps, naps, worker, compiled, spins, blocks, rests })[process.argv[2]]();

@@ -102,4 +102,17 @@ function spins(): void
     }
 }
 
+function deep(int $calls = 200): void
+{
+    $calls > 0 ? deep($calls - 1) : naps();
+}
+
+function feeds(): void
+{
+    while (true) {
+        usleep(10000);
+        ready();
+    }
+}
+
 $argv[1]();

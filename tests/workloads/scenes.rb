@@ -171,4 +171,8 @@ def handoffs
   loop { produce(queue) }
 end
 
+def feeds
+  ready while sleep(0.01)
+end
+
 send(ARGV[0])

@@ -90,6 +90,13 @@ static __always_inline struct position *position_of(struct scratch *s)
 	return (void *)s->walk;
 }
 
+/* An index below a power of two, in a way that 5.10's verifier sees at the place of its use. */
+static __always_inline u64 below(u64 count, u64 index)
+{
+	barrier_var(index);
+	return index & (count - 1);
+}
+
 /* A small integer lies in the upper half of its word. */
 static __always_inline u32 integer_at(u64 address)
 {
@@ -188,17 +195,17 @@ static __always_inline bool add_piece(struct scratch *s, u64 index, u64 content,
 {
 	struct js_function *function = (void *)s->code.table;
 	struct position *at = position_of(s);
-	u64 used = s->code.words[index], bytes = (u64)at->length << is_wide;
+	u64 used = s->code.words[below(2, index)], bytes = (u64)at->length << is_wide;
 	u64 size = min(bytes, CODE_TEXT_BYTES - used), piece = at->pieces++;
 
-	barrier_var(used);
-	barrier_var(size);
-	barrier_var(piece);
-	if (used >= CODE_TEXT_BYTES || size > CODE_TEXT_BYTES || piece >= STRING_PIECES ||
-	    bpf_probe_read_user(&s->code.texts[index][used], size, (void *)content + ((u64)at->skipped << is_wide)))
+	content += (u64)at->skipped << is_wide;
+	if (!size || piece >= STRING_PIECES ||
+	    bpf_probe_read_user(&s->code.texts[below(2, index)][below(CODE_TEXT_BYTES, used)],
+				below(CODE_TEXT_BYTES, size - 1) + 1, (void *)content))
 		return false;
-	s->code.words[index] += size;
-	function->pieces[index][piece] = size | (is_wide ? PIECE_IS_WIDE : 0);
+	s->code.words[below(2, index)] += size;
+	function->pieces[below(2, index)][below(STRING_PIECES, piece)] =
+		size | (is_wide ? PIECE_IS_WIDE : 0);
 	return size == bytes;
 }
 
@@ -210,8 +217,7 @@ __noinline int copy_part(u32 slot, u64 index)
 	struct position *at;
 	u32 type, form;
 
-	barrier_var(index);
-	if (!s || index > 1)
+	if (!s)
 		return BROKEN;
 	at = position_of(s);
 	string = at->string;
@@ -219,13 +225,12 @@ __noinline int copy_part(u32 slot, u64 index)
 	form = type & FORM_MASK;
 	second = user_word(string + STRING_SECOND);
 	depth = at->depth;
-	barrier_var(depth);
 	if (type >= STRING_TYPES || (form == FORM_EXTERNAL && type & IS_UNCACHED))
 		return BROKEN;
 	if (form == FORM_JOINED) {
 		if (depth >= STRING_DEPTH)
 			return BROKEN;
-		at->pending[depth] = second;
+		at->pending[below(STRING_DEPTH, depth)] = second;
 		at->depth++;
 		begin_string(at, user_word(string + STRING_FIRST));
 	} else if (form != FORM_FLAT && form != FORM_EXTERNAL) {
@@ -237,7 +242,7 @@ __noinline int copy_part(u32 slot, u64 index)
 			return BROKEN;
 		if (!depth)
 			return DONE;
-		begin_string(at, at->pending[--at->depth % STRING_DEPTH]);
+		begin_string(at, at->pending[below(STRING_DEPTH, --at->depth)]);
 	}
 	return GO_ON;
 }

@@ -104,7 +104,8 @@ fn node_with_one_synchronous_call_in_70_requests_is_caught_at_it() {
         stream.read_to_end(&mut Vec::new()).unwrap();
     }
     let recording = recorder.stop();
-    assert_first_finding(&recording, &["node", "a synchronous child process", "SyncProcessRunner"]);
+    let words = ["node", "a synchronous child process", "execFileSync", "(sync_call.js:7)"];
+    assert_first_finding(&recording, &words);
     let longest = recording.json(&[])["findings"][0]["longest_seconds"].as_f64().unwrap();
     assert!(longest >= 0.15, "{longest}");
 }

@@ -10,7 +10,7 @@ mod ruby;
 use crate::support::folded::{Folded, Line};
 use crate::support::offcpud::{Recorder, Recording, offcpud};
 use crate::support::peers::fetched;
-use crate::support::process::{Process, in_pid_namespace, run, stdout_of};
+use crate::support::process::{Process, in_pid_namespace, run, stdout_of, wrapped};
 use crate::support::repository;
 use serde_json::Value;
 use std::path::PathBuf;
@@ -155,6 +155,20 @@ fn runners<'a>(stack: &'a Line, functions: &[&str]) -> Vec<&'a str> {
 fn checked(process: &Process) -> String {
     let rows = stdout_of(&mut offcpud(&["check", "-p", &process.pid().to_string()]));
     rows.lines().find_map(|row| row.strip_prefix("Runtimes")).expect(&rows).trim().to_owned()
+}
+
+#[test]
+fn a_waker_in_a_pid_namespace_of_its_own_has_its_frames() {
+    for (program, script) in [("php", "scenes.php"), ("ruby", "scenes.rb"), ("node", "scenes.js")] {
+        let scene = Installed::system(program).scene(script, "feeds");
+        let piped = wrapped(&["sh", "-c", r#""$@" | cat"#, "sh"], &scene);
+        let recording = watch(&mut in_pid_namespace(&piped)).recording;
+        let reads =
+            Folded::parse(&recording.report(&["--format", "folded", "--wakers"])).thread("cat");
+        let fed =
+            reads.filter(|line| line.frames.iter().any(|it| it.starts_with("feeds (scenes.")));
+        assert!(fed.total().as_millis() > 300, "{reads}");
+    }
 }
 
 #[test]

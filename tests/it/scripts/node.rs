@@ -1,6 +1,8 @@
 //! JavaScript's frames in Node.
 
 use super::{Installed, checked, class_under, has_line, runners, start, watch};
+use crate::support::folded::Folded;
+use crate::support::process::wrapped;
 
 const SCENES: &str = "scenes.js";
 
@@ -51,6 +53,21 @@ fn optimized_functions_have_their_frames() {
 #[test]
 fn a_synchronous_call_is_a_stall_and_a_pool_without_work_is_idle() {
     assert_only_a_synchronous_call_is_a_stall(&Installed::system("node"));
+}
+
+#[test]
+fn a_full_pool_is_never_idle_and_runs_what_fills_it() {
+    let scene = Installed::system("node").scene(SCENES, "hashes");
+    // Its threads are not to starve other tests.
+    let recording = watch(&mut wrapped(&["nice", "-n", "10"], &scene)).recording;
+    let running = Folded::parse(&recording.report(&["--format", "folded", "--on-cpu"]));
+    let hashing = running.filter(|line| line.frames.iter().any(|it| it.contains("PBKDF2")));
+    assert!(hashing.total() > running.total() / 2, "{running}");
+    let pool = recording.json(&["--by", "thread", "--on-cpu", "--grep", "PBKDF2"]);
+    let tids: Vec<_> =
+        pool["rows"].as_array().unwrap().iter().map(|it| it["tid"].to_string()).collect();
+    assert_eq!(tids.len(), 4, "{pool:#}");
+    assert_eq!(recording.tally(&["--tid", &tids.join(","), "--reason", "condvar"]).1, 0);
 }
 
 #[test]

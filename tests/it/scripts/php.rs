@@ -1,6 +1,6 @@
 //! PHP on the command line and in php-fpm.
 
-use super::{Installed, checked, class_under, runners, start, watch};
+use super::{Installed, checked, class_under, has_line, runners, start, watch};
 use crate::support::offcpud::{Recorder, record};
 use crate::support::process::Process;
 use crate::support::{free_port, repository, scratch};
@@ -72,6 +72,16 @@ fn every_unknown_version_keeps_its_native_stack_with_one_note() {
     assert_eq!(recording.stderr.matches("PHP 8.0 to 8.5").count(), 1, "{}", recording.stderr);
     let folded = recording.folded().thread("php");
     assert!(folded.heaviest().has("execute_ex") && !folded.to_string().contains("{main}"));
+}
+
+#[test]
+fn a_stack_of_too_many_frames_keeps_the_innermost_and_says_so() {
+    let folded = watch(&mut Installed::system("php").scene(SCENES, "deep")).recording.folded();
+    let deep = folded.filter(|line| line.user().iter().any(has_line));
+    let frames = deep.heaviest().user();
+    assert_eq!(frames[0], "[truncated]");
+    // Two are written in C, and so have no line.
+    assert_eq!(frames.into_iter().filter(has_line).count(), 127 - 2, "{deep}");
 }
 
 #[test]
