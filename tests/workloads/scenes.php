@@ -107,6 +107,24 @@ function deep(int $calls = 200): void
     $calls > 0 ? deep($calls - 1) : naps();
 }
 
+function fetches(): void
+{
+    $server = stream_socket_server('tcp://127.0.0.1:0');
+    ready();
+    file_get_contents('http://' . stream_socket_get_name($server, false));
+}
+
+// Its session's file is locked, as if by another request.
+function resumes(): void
+{
+    $other = fopen(getenv('SESSIONS') . '/sess_one', 'c');
+    flock($other, LOCK_EX);
+    session_save_path(getenv('SESSIONS'));
+    session_id('one');
+    fwrite(STDOUT, "ready\n");
+    session_start();
+}
+
 function feeds(): void
 {
     while (true) {

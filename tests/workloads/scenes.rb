@@ -150,6 +150,33 @@ def waits
   wait_for_ever
 end
 
+def wait_for_monitor(monitor)
+  monitor.synchronize { nil }
+end
+
+def wait_for_client(server)
+  server.accept
+end
+
+def wait_for_reply(server)
+  Net::HTTP.new('127.0.0.1', server.addr[1], nil).get('/')
+end
+
+# The waits of the standard library.
+def library
+  %w[monitor net/http].each { require _1 }
+  monitor = Monitor.new
+  monitor.enter
+  servers = Array.new(2) { TCPServer.new('127.0.0.1', 0) }
+  Thread.new { wait_for_reply(servers[0]) }
+  (client = servers[0].accept).gets
+  threads = [Thread.new { wait_for_monitor(monitor) }, Thread.new { wait_for_client(servers[1]) }]
+  Thread.pass until threads.all?(&:stop?)
+  ready
+  sleep
+  client.close
+end
+
 def take_turn(lock)
   lock.synchronize { sleep(0.01) }
   sleep(0.001)

@@ -21,8 +21,14 @@ pub struct Lines(Mutex<Known>);
 #[derive(Default)]
 struct Known {
     /// By a script's address and id.
-    starts: FxHashMap<(u64, u32), Arc<[u32]>>,
+    scripts: FxHashMap<(u64, u32), Arc<Script>>,
     size: usize,
+}
+
+struct Script {
+    /// How many lines come before its first, as in a page or a template.
+    offset: i32,
+    starts: Vec<u32>,
 }
 
 /// The offset of each line but the first, by the ends of lines that ECMAScript knows.
@@ -39,43 +45,45 @@ pub fn starts_in(source: &[u8], is_wide: bool) -> Vec<u32> {
     starts
 }
 
+/// The collector may have moved the script since its function was seen, or move it meanwhile.
+fn read_script(memory: Memory, layout: &Layout, (script, id): (u64, u32)) -> Option<Script> {
+    let source = || {
+        type_of(memory, script).filter(|&found| found == layout.script_type)?;
+        integer_at(memory, script, fact::SCRIPT_ID.0).filter(|&found| found == id)?;
+        memory.word(script, fact::SCRIPT_SOURCE.0)
+    };
+    // A source has been made one piece to be compiled.
+    let (string, mut pieces) = (source()?, Vec::new());
+    pieces_of(memory, string, &mut pieces)?;
+    let text = pieces.pop().filter(|it| pieces.is_empty() && it.bytes <= MOST_SOURCE_BYTES)?;
+    let bytes = memory.0(text.address, text.bytes as usize);
+    let offset = integer_at(memory, script, fact::SCRIPT_FIRST_LINE.0)?.cast_signed();
+    let is_intact = bytes.len() as u64 == text.bytes && source() == Some(string);
+    is_intact.then(|| Script { offset, starts: starts_in(&bytes, text.is_wide) })
+}
+
 impl Lines {
     fn known(&self) -> MutexGuard<'_, Known> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The collector may have moved the script since the function was seen, or move it meanwhile.
     pub fn of(&self, memory: Memory, layout: &Layout, function: &Function) -> Option<u32> {
-        let &Function { script, script_id, start, .. } = function;
-        let source = || {
-            type_of(memory, script).filter(|&found| found == layout.script_type)?;
-            integer_at(memory, script, fact::SCRIPT_ID.0).filter(|&id| id == script_id)?;
-            memory.word(script, fact::SCRIPT_SOURCE.0)
-        };
-        let string = source()?;
-        let first_line = integer_at(memory, script, fact::SCRIPT_FIRST_LINE.0)? as i32;
-        let known = self.known().starts.get(&(script, script_id)).cloned();
-        let starts = known.or_else(|| {
-            // A source has been made one piece to be compiled.
-            let mut pieces = Vec::new();
-            pieces_of(memory, string, &mut pieces)?;
-            let text =
-                pieces.pop().filter(|it| pieces.is_empty() && it.bytes <= MOST_SOURCE_BYTES)?;
-            let bytes = memory.0(text.address, text.bytes as usize);
-            (bytes.len() as u64 == text.bytes && source() == Some(string)).then_some(())?;
-            Some(self.remember((script, script_id), starts_in(&bytes, text.is_wide).into()))
-        })?;
-        let before = starts.partition_point(|&line| line <= start.cast_signed().max(0) as u32);
-        (before as u32 + 1).checked_add_signed(first_line).filter(|_| before < MOST_LINES)
+        let key = (function.script, function.script_id);
+        let known = self.known().scripts.get(&key).cloned();
+        let script =
+            known.or_else(|| Some(self.remember(key, read_script(memory, layout, key)?)))?;
+        let start = function.start.cast_signed().max(0).cast_unsigned();
+        let before = script.starts.partition_point(|&line| line <= start);
+        (before as u32 + 1).checked_add_signed(script.offset).filter(|_| before < MOST_LINES)
     }
 
-    fn remember(&self, script: (u64, u32), starts: Arc<[u32]>) -> Arc<[u32]> {
-        let mut known = self.known();
+    fn remember(&self, key: (u64, u32), script: Script) -> Arc<Script> {
+        let (mut known, script) = (self.known(), Arc::new(script));
         if known.size > MOST_LINES {
             *known = Known::default();
         }
-        known.size += starts.len() + LINES_PER_SCRIPT;
-        known.starts.insert(script, starts.clone());
-        starts
+        known.size += script.starts.len() + LINES_PER_SCRIPT;
+        known.scripts.insert(key, script.clone());
+        script
     }
 }

@@ -59,7 +59,8 @@ fn a_synchronous_call_is_a_stall_and_a_pool_without_work_is_idle() {
 fn a_full_pool_is_never_idle_and_runs_what_fills_it() {
     let scene = Installed::system("node").scene(SCENES, "hashes");
     // Its threads are not to starve other tests.
-    let recording = watch(&mut wrapped(&["nice", "-n", "10"], &scene)).recording;
+    let recording =
+        watch(&mut wrapped(&["nice", "-n", "10", "taskset", "-c", "0"], &scene)).recording;
     let running = Folded::parse(&recording.report(&["--format", "folded", "--on-cpu"]));
     let hashing = running.filter(|line| line.frames.iter().any(|it| it.contains("PBKDF2")));
     assert!(hashing.total() > running.total() / 2, "{running}");

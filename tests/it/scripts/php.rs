@@ -85,6 +85,16 @@ fn a_stack_of_too_many_frames_keeps_the_innermost_and_says_so() {
 }
 
 #[test]
+fn a_server_that_never_replies_and_a_locked_session_are_stalls() {
+    let (php, sessions) = (Installed::system("php"), scratch());
+    let recording = watch(&mut php.scene(SCENES, "fetches")).recording;
+    assert_eq!(class_under(&recording, "^fetches"), "network stall");
+    let recording = watch(php.scene(SCENES, "resumes").env("SESSIONS", sessions.path())).recording;
+    assert_eq!(class_under(&recording, "^resumes"), "lock stall");
+    assert!(recording.report(&[]).contains("a session's lock"));
+}
+
+#[test]
 fn check_names_the_version() {
     let php = start(&mut Installed::system("php").scene(SCENES, "sleeps"));
     let version = php.await_stdout("ready").replace("ready", "PHP");

@@ -50,7 +50,14 @@ fn assert_waits_have_their_reasons(ruby: &Installed) {
         ("wait_for_thread", "child unclear"),
         ("wait_for_ever", "sleep unclear"),
     ];
-    for (scene, classes) in [("waits", &classes[..]), ("handoffs", &classes[..2])] {
+    let library = [
+        ("wait_for_monitor", "lock stall"),
+        ("wait_for_reply", "network stall"),
+        ("wait_for_client", "poll idle"),
+    ];
+    for (scene, classes) in
+        [("waits", &classes[..]), ("handoffs", &classes[..2]), ("library", &library)]
+    {
         let recording = watch(&mut ruby.scene(SCENES, scene)).recording;
         for (function, class) in classes {
             assert_eq!(class_under(&recording, function), *class, "{function} in {scene}");
