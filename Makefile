@@ -10,7 +10,8 @@ ROOT_RUNNER := --config 'target."cfg(all())".runner = ["$(AS_ROOT)"]'
 MICROMAMBA := $(shell command -v micromamba)
 SCRIPTS = $(shell git grep -lE '^.!/bin/(ba)?sh' -- ':!*.rs' ':!*.md')
 
-.PHONY: build demo test test-tools lint bench test-incidents corpus test-kernels dist test-packages fuzz
+.PHONY: build demo test test-tools lint bench
+.PHONY: test-incidents corpus test-kernels test-runtimes dist test-packages fuzz
 
 build:
 	@"$(TOOLS)/install" build
@@ -33,6 +34,7 @@ test-tools:
 	@for suite in bookworm sid; do "$(TOOLS)/fetch" perf $$suite >/dev/null || exit; done
 	@for suite in bullseye bookworm sid; do "$(TOOLS)/fetch" kernel $$suite >/dev/null || exit; done
 ifdef MICROMAMBA
+	@for jdk in 8 25; do "$(TOOLS)/fetch" conda openjdk $$jdk >/dev/null || exit; done
 	@for minor in 9 10 11 12 13 14; do "$(TOOLS)/fetch" python 3.$$minor >/dev/null || exit; done
 else
 	@echo "Without micromamba, the tests named conda_* are left out." >&2
@@ -47,9 +49,12 @@ lint:
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads tests/incidents tests/incidents/stage
 	mypy --strict --cache-dir $(TARGET)/mypy tests/incidents
+	rubocop --lint --cache false --enable-pending-cops --format quiet tests/workloads
+	for script in tests/workloads/*.php; do php -l "$$script" || exit; done
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
 	npm ci --prefix tests/lint --ignore-scripts --no-audit --no-fund --loglevel=error
-	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 src
+	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 \
+		src tests/workloads
 	tests/lint/node_modules/.bin/tsc --project tests/lint
 
 # BENCH is a directory in benches/. `make bench ARGS=--help` lists its cases and settings.
@@ -75,10 +80,19 @@ corpus: test-incidents
 	rm -rf tests/corpus && mkdir tests/corpus
 	cp "$(STAGED)"/*.data.xz "$(STAGED)"/*.expect.json tests/corpus
 
+JDKS ?= 8 11 17 21 25
+.PHONY: test-java
+test-java: test-tools
+	OFFCPUD_JDKS="$(JDKS)" $(CARGO) test $(ROOT_RUNNER) --locked --test it -- java:: $(ARGS)
+
 KERNELS ?= bullseye bookworm trixie sid bookworm:arm64
 test-kernels: test-tools
 	@"$(TOOLS)/install" test-kernels
 	"$(TOOLS)/test-kernels" $(KERNELS)
+
+# Other versions than the system's come from Debian's suites and from conda-forge.
+test-runtimes: test-tools
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- --include-ignored $(or $(ARGS),runtime:: scripts::)
 
 dist:
 	deploy/dist

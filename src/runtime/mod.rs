@@ -5,16 +5,26 @@
 
 mod exports;
 mod frames;
+mod java;
+mod named;
+mod node;
+mod outside;
+mod php;
 mod python;
+mod ruby;
+#[cfg(test)]
+mod testing;
 
 pub use frames::{CodeId, InterpretedFrame, InterpretedStack};
 
-use crate::model::{Language, Symbol};
+use crate::model::{Language, Name, Symbol};
 use crate::symbols::Elf;
+use std::ops::Range;
 use std::sync::Arc;
 
 /// Every runtime.
-pub const ALL: &[&Runtime] = &[&python::RUNTIME];
+pub const ALL: &[&Runtime] =
+    &[&python::RUNTIME, &java::RUNTIME, &php::RUNTIME, &ruby::RUNTIME, &node::RUNTIME];
 
 /// Includes what the build has made of a runtime's BPF file: its types as `c`, and its object as
 /// `WALKER`.
@@ -39,6 +49,7 @@ pub struct Runtime {
     pub language: &'static str,
     /// Parts of the names that its binaries usually have. If a target has such a file, the walker
     /// is loaded before recording begins. Otherwise that happens when the interpreter is found.
+    /// A part with a final `$` must end the name.
     pub usual_files: &'static [&'static str],
     /// Its BPF object.
     pub walker: &'static [u8],
@@ -49,6 +60,16 @@ pub struct Runtime {
     /// Takes any bytes for a process's memory, and reads all that it would of a real one.
     #[cfg(any(test, fuzzing))]
     pub fuzz: fn(&[u8]),
+}
+
+impl Runtime {
+    /// Whether a file's name, or a script's first line, has one of its `usual_files`.
+    pub fn is_usually_in(&self, name: &str) -> bool {
+        self.usual_files.iter().any(|part| match part.strip_suffix('$') {
+            Some(end) => name.ends_with(end),
+            None => name.contains(part),
+        })
+    }
 }
 
 type Search = Option<Result<Arc<dyn Interpreter>, String>>;
@@ -69,11 +90,51 @@ pub trait Interpreter: Send + Sync {
     /// The bytes of the struct that its BPF walker goes by.
     fn for_the_kernel(&self) -> Vec<u8>;
 
+    /// Its version, for `offcpud check`.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// Where the native function lies whose calls the anchor `IN_NEXT_LOOP` counts.
+    fn loop_code(&self) -> Range<u64> {
+        0..0
+    }
+
+    /// Reads what it tells of itself only while it runs, which may change `for_the_kernel`. From
+    /// the time that its process has anonymous code, this is called until it is no longer `None`.
+    fn prepare(&self, _read: Read) -> Option<Result<(), String>> {
+        Some(Ok(()))
+    }
+
+    /// The code that it makes, if its walkers step through those frames in place of the native
+    /// one. `RUNTIME_GENERATES_CODE` in `src/bpf/walk.h` says how.
+    fn generated_code(&self) -> Range<u64> {
+        0..0
+    }
+
+    /// Whether it is worth asking for its threads' names and [locks](SleeperWalk::lock).
+    fn knows_threads(&self) -> bool {
+        false
+    }
+
+    /// What it calls its threads, by their ids in their own PID namespace.
+    fn thread_names(&self, _read: Read) -> Vec<(u32, Name)> {
+        Vec::new()
+    }
+
     /// Words that its BPF walker needs for each thread, by the thread pointer. Those of one thread
     /// follow one another, the best first.
     fn hints(&self, _read: Read) -> Vec<(u64, u64)> {
         Vec::new()
     }
+
+    /// Whether each record is to be given to [`complete`](Self::complete).
+    fn completes_records(&self) -> bool {
+        false
+    }
+
+    /// Adds to a record what is too much for the kernel to read. The process may have moved on.
+    fn complete(&self, _read: Read, _record: &mut CodeRecord) {}
 
     /// The function that its BPF walker has described.
     fn code(&self, record: &CodeRecord) -> Box<dyn Code>;
@@ -85,7 +146,35 @@ pub trait Interpreter: Send + Sync {
 /// Walks the sleeping threads of one process from outside, as the BPF walker does those that wake.
 pub trait SleeperWalk: Send {
     /// A thread's innermost `limit` frames, and the code that they are the first to name.
-    fn walk(&mut self, read: Read, thread_pointer: u64, limit: usize) -> (InterpretedStack, Codes);
+    fn walk(&mut self, read: Read, thread: &Asleep, limit: usize) -> (InterpretedStack, Codes);
+
+    /// The lock of the runtime's that a thread waits for.
+    fn lock(&mut self, _read: Read, _thread: &Asleep) -> Option<Lock> {
+        None
+    }
+}
+
+/// A lock that one thread at a time can hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Lock {
+    /// By its id in its own PID namespace.
+    pub owner: Option<u32>,
+}
+
+/// A thread that sleeps.
+pub struct Asleep {
+    pub thread_pointer: u64,
+    /// It is the first of its process.
+    pub is_main: bool,
+    /// The first words of the kernel's `struct pt_regs`. A walker's `c::register_index` names them.
+    pub registers: [u64; 34],
+}
+
+#[cfg(any(test, fuzzing))]
+impl Asleep {
+    fn at(thread_pointer: u64) -> Self {
+        Self { thread_pointer, is_main: true, registers: [0; 34] }
+    }
 }
 
 /// A function of an interpreted language.
@@ -93,10 +182,15 @@ pub trait Code: Send {
     /// What stands at a position in it: inlined functions first, itself last. Empty if it is to be
     /// left out of stacks.
     fn symbols(&self, position: i32) -> Vec<Symbol>;
+
+    /// A native function without which a stack leaves this out.
+    fn only_with(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// A function as a BPF walker found it in memory. What the parts mean is up to its runtime.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct CodeRecord {
     pub words: [u64; 4],
     pub texts: [Vec<u8>; 3],

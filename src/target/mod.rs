@@ -1,15 +1,19 @@
 //! Reads a process from outside, without stopping it: its mappings and its memory.
 
 mod forecast;
+mod inner_id;
 mod interpreters;
 mod limits;
 mod memory;
 pub mod proc_maps;
 mod sleepers;
+mod survey;
 pub mod text_copy;
 pub mod titles;
 
+pub use inner_id::inner_id;
 pub use interpreters::KnownInterpreters;
 pub use limits::Limits;
 pub use memory::read_until_hole;
 pub use sleepers::Sleepers;
+pub use survey::{Sighting, survey};
