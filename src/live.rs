@@ -3,11 +3,12 @@
 pub use crate::capture::{Hook, Options, Pace, Scope, Stopper, now};
 
 use crate::batch::{self, Batcher};
-use crate::capture::{Capture, favour_this_thread};
+use crate::capture::{Capture, Event, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Accountant, Finished, StackFinisher};
 use crate::symbols::{Kernel, Namer};
 use crate::target::{KnownInterpreters, Sleepers};
+use crate::tasks::Sampler;
 use anyhow::{Result, anyhow};
 use std::cell::RefCell;
 use std::process::Child;
@@ -81,12 +82,18 @@ impl Live {
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
         // When a stage's reader has gone, it stops the capture, and the rest drains away.
         let (stop, batched) = (stopper.clone(), options.pace != Pace::Prompt);
+        let (mut sampler, mut signer) = Sampler::new(options, header.start);
         let finishing = spawn("stacks", move || {
             favour_this_thread();
             let batcher = RefCell::new(Batcher::new(|items| {
                 to_naming.send(items).unwrap_or_else(|_| stop.stop());
             }));
             let mut finisher = StackFinisher::new(feedback, interpreters, |item: Finished| {
+                match &item {
+                    Finished::Host(host) => return sampler.watch(host),
+                    Finished::Event(Event::Drain(drain)) => sampler.close_period(drain.end),
+                    _ => {}
+                }
                 let weight = if item.is_due() { batch::FULL } else { 1 };
                 batcher.borrow_mut().put(item, weight);
             });
@@ -109,6 +116,7 @@ impl Live {
             });
             let mut accountant = Accountant::new(namer, hierarchy, &own_options, |update| {
                 let is_due = !batched || matches!(update, Update::Drain(_));
+                signer.before(&update).into_iter().for_each(|census| batcher.put(census, 1));
                 batcher.put(update, if is_due { batch::FULL } else { 1 });
             });
             finished.into_iter().flatten().for_each(|item| accountant.take(item));

@@ -21,6 +21,7 @@ mod runtime;
 mod saved_text;
 mod symbols;
 mod target;
+mod tasks;
 #[cfg(test)]
 mod testing;
 mod unwind;

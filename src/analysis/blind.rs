@@ -59,6 +59,12 @@ pub fn blind_spots(profile: &Profile) -> BTreeMap<Blindness, BTreeSet<&Name>> {
         |it: &&Entry| it.class.verdict != Verdict::Running && it.class.reason != Reason::Preempted;
     for entry in profile.passing().filter(is_wait) {
         let program = &entry.thread.process;
+        let goroutines_seen = profile.goroutines.seen_for(entry.thread.pid);
+        if entry.is_goroutines()
+            || (!goroutines_seen.is_zero() && goroutines_seen >= entry.stats.time / 2)
+        {
+            continue;
+        }
         if !seen.insert((program, super::intern::address(&entry.stack))) {
             continue;
         }

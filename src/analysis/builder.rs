@@ -5,7 +5,8 @@ use super::coverage::Coverage;
 use super::intern::Interners;
 use super::stats::mean;
 use super::{
-    Classifier, Entry, Evidence, Moment, Profile, Reason, Recording, Rules, Share, Stats, judge,
+    Classifier, Entry, Evidence, Moment, Profile, Reason, Recording, Rules, Share, Stats,
+    goroutines, judge,
 };
 use crate::model::{
     Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, Queueing, Running,
@@ -42,6 +43,7 @@ pub struct ProfileBuilder {
     coverage: Coverage,
     health: Health,
     evidence: Evidence,
+    goroutines: goroutines::Gatherer,
 }
 
 /// A wait's blocked time and its run-queue time go to different entries.
@@ -77,6 +79,9 @@ impl ProfileBuilder {
             Update::Drain(drain) => self.add_drain(drain),
             Update::Running(running) => self.add_running(running),
             Update::Survey(survey) => self.evidence.add(survey),
+            Update::Census(census) => {
+                self.goroutines.add(census, &mut self.classifier, &mut self.known)
+            }
             Update::Life(_) => {}
         }
     }
@@ -108,12 +113,22 @@ impl ProfileBuilder {
             Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
         let (view, hidden, why_empty, demands) = Default::default();
-        let mut evidence = self.evidence;
+        let (mut evidence, goroutines) = (self.evidence, self.goroutines.finish());
         // Inputs that ran at the same time have looked at the same time.
         evidence.span = evidence.span.min(length);
-        let mut profile =
-            Profile { recording, entries, view, aside, hidden, why_empty, evidence, demands };
+        let mut profile = Profile {
+            recording,
+            entries,
+            view,
+            aside,
+            hidden,
+            why_empty,
+            evidence,
+            demands,
+            goroutines,
+        };
         judge::revise(&mut profile);
+        goroutines::settle(&mut profile);
         profile
     }
 

@@ -1,6 +1,6 @@
 //! Which waits a report holds.
 
-use super::{Class, IdList, Reason, Verdict, shown_frames};
+use super::{Class, Entry, IdList, Reason, Verdict, shown_frames};
 use crate::model::{Cgroup, Name, Stack, Thread};
 use regex::Regex;
 
@@ -35,6 +35,9 @@ pub struct Filter {
     /// Show running time alone
     #[arg(long)]
     pub on_cpu: bool,
+    /// Show the time of goroutines, which is sampled, instead of that of threads
+    #[arg(long, conflicts_with_all = ["wall", "on_cpu"])]
+    pub goroutines: bool,
 }
 
 /// Which kinds of time a report shows.
@@ -45,11 +48,28 @@ pub enum View {
     OffCpu,
     OnCpu,
     Wall,
+    /// All of their time, waiting or running. It overlaps that of threads.
+    Goroutines,
 }
 
 impl View {
-    pub fn shows(self, reason: Reason) -> bool {
-        self == Self::Wall || (self == Self::OnCpu) == (reason == Reason::Running)
+    pub fn shows(self, entry: &Entry) -> bool {
+        let is_running = entry.class.reason == Reason::Running;
+        match self {
+            Self::Goroutines => entry.is_goroutines(),
+            _ if entry.is_goroutines() => false,
+            _ => self == Self::Wall || (self == Self::OnCpu) == is_running,
+        }
+    }
+
+    /// What the rows by thread are.
+    pub fn noun(self) -> &'static str {
+        if self == Self::Goroutines { "kind" } else { "thread" }
+    }
+
+    /// Whether its time has samples behind it, and no count of waits.
+    pub fn is_sampled(self) -> bool {
+        matches!(self, Self::OnCpu | Self::Goroutines)
     }
 
     /// To go before "time".
@@ -58,6 +78,7 @@ impl View {
             Self::OffCpu => "Off-CPU",
             Self::OnCpu => "On-CPU",
             Self::Wall => "Wall-clock",
+            Self::Goroutines => "Goroutine",
         }
     }
 }
@@ -65,6 +86,7 @@ impl View {
 impl Filter {
     pub fn view(&self) -> View {
         match self {
+            Self { goroutines: true, .. } => View::Goroutines,
             Self { on_cpu: true, .. } => View::OnCpu,
             _ if self.wall || self.reasons.contains(&Reason::Running) => View::Wall,
             _ => View::OffCpu,

@@ -151,6 +151,7 @@ fn is_finding(graph: &Graph, at: usize) -> bool {
         return false;
     }
     match (node.class().verdict, node.class().reason) {
+        _ if node.is_goroutines() => graph.are_goroutines_a_finding(node),
         (Verdict::Stall, reason) if reason.is_cpu() => is_starved(graph, node),
         (Verdict::Stall, _) => is_costly(graph, node),
         (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, node),

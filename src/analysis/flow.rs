@@ -46,6 +46,14 @@ pub enum Basis {
     Busy,
     /// A guess: of their pool, they have waited for their clients for as long as the queue stood.
     Silent,
+    /// These threads run the goroutines, or make their calls.
+    Carrier,
+    /// These goroutines were seen to receive from the channel.
+    Receiver,
+    /// A guess: these goroutines stand further on in the code that takes the mutex.
+    Inside,
+    /// A guess: of the process's other goroutines, they alone are at work.
+    AtWork,
 }
 
 impl Basis {
@@ -55,7 +63,7 @@ impl Basis {
     }
 
     pub fn is_guess(self) -> bool {
-        matches!(self, Self::Calls | Self::Busy | Self::Silent)
+        matches!(self, Self::Calls | Self::Busy | Self::Silent | Self::Inside | Self::AtWork)
     }
 }
 
@@ -112,6 +120,7 @@ impl<'a> Graph<'a> {
         let node = &self.nodes[at];
         let (class, whole) = (node.class(), node.stats.time.as_secs_f64());
         match class.reason {
+            _ if node.is_goroutines() => return (self.edges_of_goroutines(at), 0.0),
             Reason::Runqueue | Reason::Preempted => return (self.lost_to_own_program(at), 0.0),
             Reason::Running | Reason::Throttled => return (Vec::new(), 0.0),
             // Whoever sends a signal or debugs is the cause, whatever else it does.

@@ -34,6 +34,7 @@ fn program(entry: &Entry) -> Program<'_> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Activity<'a> {
     filtered_out: bool,
+    is_goroutines: bool,
     process: &'a Name,
     cgroup: usize,
     reason: Reason,
@@ -165,6 +166,7 @@ fn activity<'a>(entry: &'a Entry, filtered_out: bool, evidence: &Evidence) -> Ac
     };
     Activity {
         filtered_out,
+        is_goroutines: entry.is_goroutines(),
         process: &entry.thread.process,
         cgroup: address(&entry.cgroup),
         reason: if class.reason == Reason::Preempted { Reason::Runqueue } else { class.reason },
@@ -184,7 +186,9 @@ fn lock_of<'a>(entries: &[&'a Entry]) -> Option<Place<'a>> {
     }
     let locks = tally(entries.iter().map(|entry| {
         let place = match entry.object.as_deref() {
-            Some(Object::Futex { address, .. }) => Some(Place::Futex(*address)),
+            Some(Object::Futex { address, .. } | Object::Primitive { address, .. }) => {
+                Some(Place::Futex(*address))
+            }
             Some(Object::File { path }) => Some(Place::File(path)),
             // Such as PostgreSQL's row locks. Without kernel frames, objects were not recorded.
             None if !entry.stack.kernel.is_empty() => Some(Place::Anywhere),

@@ -84,6 +84,7 @@ pub(super) fn revise(profile: &mut Profile) {
     apply(profile, by_empty_loops(profile));
     let entries: Vec<_> = profile.unfiltered().collect();
     profile.demands = demands(&entries, &profile.evidence, profile.recording.length);
+    super::goroutines::join(profile);
     apply(profile, by_clients(profile));
     for round in 1..=MAX_ROUNDS {
         let graph = Graph::new(profile);

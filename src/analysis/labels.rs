@@ -1,10 +1,10 @@
 //! The words for threads, wakers and objects that all formats share.
 
-use crate::model::{Endpoint, Interrupt, Object, Peer, Thread, Waker};
+use crate::model::{Endpoint, Interrupt, Object, Peer, Primitive, Thread, Waker};
 
-/// `comm/tid`.
+/// `comm/tid`. A kind of goroutine has the id of its process.
 pub fn thread_label(thread: &Thread) -> String {
-    format!("{}/{}", thread.comm, thread.tid)
+    format!("{}/{}", thread.comm, if thread.is_tasks() { thread.pid.0 } else { thread.tid.0 })
 }
 
 /// A thread's name without its serial number.
@@ -33,11 +33,15 @@ pub fn waker_label(waker: &Waker) -> String {
     }
 }
 
-/// What was waited on. A futex shows its address only if `addresses` is set.
+/// What was waited on. A futex, mutex or channel shows its address only if `addresses` is set.
 pub fn object_label(object: &Object, addresses: bool) -> String {
     match object {
         Object::Futex { address, .. } if addresses => format!("futex {address:#x}"),
         Object::Futex { .. } => "futex".to_owned(),
+        Object::Primitive { kind, address } => {
+            let name = if *kind == Primitive::Mutex { "mutex" } else { "channel" };
+            if addresses { format!("{name} {address:#x}") } else { name.to_owned() }
+        }
         Object::File { path } => path.to_string(),
         Object::Pipe { inode } => format!("pipe:[{inode}]"),
         Object::Socket(peer, _) => match peer {

@@ -1,7 +1,8 @@
 //! A recording summed up: what every report is made from.
 
 use super::{
-    Class, Demand, Evidence, Filter, Moment, Reason, Share, Sieve, Site, Stats, Verdict, View,
+    Class, Demand, Evidence, Filter, Goroutines, Moment, OfGoroutines, Reason, Share, Sieve, Site,
+    Stats, Verdict, View,
 };
 use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
 use std::cmp::Reverse;
@@ -25,6 +26,7 @@ pub struct Profile {
     pub evidence: Evidence,
     /// The services whose clients wait.
     pub demands: Vec<Demand>,
+    pub goroutines: Goroutines,
 }
 
 /// When and where a profile was recorded, and how well.
@@ -67,6 +69,8 @@ pub struct Entry {
     pub timeline: Vec<Moment>,
     /// The thread's last wait is one of these, and had not ended.
     pub still_waiting: bool,
+    /// Only if `thread` stands for goroutines.
+    pub goroutines: Option<OfGoroutines>,
     /// Its thread was at home, and is only stalled in that others waited behind it.
     pub was_idle: bool,
 }
@@ -95,6 +99,7 @@ impl Entry {
             stats,
             timeline,
             still_waiting,
+            goroutines: None,
             was_idle,
         }
     }
@@ -163,8 +168,7 @@ impl Profile {
         self.view = filter.view();
         self.entries.append(&mut self.aside);
         self.entries.sort_by_key(|entry| Reverse(entry.stats.time));
-        self.aside
-            .extend(self.entries.extract_if(.., |entry| !self.view.shows(entry.class.reason)));
+        self.aside.extend(self.entries.extract_if(.., |entry| !self.view.shows(entry)));
         let [mut shown, mut unseen] = [(); 2].map(|()| Sieve::new(filter));
         for (entries, sieve) in [(&mut self.entries, &mut shown), (&mut self.aside, &mut unseen)] {
             let unwanted = |entry: &mut Entry| {
@@ -177,7 +181,7 @@ impl Profile {
 
     /// Whether it holds any running time, shown or not.
     pub fn has_running_time(&self) -> bool {
-        self.unfiltered().any(|entry| entry.class.reason == Reason::Running)
+        self.unfiltered().any(|it| it.class.reason == Reason::Running && !it.is_goroutines())
     }
 
     /// The sums over `entries`.

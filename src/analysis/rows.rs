@@ -93,7 +93,8 @@ impl By {
 
     fn thread(self, entry: &Entry) -> Option<&Thread> {
         match (self, &entry.waker, entry.object.as_deref()) {
-            (Self::Thread | Self::Process, ..) | (Self::Object, _, Some(Object::Futex { .. })) => {
+            (Self::Thread | Self::Process, ..)
+            | (Self::Object, _, Some(Object::Futex { .. } | Object::Primitive { .. })) => {
                 Some(&entry.thread)
             }
             (Self::Waker, Some(Waker::Thread(waker)), _) => Some(&waker.thread),

@@ -24,7 +24,7 @@ impl<'a> Graph<'a> {
     /// The servers whose replies a wait is for: its socket's, or those that owe its event loop one.
     pub fn awaited_by(&self, entry: &Entry) -> Vec<Share<Endpoint>> {
         let of = match entry.object.as_deref() {
-            _ if entry.is_event_loop() => {
+            _ if entry.is_event_loop() || entry.awaits_a_relayed_reply() => {
                 let owed = self.evidence.of(Sight::Owed, entry.thread.pid);
                 return tally(owed.map(|it| (&it.at, it.at.clone(), it.time)));
             }
@@ -64,7 +64,7 @@ impl<'a> Graph<'a> {
         let waiting = demand.mean(demand.all());
         let is_backed_up =
             demand.mean(demand.queued) >= 0.5 || waiting >= workers.len() as f64 + 0.9;
-        (is_backed_up && spare < all / 10)
+        (is_backed_up && !demand.workers.iter().any(|it| it.is_tasks()) && spare < all / 10)
             .then(|| ratio(all, self.length).round().max(1.0) as usize)
     }
 

@@ -34,7 +34,7 @@ mod walkers;
 mod watch;
 
 pub use cgroups::{Hierarchy, mounted as mounted_hierarchies};
-pub use clock::now;
+pub use clock::{now, of_this_thread as cpu_time_of_this_thread};
 pub use event::*;
 pub use feedback::*;
 pub use options::{Hook, Options, Pace, Scope};

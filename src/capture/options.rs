@@ -39,6 +39,8 @@ pub struct Options {
     pub wakers: bool,
     /// How often each CPU is asked where its thread runs. Zero for never.
     pub cpu_hz: u32,
+    /// The percent of one CPU that sampling goroutines may take. Zero for none.
+    pub goroutine_budget: u32,
     pub drain_every: Duration,
     /// With thousands of threads, drains grow further apart, up to this.
     pub longest_period: Duration,
@@ -70,6 +72,7 @@ impl Default for Options {
             states: Vec::new(),
             wakers: true,
             cpu_hz: 99,
+            goroutine_budget: 5,
             drain_every: Duration::from_secs(3),
             longest_period: Duration::ZERO,
             map_entries: None,

@@ -21,6 +21,10 @@ pub struct Tuning {
     #[arg(long, value_name = "N", default_value_t = Options::default().cpu_hz)]
     #[arg(value_parser = value_parser!(u32).range(0..=Options::MAX_CPU_HZ.into()))]
     cpu_hz: u32,
+    /// The percent of one CPU that sampling goroutines may take; 0 for none
+    #[arg(long, value_name = "PERCENT", default_value_t = Options::default().goroutine_budget)]
+    #[arg(value_parser = value_parser!(u32).range(0..=100))]
+    goroutine_budget: u32,
     /// Room for distinct waits in the kernel between drains [default: 2048 per CPU]
     #[arg(long, value_name = "N")]
     #[arg(value_parser = value_parser!(u32).range(1..=Options::MAX_MAP_ENTRIES.into()))]
@@ -44,6 +48,7 @@ impl Tuning {
             budget: self.budget,
             wakers: !self.no_wakers,
             cpu_hz: self.cpu_hz,
+            goroutine_budget: self.goroutine_budget,
             map_entries: self.map_entries,
             buffer_bytes: self.buffer_size.map(|kib| kib as usize * 1024),
             hook: self.hook,

@@ -44,6 +44,9 @@ pub struct Args {
     /// What to print
     #[arg(short, long, default_value = "text", ignore_case = true, value_parser = printable())]
     format: Format,
+    /// Show the time of goroutines, which is sampled, instead of that of threads
+    #[arg(long)]
+    goroutines: bool,
     /// A command to start and record
     #[arg(last = true)]
     command: Vec<OsString>,
@@ -81,7 +84,8 @@ async fn why(args: Args) -> Result<ExitCode> {
     let files = [recorded.path.clone()];
     let printed = unless_stopped(&mut stops, move || {
         let (profile, stdout) = (input::read_profile(&files, rules)?, Output::new(None, &[])?);
-        report::show(profile, &Filter::default(), args.format, args.options, &stdout)
+        let filter = Filter { goroutines: args.goroutines, ..Filter::default() };
+        report::show(profile, &filter, args.format, args.options, &stdout)
     })
     .await;
     say(&format!("The recording is kept. To see it again: {}", report_command(&recorded.path)));

@@ -5,8 +5,9 @@
 
 use super::whereabouts::{Span, Whereabouts, intersection, length_of, placed_part};
 use crate::model::period::{Period, REACH};
-use crate::model::{Delivery, Drain, Running, Timestamp, Update, Wait, WaitKind};
+use crate::model::{Census, Delivery, Drain, Running, Timestamp, Update, Wait, WaitKind};
 use crate::perfdata::nanos;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Where a period comes from.
@@ -44,6 +45,9 @@ impl Period {
                 Update::Life(life) if window.contains(&life.time) => self.updates.push(update),
                 // Its means stand for any part of its period.
                 Update::Survey(_) if start < window.end => self.updates.push(update),
+                Update::Census(census) => {
+                    self.updates.extend(clipper.census(census).map(Update::Census))
+                }
                 Update::Life(_) | Update::Survey(_) | Update::Dormant(_) | Update::Drain(_) => {}
             }
         }
@@ -112,6 +116,16 @@ impl Clipper<'_> {
         let duration = Duration::from_nanos(self.share(nanos(running.duration), &room));
         let (time, samples) = (self.last_moment(&room)?, self.share(running.samples, &room));
         (!duration.is_zero()).then_some(Running { time, duration, samples, ..running })
+    }
+
+    /// Its means stand for any part of its period, but its first and last counts do not.
+    fn census(&self, mut census: Arc<Census>) -> Option<Arc<Census>> {
+        let span = self.share(nanos(census.span), std::slice::from_ref(&self.period));
+        if span != nanos(census.span) {
+            let part = Arc::make_mut(&mut census);
+            (part.span, part.is_settled) = (Duration::from_nanos(span), false);
+        }
+        (span > 0).then_some(census)
     }
 
     /// The end of what the window holds of `room`.

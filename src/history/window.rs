@@ -211,7 +211,7 @@ fn shift(period: &mut Period, nanos: i64) {
         Update::Wait(wait) => Some(&mut wait.time),
         Update::Running(running) => Some(&mut running.time),
         Update::Life(life) => Some(&mut life.time),
-        Update::Dormant(_) | Update::Survey(_) | Update::Drain(_) => None,
+        Update::Dormant(_) | Update::Survey(_) | Update::Census(_) | Update::Drain(_) => None,
     });
     for time in times.chain([&mut period.drain.start, &mut period.drain.end]) {
         time.0 = time.0.saturating_add_signed(nanos);

@@ -2,6 +2,7 @@
 //!
 //! A recording, live or from a file, is a [`Header`] and then a stream of [`Update`]s.
 
+mod census;
 mod dormant;
 mod ids;
 mod likeness;
@@ -14,6 +15,7 @@ mod stream;
 mod survey;
 mod wait;
 
+pub use census::{Census, Crowd, TaskState};
 pub use dormant::{Changes, Dormant};
 pub use ids::{CgroupId, Pid, Serial, Tid, Timestamp};
 pub use likeness::{Blocking, ByAddress, Likeness, Numbering, Queueing, Standing};
@@ -24,6 +26,6 @@ pub use stack::{BuildId, Ending, Frame, Language, Mapping, Module, Segment, Stac
 pub use stream::{Drain, Header, Health, Histogram, KernelImage, Life, LifeEvent, Update};
 pub use survey::{Endpoint, Limit, Listener, Resource, Sight, Sighting, Survey, Title};
 pub use wait::{
-    Cgroup, Delivery, Interrupt, Meanwhile, Object, State, Thread, ThreadWaker, Wait, WaitId,
-    WaitKind, Waker, WakerTime,
+    Cgroup, Delivery, Interrupt, Meanwhile, Object, Primitive, State, Thread, ThreadWaker, Wait,
+    WaitId, WaitKind, Waker, WakerTime,
 };

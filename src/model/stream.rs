@@ -1,6 +1,6 @@
 //! A recording as a stream: what live capture yields, a file stores and a reader yields again.
 
-use super::{BuildId, Dormant, Name, Pid, Running, Survey, Tid, Timestamp, Wait};
+use super::{BuildId, Census, Dormant, Name, Pid, Running, Survey, Tid, Timestamp, Wait};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -49,6 +49,8 @@ pub enum Update {
     Life(Life),
     /// At most one in a period.
     Survey(Arc<Survey>),
+    /// At most one for each run of a program in a period. Its time is no part of any thread's.
+    Census(Arc<Census>),
     Drain(Drain),
 }
 

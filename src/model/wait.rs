@@ -246,6 +246,17 @@ pub enum Object {
     Events,
     /// Objects beyond the limit on their number.
     Many,
+    /// What a task waits on inside its process.
+    Primitive { kind: Primitive, address: u64 },
+}
+
+/// How a task waits on something that only its runtime knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Primitive {
+    Mutex,
+    /// For room in a channel.
+    Send,
+    Receive,
 }
 
 /// What made a blocked thread runnable.

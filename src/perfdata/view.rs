@@ -62,7 +62,10 @@ impl View {
             _ => None,
         };
         let running: Vec<_> = updates.iter().filter_map(as_wait).collect();
-        let mut all = samples(&abi::EVENTS[0], updates.iter().filter_map(Update::wait));
+        let tasks =
+            if self.layout == Layout::OfTasks { waits_of_tasks(updates) } else { Vec::new() };
+        let mut all =
+            samples(&abi::EVENTS[0], updates.iter().filter_map(Update::wait).chain(&tasks));
         all.extend(samples(&abi::EVENTS[1], running.iter()));
         for (time, item) in in_order(lives, all) {
             match item {
@@ -92,6 +95,21 @@ impl View {
             out.u64(cgroup.id.0);
         });
     }
+}
+
+/// They stand at the end of the round's period.
+fn waits_of_tasks(updates: &[Update]) -> Vec<Wait> {
+    let end = match updates.last() {
+        Some(Update::Drain(drain)) => drain.end,
+        _ => Timestamp(0),
+    };
+    let mut waits = Vec::new();
+    for update in updates {
+        if let Update::Census(census) = update {
+            waits.extend(census.crowds.iter().map(|crowd| census.as_wait(crowd, end)));
+        }
+    }
+    waits
 }
 
 /// One sample for each direct wait, and one for all dumped waits that perf cannot tell apart.

@@ -24,6 +24,8 @@ pub enum Layout {
     WithoutRaw,
     /// The same, and running time as a second event.
     WithCpuClock,
+    /// The same as `WithoutRaw`, but its samples are of goroutines.
+    OfTasks,
     /// No samples, which take twenty times the room of the journal.
     WithoutSamples,
 }

@@ -93,6 +93,7 @@ fn recording(profile: &Profile) -> Value {
         "captured_waits": health.captured,
         "captured_wakers": health.captured_wakers,
         "looks": profile.evidence.looks,
+        "goroutine_spacing_seconds": profile.goroutines.spacing().map(|it| it.as_secs_f64()),
     })
 }
 
@@ -258,6 +259,13 @@ fn node<'a>(graph: &Graph<'a>, step: &Step<'a>, options: &Options) -> Map<String
             ("wakers", list(&mut node.wakers().iter().map(|it| (waker(&it.of, options), it.time)))),
         ],
     );
+    if node.is_goroutines() {
+        let growth = node
+            .growth()
+            .map(|it| json!({ "from": it.from, "to": it.to, "per_second": it.per_second() }));
+        let mean = crate::analysis::ratio(node.stats.time, graph.length);
+        put(&mut fields, [("goroutines", json!({ "mean": mean, "growth": growth }))]);
+    }
     if let Some(Busy { time, running }) = graph.busy_wakers(node, step.node) {
         let sites = running.as_ref().map(Node::sampled_sites).unwrap_or_default();
         let place = |at: &Entry| json!({ "site": site(&at.class.site, options), "stack": stack(&at.stack, options) });

@@ -4,7 +4,7 @@
 //! from a profile.
 
 use crate::analysis::{Classifier, Filter, Interner, Profile, Reason, Rules, Sieve, Verdict, View};
-use crate::model::{Dormant, Header, Running, Stack, State, Tid, Update, Wait};
+use crate::model::{Census, Dormant, Header, Running, Stack, State, Tid, Update, Wait};
 use crate::perfdata::{Layout, Writer};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -40,8 +40,14 @@ impl Selection {
         let is_revised = |reason: &Reason| matches!(reason, Reason::Lock | Reason::Other);
         let matter = filter.no_idle || filter.reasons.iter().any(is_revised);
         let (mut busy, mut stacks) = (FxHashMap::default(), Interner::default());
-        for entry in matter.then(read).transpose()?.into_iter().flat_map(|all| all.entries) {
-            if entry.class.verdict != Verdict::Idle && !entry.class.reason.is_cpu() {
+        for entry in matter
+            .then(read)
+            .transpose()?
+            .into_iter()
+            .flat_map(|all| [all.entries, all.aside])
+            .flatten()
+        {
+            if entry.class.verdict != Verdict::Idle && entry.is_blocked() {
                 let place = (entry.thread.tid, stacks.id(&entry.stack));
                 *busy.entry(place).or_default() |= entry.class.reason == Reason::Lock;
             }
@@ -70,6 +76,26 @@ impl Selection {
             View::OffCpu => self.filter.keeps(thread, cgroup, stack, &class),
             _ => self.sieve.keeps(thread, cgroup, stack, &class),
         }
+    }
+
+    /// The crowds that pass. Those that are not in view stay in the file, for offcpud alone.
+    fn crowds(&mut self, census: &Census) -> Census {
+        let mut crowds = census.crowds.clone();
+        crowds.retain(|crowd| {
+            let mut class = self.classifier.classify_crowd(census, crowd);
+            if self.no_idle && class.verdict != Verdict::Running && !class.reason.is_cpu() {
+                let is_busy =
+                    self.busy.contains_key(&(crowd.kind.tid, self.stacks.id(&crowd.stack)));
+                class.verdict = if is_busy { Verdict::Unclear } else { Verdict::Idle };
+            }
+            match self.view {
+                View::Goroutines => {
+                    self.sieve.keeps(&crowd.kind, &census.cgroup, &crowd.stack, &class)
+                }
+                _ => self.filter.keeps(&crowd.kind, &census.cgroup, &crowd.stack, &class),
+            }
+        });
+        Census { crowds, ..census.clone() }
     }
 
     /// The parts of the wait that pass.
@@ -111,14 +137,17 @@ pub fn export(
     let cannot = || format!("cannot write to {}; set TMPDIR", std::env::temp_dir().display());
     let file = places.iter().find_map(|place| tempfile::tempfile_in(place).ok());
     let file = file.with_context(cannot)?;
-    let layout =
-        if selection.view == View::OffCpu { Layout::WithoutRaw } else { Layout::WithCpuClock };
+    let layout = match selection.view {
+        View::OffCpu => Layout::WithoutRaw,
+        View::Goroutines => Layout::OfTasks,
+        View::OnCpu | View::Wall => Layout::WithCpuClock,
+    };
     let mut writer = Writer::with_layout(file.try_clone()?, header, layout).with_context(cannot)?;
     let mut dormant = Dormant::default();
     for update in updates {
         let update = update?;
         if let Update::Drain(drain) = &update
-            && selection.view != View::OnCpu
+            && !selection.view.is_sampled()
         {
             let dormant = std::mem::take(&mut dormant);
             for piece in dormant.pieces(drain).filter_map(|piece| selection.apply(piece)) {
@@ -130,7 +159,9 @@ pub fn export(
                 dormant = list;
                 None
             }
-            Update::Wait(_) if selection.view == View::OnCpu => None,
+            Update::Wait(_) if selection.view.is_sampled() => None,
+            Update::Running(_) if selection.view == View::Goroutines => None,
+            Update::Census(census) => Some(Update::Census(selection.crowds(&census).into())),
             Update::Wait(wait) => selection.apply(wait).map(Update::Wait),
             Update::Running(running) => {
                 selection.keeps(&running).then_some(Update::Running(running))

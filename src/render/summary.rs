@@ -1,7 +1,7 @@
 //! What every view says of a recording as a whole.
 
 use super::units::{counted, date_and_time, duration};
-use crate::analysis::{Profile, Recording, View};
+use crate::analysis::{Entry, Profile, Recording, Verdict, View};
 use std::time::Duration;
 
 /// Less than this is a drift of the clocks.
@@ -16,14 +16,31 @@ pub fn origin(recording: &Recording) -> String {
 
 /// A clause on the time that is a window's share of sums, if there is any.
 pub fn estimate(profile: &Profile) -> Option<String> {
-    let time = Some(profile.totals().estimated).filter(|time| !time.is_zero())?;
+    let time = Some(profile.totals().estimated)
+        .filter(|time| !time.is_zero() && profile.view != View::Goroutines)?;
     Some(format!("{} is estimated, where the window cuts through summed waits", duration(time)))
 }
 
-/// A clause on running time that was asked for and is not there.
+/// A clause on a kind of time that was asked for and is not there.
 pub fn missing_view(profile: &Profile) -> Option<String> {
-    let is_missing = profile.view != View::OffCpu && !profile.has_running_time();
-    is_missing.then(|| "the recording holds no running time".to_owned())
+    let missing = match profile.view {
+        View::OffCpu => None,
+        View::Goroutines => profile.goroutines.is_empty().then_some("goroutines"),
+        View::OnCpu | View::Wall => (!profile.has_running_time()).then_some("running time"),
+    };
+    Some(format!("the recording holds no {}", missing?))
+}
+
+/// A clause on how coarse the time of goroutines is, if it is shown or holds work up.
+fn sampling_of_goroutines(profile: &Profile) -> Option<String> {
+    let spacing = duration(profile.goroutines.spacing()?);
+    let is_stall = |it: &Entry| {
+        it.is_goroutines()
+            && it.class.verdict == Verdict::Stall
+            && it.stats.time >= profile.recording.length / 10
+    };
+    let matters = profile.view == View::Goroutines || profile.passing().any(is_stall);
+    matters.then(|| format!("goroutines were sampled, each about every {spacing}"))
 }
 
 /// What a reader must know of a profile, even in a format without notes.
@@ -38,6 +55,7 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let mut caveats = Vec::from_iter(profile.why_empty.clone());
     caveats.extend(missing_view(profile));
     caveats.extend(estimate(profile));
+    caveats.extend(sampling_of_goroutines(profile));
     if recording.unfinished {
         caveats.push("a file is cut short, so its last waits are missing".to_owned());
     }

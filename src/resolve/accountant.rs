@@ -46,6 +46,7 @@ impl<F: FnMut(Update)> Accountant<F> {
         match finished {
             Finished::UserStack(stack, files) => catalog.stacks.define_user(*stack, &files),
             Finished::Remap(remap) => catalog.stacks.remap(remap),
+            Finished::Host(_) => {}
             Finished::JitEnded(map) => catalog.stacks.end_jit(&map),
             Finished::Event(event) => match event {
                 Event::KernelStack { id, frames, of_sample } => {

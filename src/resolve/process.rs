@@ -6,6 +6,7 @@ use super::thread_names::ThreadNames;
 use crate::capture::{AddressSpace, Generation, Generations, now};
 use crate::model::{Pid, Tid, Timestamp};
 use crate::symbols::PerfMap;
+use crate::tasks::Host;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -27,6 +28,8 @@ pub struct Process {
     pub thread: Tid,
     pub parent: Option<Pid>,
     pub perf_map: Option<Arc<PerfMap>>,
+    /// Its tasks are sampled for as long as this is held.
+    pub host: Option<Arc<Host>>,
     pub files: HeldFiles,
     pub watch: Watch,
     /// The number of gaps when its maps were last known whole.
@@ -63,6 +66,7 @@ impl Process {
             thread: Tid(pid.0),
             parent,
             perf_map: None,
+            host: None,
             files: HeldFiles::default(),
             watch: Watch::default(),
             gaps,

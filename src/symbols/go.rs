@@ -59,6 +59,17 @@ pub struct GoTable {
     values: u64,
     functions: u64,
     function_data: Option<u64>,
+    /// The start of `moduledata`, and which of its words is `gofunc`.
+    module: (Vec<u64>, usize),
+}
+
+/// Where a Go program's variables and types lie, as virtual addresses.
+pub struct GoSections {
+    pub data: Range<u64>,
+    pub bss: Range<u64>,
+    pub types: u64,
+    /// The address and length of `typelinks`.
+    pub type_links: (u64, u64),
 }
 
 /// One function of a [`GoTable`].
@@ -103,6 +114,23 @@ impl GoTable {
             values: offset(10)?,
             functions: offset(13)?,
             function_data: offset(gofunc),
+            module: (module.to_vec(), gofunc),
+        })
+    }
+
+    /// As they are up to Go 1.26.
+    pub fn sections(&self) -> Option<GoSections> {
+        let (words, gofunc) = (&self.module.0, self.module.1);
+        // Two slices follow `gofunc`, in Go 1.26 after one more word.
+        let is_slice = |words: &[u64]| words[1] == words[2] && words[0] > words[1];
+        let mut starts =
+            [1, 2].into_iter().filter_map(|at| words.get(gofunc + at..gofunc + at + 6));
+        let slices = starts.find(|it| is_slice(it) && is_slice(&it[3..]))?;
+        Some(GoSections {
+            data: words[26]..words[27],
+            bss: words[28]..words[29],
+            types: words[gofunc - 3],
+            type_links: (slices[3], slices[4]),
         })
     }
 
@@ -159,8 +187,13 @@ impl GoFunction<'_> {
         self.has_flag(2)
     }
 
+    /// Whether it has a `funcID`. Outside the runtime, only the compiler's wrappers do.
+    pub fn is_special(&self) -> bool {
+        self.field(self.table.layout.function_size - 4).is_some_and(|bytes| bytes & 0xff != 0)
+    }
+
     /// The functions at `address`, the inlined ones first.
-    pub(super) fn symbols(&self, mut address: u64) -> Option<Vec<Symbol>> {
+    pub fn symbols(&self, mut address: u64) -> Option<Vec<Symbol>> {
         let mut symbols = Vec::new();
         while let Some((name, call)) =
             self.inlined_at(address).filter(|_| symbols.len() < MAX_INLINED)

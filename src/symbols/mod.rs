@@ -28,7 +28,7 @@ mod tests;
 pub use binaries::{Binaries, Identity, MappedFile};
 pub use binary::{Binary, KnownBinary};
 pub use elf::Elf;
-pub use go::GoFunction;
+pub use go::{GoFunction, GoSections, GoTable};
 pub use kernel::Kernel;
 pub use late::LateFrames;
 pub use namer::Namer;

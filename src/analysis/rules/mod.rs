@@ -15,6 +15,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 const GENERAL: &str = include_str!("builtin.toml");
+const GOROUTINES: &str = include_str!("goroutines.toml");
 const PROGRAMS: &str = include_str!("programs.toml");
 
 /// The built-in rules and those that the user added. Cheap to clone.
@@ -144,7 +145,9 @@ impl Table {
     /// One table of these parts, followed by those of the runtimes.
     fn builtin(parts: &[&str]) -> Arc<Self> {
         let mut table = Self::default();
-        for text in parts.iter().copied().chain(runtime::ALL.iter().map(|it| it.rules)) {
+        for text in
+            parts.iter().copied().chain([GOROUTINES]).chain(runtime::ALL.iter().map(|it| it.rules))
+        {
             let Self { libraries, plumbing, rule } =
                 toml::from_str(text).expect("tests read these tables");
             table.libraries.extend(libraries);

@@ -42,6 +42,9 @@ pub struct Args {
     /// Count idle time in the bars and the order
     #[arg(long)]
     idle: bool,
+    /// Show goroutines at first, instead of threads
+    #[arg(long)]
+    goroutines: bool,
     /// How often the figures change
     #[arg(short, long, value_name = "TIME", default_value = "1s", value_parser = values::span)]
     interval: Duration,
@@ -70,7 +73,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             ..args.tuning.options()
         })?;
         let recent = Recent::new(live.header.clone(), rules, args.window);
-        let screen = Screen::new(args.by, args.idle, wants_colour(&stdout()));
+        let screen = Screen::new(args.by, args.idle, args.goroutines, wants_colour(&stdout()));
         let held = log::Held::new();
         let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
         let shown = show(&mut terminal, screen, recent, &mut live, stops).await;
@@ -94,6 +97,9 @@ async fn show(
     let (mut events, mut batch, mut profile) = (events()?, Vec::new(), recent.profile());
     let mut verdict = String::new();
     loop {
+        if profile.view != screen.filter().view() {
+            profile.filter(&screen.filter());
+        }
         terminal.draw(|frame| screen.draw(frame, &profile, &verdict))?;
         loop {
             tokio::select! {

@@ -3,7 +3,7 @@
 use super::cursor::Cursor;
 use super::look::Look;
 use super::{detail, table};
-use crate::analysis::{By, Profile, Row, rows};
+use crate::analysis::{By, Filter, Profile, Row, rows};
 use crate::render::summary::caveats;
 use crate::render::units::{counted, duration, time_of_day};
 use ratatui::Frame;
@@ -32,6 +32,7 @@ pub enum Grouping {
 pub struct Screen {
     pub is_paused: bool,
     pub has_ended: bool,
+    shows_goroutines: bool,
     grouping: Grouping,
     look: Look,
     row: Cursor,
@@ -40,10 +41,23 @@ pub struct Screen {
 }
 
 impl Screen {
-    pub fn new(grouping: Grouping, idle: bool, colour: bool) -> Self {
+    pub fn new(grouping: Grouping, idle: bool, shows_goroutines: bool, colour: bool) -> Self {
         let look = Look { idle, kernel: false, colour, length: Duration::ZERO };
         let row = Cursor::default();
-        Self { is_paused: false, has_ended: false, grouping, look, row, stack: None }
+        Self {
+            is_paused: false,
+            has_ended: false,
+            shows_goroutines,
+            grouping,
+            look,
+            row,
+            stack: None,
+        }
+    }
+
+    /// What a profile must be filtered by before it is drawn.
+    pub fn filter(&self) -> Filter {
+        Filter { wall: true, goroutines: self.shows_goroutines, ..Filter::default() }
     }
 
     /// Acts on a key. The screen must be drawn before the next.
@@ -68,6 +82,10 @@ impl Screen {
             KeyCode::Char('p') => self.regroup(Grouping::Process),
             KeyCode::Char('t') => self.regroup(Grouping::Thread),
             KeyCode::Char('c') => self.regroup(Grouping::Cgroup),
+            KeyCode::Char('g') => {
+                self.shows_goroutines ^= true;
+                self.regroup(self.grouping);
+            }
             KeyCode::Char('i') => self.look.idle ^= true,
             KeyCode::Char('k') => self.look.kernel ^= true,
             KeyCode::Char(' ') => self.is_paused ^= true,
@@ -85,7 +103,7 @@ impl Screen {
         self.look.length = profile.recording.length;
         let (by, noun) = match self.grouping {
             Grouping::Process => (By::Process, "process"),
-            Grouping::Thread => (By::Thread, "thread"),
+            Grouping::Thread => (By::Thread, profile.view.noun()),
             Grouping::Cgroup => (By::Cgroup, "cgroup"),
         };
         let mut rows = rows(profile, by, false, true);
@@ -105,7 +123,12 @@ impl Screen {
             _ => table::draw(frame, body, &rows, noun, self.look, &mut self.row.state),
         }
         let keys = if self.stack.is_some() { DETAIL_KEYS } else { LIST_KEYS };
-        frame.render_widget(Line::from(keys).dim(), foot);
+        let switch = match (self.shows_goroutines, profile.goroutines.is_empty()) {
+            (true, _) => "g threads  ",
+            (false, false) => "g goroutines  ",
+            (false, true) => "",
+        };
+        frame.render_widget(Line::from(format!("{switch}{keys}")).dim(), foot);
     }
 
     fn regroup(&mut self, grouping: Grouping) {
@@ -122,15 +145,18 @@ impl Screen {
         if recording.length.is_zero() {
             return vec![Line::from(format!("{state}Collecting…"))];
         }
-        let threads = counted(rows(profile, By::Thread, false, false).len() as u64, "thread");
+        let threads =
+            counted(rows(profile, By::Thread, false, false).len() as u64, profile.view.noun());
+        let (of, one) =
+            if self.shows_goroutines { (" of goroutine", "goroutine") } else { ("", "thread") };
         let (length, end) = (duration(recording.length), time_of_day(recording.end));
         let [running, stall, unclear, idle] =
             [totals.running, totals.stall, totals.unclear, totals.idle]
                 .map(|time| self.look.load(time));
         vec![
-            Line::from(format!("{state}{threads} in the {length} until {end}")).bold(),
+            Line::from(format!("{state}{threads}{of} in the {length} until {end}")).bold(),
             Line::from(format!(
-                "{running} running, {stall} stalled, {unclear} unclear, {idle} idle (100% is one thread)"
+                "{running} running, {stall} stalled, {unclear} unclear, {idle} idle (100% is one {one})"
             )),
             Line::from(caveats(profile).join("; ")).dim(),
         ]

@@ -35,6 +35,7 @@ const GRACE: Duration = Duration::from_secs(1);
 /// Prints waits as they end
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, mut_arg("cpu_hz", |unused| unused.hide(true)))]
+#[command(mut_arg("goroutine_budget", |unused| unused.hide(true)))]
 pub struct Args {
     /// Print waits at least this long; a bare number is µs
     #[arg(long, value_name = "TIME", default_value = "1ms", value_parser = values::microseconds)]
@@ -93,6 +94,7 @@ async fn trace(args: Args) -> anyhow::Result<ExitCode> {
         threshold: args.min_block_time,
         pace: crate::live::Pace::Prompt,
         cpu_hz: 0,
+        goroutine_budget: 0,
         ..args.tuning.options()
     })?;
     say(&format!("Tracing waits of {} or more.", duration(args.min_block_time)));

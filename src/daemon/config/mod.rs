@@ -25,6 +25,7 @@ const DEFAULT_FILE: &str = "/etc/offcpud/offcpud.toml";
 const DEFAULT_STATE_DIR: &str = "/var/lib/offcpud";
 const DEFAULT_PORT: u16 = 9747;
 const DEFAULT_CPU_HZ: u32 = 19;
+const DEFAULT_GOROUTINE_BUDGET: u32 = 1;
 /// What the default interval grows to on a large machine.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const DAY: u64 = 24 * 60 * 60;
@@ -75,6 +76,8 @@ pub struct Capture {
     pub budget: NonZeroU32,
     #[serde(deserialize_with = "values::hertz")]
     pub cpu_hz: u32,
+    #[serde(deserialize_with = "values::percent")]
+    pub goroutine_budget: u32,
     #[serde(deserialize_with = "values::count_up_to::<_, { live::Options::MAX_MAP_ENTRIES }>")]
     pub map_entries: Option<u32>,
 }
@@ -135,6 +138,7 @@ impl Default for Capture {
             wakers,
             budget: NonZeroU32::new(budget).unwrap_or(NonZeroU32::MIN),
             cpu_hz: DEFAULT_CPU_HZ,
+            goroutine_budget: DEFAULT_GOROUTINE_BUDGET,
             map_entries: None,
         }
     }
@@ -256,6 +260,7 @@ fn capture_options(capture: Capture, mut scope: Scope) -> live::Options {
         wakers: capture.wakers,
         budget: capture.budget.get(),
         cpu_hz: capture.cpu_hz,
+        goroutine_budget: capture.goroutine_budget,
         map_entries: capture.map_entries,
         drop_admin: true,
         pace: live::Pace::Leisurely,

@@ -32,6 +32,7 @@ impl fmt::Display for Config {
             wakers,
             budget,
             cpu_hz,
+            goroutine_budget,
             map_entries,
         } = capture;
         let pids: Vec<_> = pids.iter().map(|pid| pid.0).collect();
@@ -41,6 +42,7 @@ impl fmt::Display for Config {
         writeln!(f, "kernel_threads = {kernel_threads}")?;
         writeln!(f, "interval = {}\noff_cpu_thresh = {}", time(interval), time(off_cpu_thresh))?;
         writeln!(f, "exact = {exact}\nwakers = {wakers}\nbudget = {budget}\ncpu_hz = {cpu_hz}")?;
+        writeln!(f, "goroutine_budget = {goroutine_budget}")?;
         map_entries.iter().try_for_each(|entries| writeln!(f, "map_entries = {entries}"))?;
 
         let History { enabled, max_age, max_size, segment_length } = history;

@@ -98,6 +98,13 @@ pub fn hertz<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error
     })
 }
 
+pub fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    scalar(deserializer, |text| {
+        let number = text.parse().ok().filter(|&number| number <= 100);
+        number.context("give a whole number up to 100, or 0 for no samples")
+    })
+}
+
 pub fn pids<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Pid>, D::Error> {
     #[derive(Deserialize)]
     struct Id(#[serde(deserialize_with = "count_up_to::<_, { 1 << 22 }>")] Option<u32>);

@@ -45,6 +45,9 @@ pub async fn series(
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<Response, Refusal> {
     let StallsQuery { window, steps, filter } = parse_query(query)?;
+    if filter.goroutines {
+        return Err(Refusal::bad_request("this chart is of threads; /profile has goroutines"));
+    }
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {

@@ -45,6 +45,7 @@ impl Collector for Scrape {
         self.histogram(&mut out, "runqueue_latency_seconds", help, runqueue)?;
         self.open_waits(&mut out)?;
         self.clients(&mut out)?;
+        self.goroutines(&mut out)?;
         self.identities(&mut out)?;
         self.health(&mut out)
     }
@@ -145,6 +146,26 @@ impl Scrape {
             }
         }
         Ok(())
+    }
+
+    fn goroutines(&self, out: &mut DescriptorEncoder) -> Result {
+        let help = "Time of goroutines, from samples. It overlaps that of threads.";
+        let mut family =
+            out.encode_descriptor("goroutine_seconds", help, None, MetricType::Counter)?;
+        for (path, series) in &self.metrics.cgroups {
+            for (reason, by_idleness) in Reason::ALL.into_iter().zip(series.counters.goroutines) {
+                for (idle, counter) in ["false", "true"].into_iter().zip(by_idleness) {
+                    if counter.to > 0.0 {
+                        let labels =
+                            [("cgroup", &**path), ("reason", reason.name()), ("idle", idle)];
+                        count(family.encode_family(&labels)?, counter.at(self.progress))?;
+                    }
+                }
+            }
+        }
+        let help = "The longest time between two readings of a goroutine, in the last period.";
+        gauges(out, "goroutine_spacing_seconds", help)?
+            .encode_gauge(&self.metrics.goroutine_spacing)
     }
 
     fn identities(&self, out: &mut DescriptorEncoder) -> Result {

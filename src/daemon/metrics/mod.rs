@@ -92,6 +92,7 @@ pub struct Metrics {
     health: Health,
     lost_seconds: f64,
     complete_share: f64,
+    goroutine_spacing: f64,
     pub history: HistoryHealth,
     pub reload_failed: bool,
 }
@@ -116,6 +117,7 @@ impl Metrics {
         self.runqueue.add(progress, &drain.runqueue);
         self.health.add(&drain.health);
         self.lost_seconds += tally.lost;
+        self.goroutine_spacing = tally.goroutine_spacing;
         self.clients = tally.clients;
         self.complete_share = if tally.all > 0.0 { tally.complete / tally.all } else { 1.0 };
 

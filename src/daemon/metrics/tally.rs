@@ -3,7 +3,7 @@
 use super::clients::{Clients, clients};
 use crate::analysis::{Classifier, Reason, Rules, Verdict};
 use crate::model::period::Period;
-use crate::model::{Changes, Dormant, Ending, Name, State, Wait};
+use crate::model::{Census, Changes, Dormant, Ending, Name, State, Update, Wait};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,12 +20,15 @@ pub struct Counters<T> {
     pub running: T,
     /// As `Reason::ALL`: not idle, then idle.
     pub reasons: [[T; 2]; Reason::ALL.len()],
+    /// The same for goroutines.
+    pub goroutines: [[T; 2]; Reason::ALL.len()],
 }
 
 impl<T> Counters<T> {
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         let by_state = self.seconds.iter_mut().chain(&mut self.waits);
-        by_state.chain([&mut self.running]).chain(self.reasons.as_flattened_mut())
+        let by_reason = self.reasons.iter_mut().chain(&mut self.goroutines).flatten();
+        by_state.chain([&mut self.running]).chain(by_reason)
     }
 }
 
@@ -45,6 +48,8 @@ pub struct Tally {
     pub all: f64,
     pub complete: f64,
     pub lost: f64,
+    /// The time between two readings of a goroutine, in the process where that is longest.
+    pub goroutine_spacing: f64,
 }
 
 /// Tallies one period after another.
@@ -80,6 +85,11 @@ impl Tallier {
             let share = tally.cgroups.entry(running.cgroup.path.clone()).or_default();
             share.counters.running += running.duration.as_secs_f64();
         }
+        for update in &period.updates {
+            if let Update::Census(census) = update {
+                tally.add_census(census, &mut self.classifier);
+            }
+        }
         Tally { clients: clients(period, &self.rules), ..tally }
     }
 
@@ -103,6 +113,17 @@ impl Tallier {
 }
 
 impl Tally {
+    fn add_census(&mut self, census: &Census, classifier: &mut Classifier) {
+        self.goroutine_spacing = self.goroutine_spacing.max(census.spacing.as_secs_f64());
+        let counters = &mut self.cgroups.entry(census.cgroup.path.clone()).or_default().counters;
+        for crowd in &census.crowds {
+            let class = classifier.classify_crowd(census, crowd);
+            counters.goroutines[class.reason as usize]
+                [usize::from(class.verdict == Verdict::Idle)] +=
+                census.span.as_secs_f64() * crowd.mean as f64 / 1000.0;
+        }
+    }
+
     /// Adds a wait so many times, and says whether it is a hang.
     fn add(&mut self, wait: &Wait, times: f64, classifier: &mut Classifier) -> bool {
         let seconds = times * wait.duration.as_secs_f64();

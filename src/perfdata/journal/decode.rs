@@ -1,13 +1,13 @@
 //! Entries to updates. Nothing that a file says is trusted.
 
-use super::ENTRY_LIMIT;
 use super::extras::{self, Found};
 use super::stored::{self, Id, flag, kind, tag};
 use super::survey::{Listeners, Survey};
+use super::{ENTRY_LIMIT, census};
 use crate::model::{
-    BuildId, Cgroup, CgroupId, Changes, Delivery, Dormant, Frame, Header, Language, Listener,
-    Mapping, Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol, Thread,
-    ThreadWaker, Tid, Timestamp, Turn, Update, Wait, WaitKind, Waker, WakerTime,
+    BuildId, Census, Cgroup, CgroupId, Changes, Crowd, Delivery, Dormant, Frame, Header, Language,
+    Listener, Mapping, Meanwhile, Module, Name, Object, Peer, Pid, Running, Segment, Stack, Symbol,
+    Thread, ThreadWaker, Tid, Timestamp, Turn, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use anyhow::{Context, Result, bail, ensure};
 use postcard::from_bytes;
@@ -89,6 +89,7 @@ impl Decoder {
                     let listeners = self.tables.listeners.get(survey.listeners)?;
                     Update::Survey(Arc::new(survey.in_model(listeners)))
                 }
+                kind::CENSUS => Update::Census(Arc::new(self.tables.census(from_bytes(body)?)?)),
                 kind::DRAIN => Update::Drain(from_bytes::<stored::Drain>(body)?.into()),
                 _ => {
                     self.tables.define(kind, body)?;
@@ -230,9 +231,10 @@ impl Tables {
     fn object(&self, (object, extras): (stored::Object, Found)) -> Result<Object> {
         let turn = extras.get(tag::OBJECT_TURN)?.map_or(Turn::Unknown, Into::into);
         Ok(match object {
-            stored::Object::Futex { address, owner } => {
-                Object::Futex { address, owner: owner.map(Tid) }
-            }
+            stored::Object::Futex { address, owner } => match extras.get(tag::OBJECT_PRIMITIVE)? {
+                Some(kind) => Object::Primitive { kind: kind.into(), address },
+                None => Object::Futex { address, owner: owner.map(Tid) },
+            },
             stored::Object::File { path } => Object::File { path: self.names.get(path)? },
             stored::Object::Pipe { inode } => Object::Pipe { inode },
             stored::Object::Inet { local, remote } => Object::Socket(
@@ -307,6 +309,31 @@ impl Tables {
             None => stored::implied_kind(&wait),
         };
         Ok(wait)
+    }
+
+    fn census(&self, census: census::Census) -> Result<Census> {
+        let crowd = |crowd: census::Crowd| {
+            let kind = self.threads.get(crowd.kind)?;
+            ensure!(kind.is_tasks(), "a census has a thread among its tasks");
+            Ok(Crowd {
+                kind,
+                stack: self.stacks.get(crowd.stack)?,
+                state: *census::STATES.get(usize::from(crowd.state)).unwrap_or(&census::STATES[0]),
+                object: self.objects.optional(crowd.object)?,
+                mean: crowd.mean,
+                first: crowd.first,
+                last: crowd.last,
+                oldest: Duration::from_nanos(crowd.oldest),
+            })
+        };
+        Ok(Census {
+            pid: Pid(census.pid),
+            cgroup: self.cgroups.get(census.cgroup)?,
+            span: Duration::from_nanos(census.span),
+            spacing: Duration::from_nanos(census.spacing),
+            is_settled: census.is_settled,
+            crowds: census.crowds.into_iter().map(crowd).collect::<Result<_>>()?,
+        })
     }
 
     fn running(&self, running: stored::Running, time: &mut u64) -> Result<Running> {

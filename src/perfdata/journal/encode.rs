@@ -1,12 +1,12 @@
 //! Updates to entries. Each distinct name, frame, stack and so on is defined once, ahead of use.
 
-use super::ENTRY_LIMIT;
 use super::extras::Extras;
 use super::stored::{self, Id, flag, kind, nanos, tag};
 use super::survey::{Listeners, Survey};
+use super::{ENTRY_LIMIT, census};
 use crate::model::{
-    Cgroup, Changes, Delivery, Dormant, Frame, Header, Mapping, Module, Name, Object, Peer,
-    Running, Segment, Stack, Symbol, Thread, ThreadWaker, Turn, Update, Wait, Waker,
+    Census, Cgroup, Changes, Crowd, Delivery, Dormant, Frame, Header, Mapping, Module, Name,
+    Object, Peer, Running, Segment, Stack, Symbol, Thread, ThreadWaker, Turn, Update, Wait, Waker,
 };
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -68,6 +68,7 @@ impl Encoder {
                     let listeners = self.define(kind::LISTENERS, all, |_| Listeners::of(all));
                     self.put(kind::SURVEY, &Survey::of(survey, listeners));
                 }
+                Update::Census(census) => self.put_census(census),
                 Update::Drain(drain) => {
                     self.put(kind::DRAIN, &stored::Drain::from(drain));
                     self.stacks.swap(0, 1);
@@ -231,10 +232,15 @@ impl Encoder {
             Object::Socket(_, turn) if turn != Turn::Unknown => Some(turn.into()),
             _ => None,
         };
+        let primitive = match *object {
+            Object::Primitive { kind, .. } => Some(kind.into()),
+            _ => None,
+        };
         self.define_with_extras(kind::OBJECT, object, |this| {
             let extras = Extras::default()
                 .with(tag::OBJECT_TURN, turn)
-                .with(tag::OBJECT_EVENTS, (*object == Object::Events).then_some(()));
+                .with(tag::OBJECT_EVENTS, (*object == Object::Events).then_some(()))
+                .with(tag::OBJECT_PRIMITIVE, primitive);
             (this.stored_object(object), extras)
         })
     }
@@ -245,6 +251,7 @@ impl Encoder {
                 stored::Object::Futex { address, owner: owner.map(|tid| tid.0) }
             }
             Object::File { ref path } => stored::Object::File { path: self.name(path) },
+            Object::Primitive { address, .. } => stored::Object::Futex { address, owner: None },
             Object::Pipe { inode } => stored::Object::Pipe { inode },
             Object::Socket(Peer::Inet { local, remote }, _) => {
                 stored::Object::Inet { local: local.into(), remote: remote.map(Into::into) }
@@ -335,6 +342,28 @@ impl Encoder {
         if !dormant.0.is_empty() || !ended.is_empty() {
             self.put(kind::DORMANT, &gaps.collect::<Vec<_>>());
         }
+    }
+
+    fn put_census(&mut self, census: &Census) {
+        let crowd = |crowd: &Crowd| census::Crowd {
+            kind: self.thread(&crowd.kind),
+            stack: self.stack(&crowd.stack),
+            state: census::STATES.iter().take_while(|&&state| state != crowd.state).count() as u8,
+            object: crowd.object.as_ref().map(|object| self.object(object)),
+            mean: crowd.mean,
+            first: crowd.first,
+            last: crowd.last,
+            oldest: nanos(crowd.oldest),
+        };
+        let stored = census::Census {
+            crowds: census.crowds.iter().map(crowd).collect(),
+            pid: census.pid.0,
+            cgroup: self.cgroup(&census.cgroup),
+            span: nanos(census.span),
+            spacing: nanos(census.spacing),
+            is_settled: census.is_settled,
+        };
+        self.put(kind::CENSUS, &stored);
     }
 
     fn put_running(&mut self, running: &Running) {

@@ -4,6 +4,7 @@
 //! So the stream travels in CGROUP records for a cgroup that does not exist, behind the NUL of
 //! its path. Every reader skips those bytes, and no sample names that cgroup.
 
+mod census;
 mod decode;
 mod encode;
 mod extras;

@@ -37,17 +37,20 @@ pub mod kind {
     /// The dormant waits of a period, as the gaps between the positions that have left the last list.
     pub const DORMANT: u8 = 39;
     pub const SURVEY: u8 = 40;
+    pub const CENSUS: u8 = 41;
 }
 
 /// The optional fields of each kind of entry.
 pub mod tag {
     use super::super::extras::Tag;
-    use super::{Id, Turn, WaitKind};
+    use super::{Id, Primitive, Turn, WaitKind};
 
     /// Of a socket, where it is known.
     pub const OBJECT_TURN: Tag<Turn> = Tag::new(1);
     /// `Many` stands for the descriptors of an event loop.
     pub const OBJECT_EVENTS: Tag<()> = Tag::new(2);
+    /// `Futex` stands for what a task waits on.
+    pub const OBJECT_PRIMITIVE: Tag<Primitive> = Tag::new(8);
 
     /// A name. An interpreted frame without one is Python's.
     pub const FRAME_LANGUAGE: Tag<Id> = Tag::new(1);
@@ -100,6 +103,7 @@ macro_rules! mirror {
 mirror! {
     Ending { Complete, Truncated, Lost, Unsampled }
     State { Runnable, Interruptible, Uninterruptible, Stopped, Idle }
+    Primitive { Mutex, Send, Receive }
     Interrupt { Timer, Disk, Network, Other }
     Turn {
         Unknown, Listening, NextRequest, RestOfRequest, Reply, Stream, Sending, Accepted, Connected

@@ -92,6 +92,11 @@ fn object() -> BoxedStrategy<Arc<Object>> {
             .prop_map(|((local, remote), turn)| Object::Socket(Peer::Inet { local, remote }, turn)),
         of(name()).prop_map(|path| Object::Socket(Peer::Unix { path }, Turn::Connected)),
         any::<u16>().prop_map(|family| Object::Socket(Peer::Other { family }, Turn::Unknown)),
+        (
+            prop::sample::select(&[Primitive::Mutex, Primitive::Send, Primitive::Receive]),
+            any::<u64>()
+        )
+            .prop_map(|(kind, address)| Object::Primitive { kind, address }),
         Just(Object::Events),
         Just(Object::Many),
     ]
@@ -226,10 +231,35 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
         .boxed()
 }
 
+fn census(stacks: Vec<Arc<Stack>>) -> BoxedStrategy<Arc<Census>> {
+    use TaskState::{InCall, Parked, Runnable, Running};
+    let state = prop::sample::select(&[Parked, Runnable, Running, InCall]);
+    let crowd = (
+        thread(),
+        prop::sample::select(stacks),
+        state,
+        of(object()),
+        any::<[u64; 3]>(),
+        duration(),
+    )
+        .prop_map(|(thread, stack, state, object, [mean, first, last], oldest)| {
+            let kind =
+                Thread::of_tasks(thread.pid, thread.process.clone(), thread.comm.clone()).into();
+            Crowd { kind, stack, state, object, mean, first, last, oldest }
+        });
+    (ids(), name(), duration(), duration(), any::<bool>(), vec(crowd, 0..4))
+        .prop_map(|((pid, _), path, span, spacing, is_settled, crowds)| {
+            let cgroup = Arc::new(Cgroup { id: CgroupId(1), path });
+            Arc::new(Census { pid, cgroup, span, spacing, is_settled, crowds })
+        })
+        .boxed()
+}
+
 pub fn updates() -> impl Strategy<Value = Vec<Update>> {
     vec(stack(), 1..4).prop_flat_map(|stacks| {
         let update = prop_oneof![
             6 => wait(stacks.clone()).prop_map(Update::Wait),
+            1 => census(stacks.clone()).prop_map(Update::Census),
             2 => running(stacks).prop_map(Update::Running),
             2 => life().prop_map(Update::Life),
             1 => survey().prop_map(Update::Survey),

@@ -54,6 +54,8 @@ pub struct Page<'a> {
 struct ThreadRow {
     name: String,
     process: String,
+    /// It stands for a kind of goroutine.
+    goroutines: bool,
     entries: Vec<EntryRow>,
     /// Entry, start, wake-up, end, whole length, CPU, and whether it had not ended.
     waits: Vec<(usize, u64, u64, u64, u64, u32, bool)>,
@@ -180,6 +182,7 @@ impl<'a> Tables<'a, '_> {
         ThreadRow {
             name: lane.row.key.clone(),
             process: By::Process.key(entries[0], false, false),
+            goroutines: entries[0].is_goroutines(),
             waits: waits.collect(),
             entries: entries.iter().map(|entry| self.entry(entry)).collect(),
         }

@@ -21,6 +21,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         View::OffCpu => ("waits", "off-cpu"),
         View::OnCpu => ("samples", "cpu"),
         View::Wall => ("waits", "wall"),
+        View::Goroutines => ("samples", "goroutine-time"),
     };
     let waits = tables.value_type(events, "count");
     let time = tables.value_type(kind, "nanoseconds");
@@ -33,8 +34,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         sample.locations.extend(options.heading(entry).map(|key| tables.pseudo_frame(&key)));
         let at = samples.index(sample) as usize;
         values.resize(values.len().max(at + 1), [0; 2]);
-        let count =
-            if profile.view == View::OnCpu { entry.stats.samples } else { entry.stats.count };
+        let count = if profile.view.is_sampled() { entry.stats.samples } else { entry.stats.count };
         for (sum, value) in values[at].iter_mut().zip([count, nanos(entry.stats.time)]) {
             *sum = sum.saturating_add(value);
         }

@@ -33,6 +33,7 @@ fn sample_type(view: View) -> &'static str {
         View::OffCpu => "off_cpu",
         View::OnCpu => "on_cpu",
         View::Wall => "wall",
+        View::Goroutines => "goroutine_time",
     }
 }
 

@@ -43,7 +43,13 @@ impl<'a> Teller<'a, '_> {
             };
         }
         let subject = self.own_frame(node).map_or(who.clone(), |own| format!("{own} in {who}"));
-        let unknown = if root.is_dead_end { ", whose holder is not known" } else { "" };
+        let unknown = match root.is_dead_end {
+            true if node.is_goroutines() && node.class().reason != Reason::Lock => {
+                ", with no goroutine seen at work on it"
+            }
+            true => ", whose holder is not known",
+            false => "",
+        };
         format!("{subject} {}{unknown}", self.doing(node))
     }
 

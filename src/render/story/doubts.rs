@@ -47,6 +47,7 @@ pub fn gaps(profile: &Profile) -> Vec<String> {
         (profile.evidence.omitted > 0, "not all waiting connections could be counted"),
         (profile.recording.health.untracked_threads > 0, "some threads went untracked"),
     ];
+    let times = times.chain(super::goroutines::doubts(profile));
     times.chain(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()
 }
 

@@ -42,7 +42,9 @@ pub fn lead<'a>(
 ) -> Lead {
     let (teller, [tasks, frames]) = (Teller { graph, options }, doubts::unseen(profile));
     let mut sentences = match findings.first() {
-        Some(Finding::Stall(stall)) => teller.symptom_and_cause(stall),
+        Some(Finding::Stall(stall)) => {
+            teller.symptom_and_cause(stall).into_iter().chain(teller.pile(stall)).collect()
+        }
         Some(Finding::Deadlock(cycle)) => {
             let paragraphs = deadlock_story(cycle, options).paragraphs;
             let symptom =
@@ -134,6 +136,7 @@ impl<'a> Teller<'a, '_> {
         let (root, head) = (stall.root(), &stall.root().chain[0].part);
         let symptom = match stall.clients {
             Some(demand) => self.symptom(demand),
+            None if head.is_goroutines() => self.crowd_symptom(head),
             None => {
                 let threads = super::regulars(head).len();
                 let lived = time_of_its_threads(self.graph, head, |_| true);

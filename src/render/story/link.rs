@@ -22,6 +22,12 @@ pub fn basis(step: &Step) -> &'static str {
         Basis::Server => "they serve the address that the reply is to come from",
         Basis::Calls => "inferred: replies are owed to them, though fewer than clients wait",
         Basis::Busy => "inferred: they alone of the pool are neither at home nor in the queue",
+        Basis::Carrier => "the goroutines' stacks are on these threads",
+        Basis::Receiver => "they were seen to receive from that channel",
+        Basis::Inside => {
+            "inferred: Go records no owner, but this stands further on in the code that takes it"
+        }
+        Basis::AtWork => "inferred: no other goroutines of the process are at work",
         Basis::Silent if step.part.threads().len() > 1 => {
             "inferred: any one of these, whose clients fell silent before the queue formed, may hold it"
         }
@@ -73,6 +79,9 @@ impl<'a> Teller<'a, '_> {
     fn waiting(self, node: &Node<'a>, at: usize) -> Paragraph<'a> {
         let (class, whole, sites) = (node.class(), node.stats.time, node.sites());
         let mut facts = vec![("waits", lengths(&node.stats))];
+        if node.is_goroutines() {
+            facts = self.crowd_facts(node);
+        }
         if node.stats.queued_after > whole / 4 {
             let more = duration(node.stats.queued_after);
             facts.push(("then", format!("{more} more for a CPU, once woken")));
@@ -140,7 +149,7 @@ impl<'a> Teller<'a, '_> {
 
     fn objects(self, node: &Node) -> Option<String> {
         let (whole, objects) = (node.stats.time, node.objects());
-        if node.entries[0].is_event_loop() {
+        if node.entries[0].is_event_loop() || node.entries[0].awaits_a_relayed_reply() {
             let peers = self.graph.peers_of(node);
             let all = total(peers.iter().map(|peer| peer.time));
             let at_once = self.graph.evidence.mean(all);

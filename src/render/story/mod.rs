@@ -4,6 +4,7 @@
 
 mod cause;
 mod doubts;
+mod goroutines;
 mod lead;
 mod link;
 mod words;
@@ -111,6 +112,9 @@ impl<'a> Teller<'a, '_> {
 
     /// Names a node's threads, and their process by its title if the reader may see that.
     fn who(self, node: &Node) -> String {
+        if node.is_goroutines() {
+            return self.goroutines(node);
+        }
         let threads = regulars(node);
         let title = |thread: &&Thread| self.graph.evidence.title_of(thread.pid);
         let own = threads.first().and_then(title).filter(|_| self.options.addresses);

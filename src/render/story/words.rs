@@ -17,6 +17,7 @@ pub fn who(threads: &[&Thread]) -> String {
     let (number, process) = (count(threads.len() as u64), &first.process);
     let namesakes = threads.iter().all(|thread| thread.comm == *process);
     match threads {
+        _ if first.is_tasks() => format!("goroutines of {process} ({})", pools(threads)),
         [_] if namesakes => thread_label(first),
         [_] => format!("{} of {process}", thread_label(first)),
         _ if !namesakes => format!("{number} threads of {process} ({})", pools(threads)),
@@ -51,6 +52,10 @@ pub fn longest_length(longest: Moment) -> String {
 
 /// The count, p99 and longest of some waits.
 pub fn lengths(stats: &Stats) -> String {
+    if stats.occurrences() == 0 && stats.samples > 0 {
+        let oldest = stats.longest.map(|it| format!(", one for {} or more", duration(it.length)));
+        return counted(stats.samples, "sample") + &oldest.unwrap_or_default();
+    }
     let about = about(stats);
     let mut parts = vec![format!("{about}{}", count(stats.occurrences()))];
     let Some(longest) = stats.longest else { return parts.remove(0) };

@@ -74,7 +74,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         _ if is_overview => {}
         // The summary's note has said so.
         _ if profile.why_empty.is_some() => {}
-        _ if profile.entries.is_empty() && profile.view == View::OnCpu => {}
+        _ if profile.entries.is_empty() && profile.view.is_sampled() => {}
         _ if profile.entries.is_empty() => page.heading("The recording holds no waits."),
         Some(by) => tables::rows(&mut page, profile, by),
         None => {
@@ -87,9 +87,10 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
 
 fn summary(page: &mut Page, profile: &Profile) {
     let (recording, totals) = (&profile.recording, profile.totals());
-    let threads = counted(rows(profile, By::Thread, false, false).len() as u64, "thread");
+    let threads =
+        counted(rows(profile, By::Thread, false, false).len() as u64, profile.view.noun());
     let events = match profile.view {
-        View::OnCpu => counted(totals.samples, "sample"),
+        View::OnCpu | View::Goroutines => counted(totals.samples, "sample"),
         _ => counted(totals.count, "wait"),
     };
     page.line(&format!("{}: {threads}, {events}", origin(recording)));
@@ -99,6 +100,7 @@ fn summary(page: &mut Page, profile: &Profile) {
     page.line(&match profile.view {
         View::OffCpu => format!("{time} off-CPU: {waiting}"),
         View::OnCpu => format!("{time} on a CPU"),
+        View::Goroutines => format!("{time} of goroutines: {running} running, {waiting}"),
         View::Wall => format!("{time} in all: {running} running, {waiting}"),
     });
 
@@ -131,10 +133,16 @@ fn overview(page: &mut Page, profile: &Profile) {
     if page.options.idle {
         tables::nodes(page, &graph, Verdict::Idle, total, 20);
     }
-    tables::functions(page, profile, 5);
+    if profile.view != View::Goroutines {
+        tables::functions(page, profile, 5);
+    }
     tables::threads(page, profile, 3);
     page.line("");
-    page.note("More: --stacks, --idle, --explain, --top 0, --by reason|thread|stack|…");
+    let is_offered = !profile.goroutines.is_empty() && profile.view != View::Goroutines;
+    let goroutines = if is_offered { "--goroutines, " } else { "" };
+    page.note(&format!(
+        "More: {goroutines}--stacks, --idle, --explain, --top 0, --by reason|thread|stack|…"
+    ));
 }
 
 fn list_findings(page: &mut Page, graph: &Graph, findings: &[Finding]) {

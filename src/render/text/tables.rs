@@ -14,7 +14,7 @@ use std::time::Duration;
 /// The largest nodes of one verdict.
 pub fn nodes(page: &mut Page, graph: &Graph, verdict: Verdict, total: Duration, usual: usize) {
     let nodes = graph.nodes.iter().filter(|n| !n.filtered_out && n.class().verdict == verdict);
-    let nodes: Vec<_> = nodes.collect();
+    let nodes: Vec<_> = nodes.filter(|node| page.view.shows(node.entries[0])).collect();
     if nodes.is_empty() {
         return;
     }
@@ -94,7 +94,8 @@ pub fn threads(page: &mut Page, profile: &Profile, usual: usize) {
     rows.sort_by_key(|row| Reverse((row.totals.stall, row.totals.unclear)));
     let (shown, total) = (page.limit(usual).min(rows.len()), profile.totals().time);
     let order = if profile.view == View::OnCpu { "busiest" } else { "most stalled" };
-    header(page, "", &format!("Threads, {order} first{}", of_all(shown, rows.len())));
+    let who = if profile.view == View::Goroutines { "Kinds of goroutine" } else { "Threads" };
+    header(page, "", &format!("{who}, {order} first{}", of_all(shown, rows.len())));
     for row in &rows[..shown] {
         page.line(&format!("{}  {}: {}", numbers(&row.stats, total), row.key, reasons(row)));
     }
@@ -158,7 +159,7 @@ const INDENT: usize = 29;
 
 fn header(page: &mut Page, extra: &str, title: &str) {
     let gap = if extra.is_empty() { "" } else { " " };
-    let events = if page.view == View::OnCpu { "samples" } else { "waits" };
+    let events = if page.view.is_sampled() { "samples" } else { "waits" };
     page.heading(&format!("{:>9} {:>5} {events:>9}{gap}{extra}  {title}", "time", "share"));
 }
 

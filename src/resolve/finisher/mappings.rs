@@ -8,6 +8,7 @@ use crate::resolve::space::{Region, RegionFile};
 use crate::symbols::{Binary, MappedFile, PerfMap};
 use crate::target::proc_maps::{self, Line};
 use crate::target::text_copy::{self, Anchor};
+use crate::tasks::Host;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
@@ -109,6 +110,10 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         if let Some(binary) = binary {
             if is_new && let Some(runtime) = self.runtimes.find(&binary, &region.mapping) {
                 process.space.borrow_mut().runtime = Some(runtime);
+            }
+            if process.host.is_none() {
+                process.host = Host::of(pid, time, &binary, &region.mapping);
+                process.host.clone().map(Finished::Host).into_iter().for_each(&mut self.pass_on);
             }
             process.files.hold(binary, mapped);
             // It may be unmapped again before the next look at the size.

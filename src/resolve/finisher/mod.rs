@@ -19,6 +19,7 @@ use crate::model::{Module, Pid, Tid, Timestamp};
 use crate::runtime::CodeId;
 use crate::symbols::{Binaries, Binary, PerfMap};
 use crate::target::KnownInterpreters;
+use crate::tasks::Host;
 use crate::unwind::{Unwinder, UserFrame};
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
@@ -37,6 +38,8 @@ pub enum Finished {
     Remap(Remap),
     /// The map's process has exited, so this is the last chance to read it.
     JitEnded(Arc<PerfMap>),
+    /// A process has tasks of its own. This is for the sampler, not for the accountant.
+    Host(Arc<Host>),
 }
 
 impl Finished {

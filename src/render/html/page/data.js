@@ -18,7 +18,7 @@
  * @property {number} untoldFindings
  * @property {{nodes: GraphNode[], omitted: number}} graph
  * @property {History?} history
- * @property {{name: string, process: string, entries: EntryRow[], waits: WaitRow[]}[]} threads
+ * @property {{name: string, process: string, goroutines: boolean, entries: EntryRow[], waits: WaitRow[]}[]} threads
  * @property {string[]} texts
  * @property {[name: string, isKernel: boolean][]} frames
  * @property {[parent: number, frame: number][]} tree
@@ -52,7 +52,7 @@
  * @property {number} now
  * @property {[number, number]} window
  *
- * @typedef {{name: string, process: string, entries: Entry[], waits: Wait[]}} Thread
+ * @typedef {{name: string, process: string, goroutines: boolean, entries: Entry[], waits: Wait[]}} Thread
  * @typedef {ReturnType<typeof entryOf>} Entry
  * @typedef {ReturnType<typeof waitOf>} Wait
  */
@@ -64,9 +64,10 @@ export const IDLE = 2;
 export const RUNNING = 3;
 
 /** @type {Thread[]} */
-export const threads = page.threads.map(({ name, process, ...rows }, index) => {
+export const threads = page.threads.map(({ name, process, goroutines, ...rows }, index) => {
   const own = rows.entries.map((row) => entryOf(row, index));
-  return { name, process, entries: own, waits: rows.waits.map((row) => waitOf(row, own)) };
+  const waits = rows.waits.map((row) => waitOf(row, own));
+  return { name, process, goroutines, entries: own, waits };
 });
 
 export const entries = threads.flatMap((thread) => thread.entries);
@@ -86,6 +87,15 @@ export function pathOf(stack) {
     paths.set(stack, path.reverse());
   }
   return path;
+}
+
+/**
+ * Whether an entry is of what a view is about: goroutines, or else threads. Their times overlap.
+ * @param {Entry} entry
+ * @param {string} view
+ */
+export function isSubjectOf(entry, view) {
+  return threads[entry.thread].goroutines === (view === "goroutines");
 }
 
 /** @param {readonly Entry[]} some */

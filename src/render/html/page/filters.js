@@ -1,5 +1,5 @@
 // The bar that chooses which waits the flame graph and the timeline show.
-import { IDLE, RUNNING, entries, page, reasonsOf, threads, timeOf } from "./data.js";
+import { IDLE, RUNNING, entries, isSubjectOf, page, reasonsOf, threads, timeOf } from "./data.js";
 import { byId, duration, make, tinted } from "./dom.js";
 /** @import { Entry } from "./data.js" */
 
@@ -27,10 +27,13 @@ export class Filters {
     for (const path of [...new Set(entries.map((entry) => entry.cgroup))].sort()) {
       if (path) this.#cgroup.append(make("option", { value: path }, path));
     }
-    const busy = timeOf(entries.filter((entry) => entry.verdict < IDLE));
+    const first = entries.filter((entry) => isSubjectOf(entry, page.view));
+    const busy = timeOf(first.filter((entry) => entry.verdict < IDLE));
+    const hasGoroutines = threads.some((thread) => thread.goroutines);
+    byId("goroutines", HTMLElement).hidden = !hasGoroutines;
     this.#view.value = page.view;
-    this.#view.hidden = !entries.some((entry) => entry.verdict === RUNNING);
-    this.#idle.checked = page.showIdle || (!page.findings.length && busy < timeOf(entries) / 100);
+    this.#view.hidden = !hasGoroutines && !entries.some((entry) => entry.verdict === RUNNING);
+    this.#idle.checked = page.showIdle || (!page.findings.length && busy < timeOf(first) / 100);
     for (const control of [this.#thread, this.#cgroup, this.#view, this.#idle]) {
       control.addEventListener("input", () => this.#apply());
     }
@@ -58,7 +61,7 @@ export class Filters {
       verdict === RUNNING ? view !== "off-cpu" : view !== "on-cpu" && (withIdle || verdict !== IDLE);
     const passing = entries.filter(
       (entry) =>
-        (nodes ? nodes.includes(entry.node) : isInView(entry)) &&
+        (nodes ? nodes.includes(entry.node) : isSubjectOf(entry, view) && isInView(entry)) &&
         (!cgroup || entry.cgroup === cgroup || entry.cgroup.startsWith(below)) &&
         isNamed(entry),
     );

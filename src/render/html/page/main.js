@@ -1,5 +1,5 @@
 // Puts the page together.
-import { RUNNING, VERDICTS, entries, page, threads, timeOf } from "./data.js";
+import { RUNNING, VERDICTS, entries, isSubjectOf, page, timeOf } from "./data.js";
 import { byId, counted, duration, make, withKeys } from "./dom.js";
 import { Filters } from "./filters.js";
 import { showFindings } from "./findings.js";
@@ -18,11 +18,15 @@ function followTheme() {
 }
 
 function showSummary() {
-  const waits = counted(entries.reduce((sum, entry) => sum + entry.count, 0), "wait");
+  const own = entries.filter((entry) => isSubjectOf(entry, page.view));
+  const waits = counted(own.reduce((sum, entry) => sum + entry.count, 0), "wait");
+  const rows = new Set(own.map((entry) => entry.thread)).size;
+  const who =
+    page.view === "goroutines" ? `${counted(rows, "kind")} of goroutine` : `${counted(rows, "thread")}, ${waits}`;
   document.title = `offcpud: ${page.origin}`;
-  byId("origin", HTMLElement).append(`${page.origin}: ${counted(threads.length, "thread")}, ${waits}`);
+  byId("origin", HTMLElement).append(`${page.origin}: ${who}`);
   VERDICTS.forEach((name, verdict) => {
-    const time = timeOf(entries.filter((entry) => entry.verdict === verdict));
+    const time = timeOf(own.filter((entry) => entry.verdict === verdict));
     if (time === 0 && verdict === RUNNING) return;
     byId("totals", HTMLElement).append(make("b", {}, duration(time)), ` ${name} `);
   });
