@@ -36,6 +36,7 @@ test-tools:
 ifdef MICROMAMBA
 	@for jdk in 8 25; do "$(TOOLS)/fetch" conda openjdk $$jdk >/dev/null || exit; done
 	@for minor in 9 10 11 12 13 14; do "$(TOOLS)/fetch" python 3.$$minor >/dev/null || exit; done
+	@"$(TOOLS)/fetch" conda go-nocgo 1.26 >/dev/null
 else
 	@echo "Without micromamba, the tests named conda_* are left out." >&2
 endif
@@ -49,6 +50,8 @@ lint:
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads tests/incidents tests/incidents/stage
 	mypy --strict --cache-dir $(TARGET)/mypy tests/incidents
+	! gofmt -l tests/workloads | grep .
+	cd tests/workloads/goroutines && go vet ./...
 	rubocop --lint --cache false --enable-pending-cops --format quiet tests/workloads
 	for script in tests/workloads/*.php; do php -l "$$script" || exit; done
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
@@ -79,6 +82,12 @@ corpus: test-incidents
 	xz -9e "$(STAGED)"/*.data
 	rm -rf tests/corpus && mkdir tests/corpus
 	cp "$(STAGED)"/*.data.xz "$(STAGED)"/*.expect.json tests/corpus
+
+# Every version of Go that offcpud knows, linked in every way. It needs micromamba.
+.PHONY: test-go
+test-go:
+	@"$(TOOLS)/install" build test
+	$(CARGO) test $(ROOT_RUNNER) --locked --test it -- --include-ignored goroutines::versions $(ARGS)
 
 JDKS ?= 8 11 17 21 25
 .PHONY: test-java

@@ -7,6 +7,7 @@ mod bad_input;
 mod daemon;
 mod empty_filters;
 mod exports;
+mod goroutines;
 mod habits;
 mod harm;
 mod huge_claims;

@@ -22,7 +22,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 /// A scratch directory on a disk. /tmp may be in memory, where nothing waits.
-fn on_disk() -> TempDir {
+pub fn on_disk() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
@@ -43,7 +43,7 @@ fn throttled_cgroup() -> Cgroup {
 
 /// A cgroup with 200 reads and writes a second on the disk under `path`, like a cheap cloud disk.
 /// A fast disk can answer sooner than a thread wakes up.
-fn slow_disk_cgroup(path: &Path) -> Cgroup {
+pub fn slow_disk_cgroup(path: &Path) -> Cgroup {
     let device = path.metadata().unwrap().dev();
     let device = PathBuf::from(format!("/sys/dev/block/{}:{}", major(device), minor(device)));
     let disk = if device.join("partition").exists() { "../dev" } else { "dev" };

@@ -5,6 +5,7 @@ pub mod browser;
 pub mod cgroup;
 pub mod daemon;
 pub mod folded;
+pub mod go;
 pub mod guest;
 pub mod java;
 pub mod offcpud;
