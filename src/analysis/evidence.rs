@@ -133,6 +133,12 @@ impl Evidence {
         self.from(sight, pid).take_while(move |it| it.pid == pid)
     }
 
+    /// The UDP ports that a process listens on.
+    pub fn udp_ports(&self, pid: Pid) -> impl Iterator<Item = &Endpoint> {
+        let [least, most] = [0, u16::MAX].map(|port| Listener { pid, at: Endpoint::Udp(port) });
+        self.listeners.range(least..=most).map(|listener| &listener.at)
+    }
+
     /// The network namespace in which a process was owed replies, or zero.
     pub fn network_of(&self, pid: Pid) -> u32 {
         let network = |it: &Sighting| match it.at {

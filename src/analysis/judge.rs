@@ -32,7 +32,7 @@ const fn idle(evidence: &'static str) -> Ruling {
 
 const AT_WORK: Ruling = stall("clients wait for its thread");
 const RELAYING: Ruling = stall("clients wait while replies are owed to it");
-const CALLING: Ruling = stall("its event loop has no clients, and replies are owed to it");
+const CALLING: Ruling = stall("its event loop is owed replies, and has no clients that are seen");
 const AWAY: Ruling = stall("its thread is away from its clients");
 const HELD_UP: Ruling = stall("its waker was stalled");
 const HOLDS_UP: Ruling = stall("others wait behind it");
@@ -244,12 +244,12 @@ fn is_parked_pool(graph: &Graph, node: &Node) -> bool {
     threads.len() > 1 && wakeups <= threads.len() as u64 && threads[1].time >= graph.length / 2
 }
 
-/// Whether it is the event loop of a program that serves nobody, and is owed several replies.
+/// Whether it is the event loop of a program whose clients, if any, are not seen, and is owed several replies.
 fn only_calls(graph: &Graph, node: &Node) -> bool {
     let first = node.entries[0];
     let owed = || Waiting::of(graph.evidence.of(Sight::Owed, first.thread.pid));
     first.is_event_loop()
-        && !graph.is_served(first)
+        && (!graph.is_served(first) || graph.evidence.udp_ports(first.thread.pid).next().is_some())
         && graph.evidence.mean(owed().time) >= bars::CALLS
         && owed().oldest >= bars::LONG_WAIT
 }

@@ -62,6 +62,7 @@ pub fn endpoint_label(endpoint: &Endpoint) -> String {
             format!(":{}", address.port())
         }
         Endpoint::Inet { address, .. } => address.to_string(),
+        Endpoint::Udp(port) => format!(":{port}/udp"),
         Endpoint::Unix(path) | Endpoint::File(path) => path.to_string(),
     }
 }

@@ -68,8 +68,11 @@ impl Scene<'_> {
             let crowd = candidates.iter().filter(|it| is_deep(it)).count();
             candidates.retain(|it| it.is_sure() || (crowd > 1 && is_deep(it)));
         }
-        // Somebody must have been busy for at least half of the time in which anybody waited.
-        let least = self.evidence.mean(self.evidence.backlog(service)) / 2.0;
+        // Somebody must have been busy for half of the time in which anybody waited, and of the
+        // longest wait.
+        let seen = wanted.keys().flat_map(|&pid| self.evidence.of(Sight::Watched, pid));
+        let oldest = seen.filter(|_| !is_neglected).map(|it| it.oldest).max().unwrap_or_default();
+        let least = self.evidence.mean(self.evidence.backlog(service).max(oldest)).min(1.0) / 2.0;
         if ratio(total(candidates.iter().map(|it| it.busy)), self.length) <= least {
             return FxHashSet::default();
         }

@@ -47,6 +47,7 @@ struct sock {
 	} sk_receive_queue;
 	u32 sk_ack_backlog;
 	u32 sk_max_ack_backlog;
+	u8 sk_userlocks : 4;
 	u16 sk_type;
 	u16 sk_protocol;
 	struct socket *sk_socket;

@@ -11,6 +11,7 @@
 #define AF_INET6 10
 #define SOCK_STREAM 1
 #define SOCK_DGRAM 2
+#define SOCK_BINDPORT_LOCK 8
 #define IPPROTO_TCP 6
 #define IPPROTO_MPTCP 262
 #define TCP_ESTABLISHED 1
@@ -132,9 +133,13 @@ __noinline int turn_of(u64 address, u64 waited)
 		return unix_turn((void *)sock);
 	if (is_tcp(sock))
 		return state == TCP_SYN_SENT ? TURN_REPLY : tcp_turn(sock, waited);
-	if (BPF_CORE_READ(sock, sk_type) == SOCK_DGRAM && state == TCP_ESTABLISHED)
+	if (BPF_CORE_READ(sock, sk_type) != SOCK_DGRAM)
+		return TURN_UNKNOWN;
+	if (state == TCP_ESTABLISHED)
 		return TURN_CONNECTED;
-	return TURN_UNKNOWN;
+	/* A server has asked for its port. */
+	return BPF_CORE_READ_BITFIELD_PROBED(sock, sk_userlocks) & SOCK_BINDPORT_LOCK ? TURN_LISTENING :
+											TURN_UNKNOWN;
 }
 
 static __always_inline void describe_unix_socket(struct socket_record *out, struct unix_sock *sock)

@@ -130,6 +130,7 @@ __noinline int look_at_socket(u64 file)
 	struct scratch *s = scratch_of(SLOT_ITERATOR);
 	struct socket *socket = socket_of((void *)file);
 	struct sock *sock = sock_of(socket);
+	bool is_unix = BPF_CORE_READ(sock, __sk_common.skc_family) == AF_UNIX;
 	int turn = turn_of((u64)sock, 0);
 	struct sighting_record *out;
 
@@ -140,10 +141,15 @@ __noinline int look_at_socket(u64 file)
 	if (turn == TURN_LISTENING) {
 		if (BPF_CORE_READ(sock, __sk_common.skc_state) == TCP_LISTEN)
 			sock = look_at_listener(out, sock);
+		else if (!is_unix)
+			out->kind = SIGHT_UDP_LISTENER;
 	} else if (is_tcp(sock)) {
 		look_at_tcp(out, sock, turn);
-	} else if (BPF_CORE_READ(sock, __sk_common.skc_family) == AF_UNIX &&
-		   BPF_CORE_READ(sock, sk_type) != SOCK_DGRAM) {
+	} else if (!is_unix) {
+		/* UDP keeps no times either. A socket that was opened for one query is closed by its answer. */
+		out->kind = out->watcher ? SIGHT_OWED : SIGHT_NOTHING;
+		out->timeless = true;
+	} else if (BPF_CORE_READ(sock, sk_type) != SOCK_DGRAM) {
 		look_at_unix(out, sock, turn);
 	}
 	if (!out->kind && !out->poller)

@@ -417,6 +417,7 @@ struct socket_record {
 enum sight {
 	SIGHT_NOTHING,
 	SIGHT_LISTENER,
+	SIGHT_UDP_LISTENER,
 	SIGHT_UNANSWERED,
 	SIGHT_OWED,
 	SIGHT_SILENT,
@@ -452,6 +453,9 @@ struct sighting_record {
 	u8 dedicated;
 	/* Its client has closed its side. */
 	u8 closing;
+	/* Its age is not known, though it has an Internet address. */
+	u8 timeless;
+	u8 unused[7];
 };
 
 /* A thread's ledger, from the iterator or at its exit. */

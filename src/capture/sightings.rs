@@ -46,7 +46,9 @@ impl Memory {
     fn age(&mut self, found: &Found, now: Timestamp, last: &Self) -> Duration {
         let Found { record, object } = found;
         let is_idle = found.kind() == c::sight::SIGHT_LISTENER && record.queued == 0;
-        if is_idle || matches!(object, Object::Socket(Peer::Inet { .. }, _)) {
+        let has_age =
+            record.timeless == 0 && matches!(object, Object::Socket(Peer::Inet { .. }, _));
+        if is_idle || has_age {
             return Duration::from_nanos(record.age);
         }
         let since = last.seen_since.get(&record.file).copied().unwrap_or(now);
@@ -103,9 +105,10 @@ pub struct Tally {
 fn endpoint(found: &Found) -> Option<Endpoint> {
     let network = found.record.network;
     Some(match &found.object {
-        Object::Socket(Peer::Inet { remote, .. }, Turn::Reply | Turn::NextRequest) => {
-            Endpoint::Inet { address: (*remote)?, network }
-        }
+        Object::Socket(
+            Peer::Inet { remote, .. },
+            Turn::Reply | Turn::Connected | Turn::NextRequest,
+        ) => Endpoint::Inet { address: (*remote)?, network },
         Object::Socket(Peer::Inet { local, .. }, _) => Endpoint::Inet { address: *local, network },
         Object::Socket(Peer::Unix { path }, _) => Endpoint::Unix(path.clone()?),
         Object::File { path } if !path.contains('/') && found.record.pipe != 0 => {
@@ -136,6 +139,11 @@ impl Tally {
                 c::sight::SIGHT_LISTENER => {
                     self.listeners.insert(Listener { pid, at: at.service() });
                     (Sight::Queued, record.queued)
+                }
+                c::sight::SIGHT_UDP_LISTENER => {
+                    let at = at.address().map(|address| Endpoint::Udp(address.port()));
+                    self.listeners.extend(at.map(|at| Listener { pid, at }));
+                    continue;
                 }
                 c::sight::SIGHT_UNANSWERED => match memory.judge(found, age, now, &self.memory) {
                     Some(sight) => (sight, 1),

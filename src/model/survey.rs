@@ -35,6 +35,8 @@ pub enum Endpoint {
     },
     Unix(Name),
     File(Name),
+    /// A port that is listened on, and of whose clients nothing is seen.
+    Udp(u16),
 }
 
 impl Endpoint {

@@ -11,6 +11,7 @@ enum Endpoint {
     Inet { address: Address, network: u32 },
     Unix(String),
     File(String),
+    Udp(u16),
 }
 
 /// A definition.
@@ -64,6 +65,7 @@ impl From<&model::Endpoint> for Endpoint {
             }
             model::Endpoint::Unix(ref path) => Self::Unix(path.to_string()),
             model::Endpoint::File(ref path) => Self::File(path.to_string()),
+            model::Endpoint::Udp(port) => Self::Udp(port),
         }
     }
 }
@@ -74,6 +76,7 @@ impl From<Endpoint> for model::Endpoint {
             Endpoint::Inet { address, network } => Self::Inet { address: address.into(), network },
             Endpoint::Unix(path) => Self::Unix(name(path)),
             Endpoint::File(path) => Self::File(name(path)),
+            Endpoint::Udp(port) => Self::Udp(port),
         }
     }
 }

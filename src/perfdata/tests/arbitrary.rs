@@ -183,6 +183,7 @@ fn survey() -> BoxedStrategy<Arc<Survey>> {
                 .prop_map(|(address, network)| Endpoint::Inet { address, network }),
             name().prop_map(Endpoint::Unix),
             name().prop_map(Endpoint::File),
+            any::<u16>().prop_map(Endpoint::Udp),
         ]
     };
     let pid = || any::<u32>().prop_map(Pid);

@@ -96,6 +96,9 @@ impl Teller<'_, '_> {
         clauses.extend(oldest.map(|oldest| {
             format!("replies from {} were awaited for up to {oldest}", some_of(peers))
         }));
+        let udp = shown.iter().flat_map(|&pid| graph.evidence.udp_ports(pid)).map(endpoint_label);
+        let udp = Some(udp.collect::<BTreeSet<_>>()).filter(|ports| !ports.is_empty());
+        clauses.extend(udp.map(|ports| format!("the clients of {} are not seen", some_of(ports))));
         clauses
     }
 
