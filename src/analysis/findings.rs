@@ -174,6 +174,8 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     let is_large = ratio(time, graph.length.max(all)) >= bars::STALL;
     let longest = node.stats.longest.map_or(Duration::ZERO, |wait| wait.length).min(time);
     if !graph.is_answering(first) {
+        // A subscriber that has answered a heartbeat seems to await a reply until the next message.
+        let longest = if first.turn() == Turn::Reply { longest / 10 } else { longest };
         // Whatever blocks an event loop keeps all its tasks waiting, however idle it is otherwise.
         let polls =
             !of_threads(|it| it.class.reason == Reason::Poll && it.class.verdict == Verdict::Idle)

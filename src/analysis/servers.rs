@@ -1,7 +1,7 @@
 //! Follows a wait for a reply into the server, and a server's clients to its workers.
 
 use super::flow::{Basis, Flows};
-use super::{Demand, Entry, Graph, Node, Share, Verdict, ratio, tally, total};
+use super::{Demand, Entry, Graph, Node, Share, Verdict, endpoint_label, ratio, tally, total};
 use crate::model::{Endpoint, Object, Peer, Sight, Turn};
 use rustc_hash::FxHashSet;
 
@@ -51,7 +51,7 @@ impl<'a> Graph<'a> {
         let entries =
             node.entries.iter().filter(|it| !it.is_event_loop() || loops.insert(it.thread.pid));
         let peers = entries.flat_map(|entry| self.awaited_by(entry));
-        tally(peers.map(|peer| (peer.of.clone(), peer.of, peer.time)))
+        tally(peers.map(|peer| (endpoint_label(&peer.of), peer.of, peer.time)))
     }
 
     /// How many workers a service has, if none of them or of their like has time to spare.
