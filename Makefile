@@ -49,12 +49,13 @@ lint:
 	shellcheck $(SCRIPTS)
 	pyflakes3 tests/workloads tests/incidents tests/incidents/stage
 	mypy --strict --cache-dir $(TARGET)/mypy tests/incidents
-	rubocop --lint --cache false --enable-pending-cops --format quiet tests/workloads
-	for script in tests/workloads/*.php; do php -l "$$script" || exit; done
+	rubocop --lint --cache false --enable-pending-cops --format quiet \
+		tests/workloads tests/incidents/apps
+	for script in tests/workloads/*.php tests/incidents/apps/*.php; do php -l "$$script" || exit; done
 	@command -v npm >/dev/null || "$(TOOLS)/install" lint-js
 	npm ci --prefix tests/lint --ignore-scripts --no-audit --no-fund --loglevel=error
 	tests/lint/node_modules/.bin/eslint --config tests/lint/eslint.config.js --max-warnings 0 \
-		src tests/workloads
+		src tests/workloads tests/incidents/apps
 	tests/lint/node_modules/.bin/tsc --project tests/lint
 
 # BENCH is a directory in benches/. `make bench ARGS=--help` lists its cases and settings.

@@ -1,10 +1,12 @@
 """What a scene expects of a diagnosis, and the checks that its symptom occurred."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import mean, median
 
 from .errors import SceneError
-from .load import Load, Window
+from .load import Load, Request, Window
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ def prompt(seen: Window, within: float = 0.05) -> str:
     if not seen.answered or median(seen.answered) > within or max(seen.answered) > 1:
         raise SceneError(f"not healthy: expected a median under {ms(within)}: {describe(seen)}")
     return describe(seen)
+
+
+def prompt_around(request: Request, record: Callable[[], object]) -> str:
+    """Checks that an idle service answers promptly before and after its recording."""
+
+    def visit() -> float:
+        start = time.monotonic()
+        request()
+        return time.monotonic() - start
+
+    latencies = [visit() for _ in range(10)]
+    time.sleep(1)
+    record()
+    latencies += [visit() for _ in range(10)]
+    return f"No requests during the recording; around it, {prompt(Window(latencies, []))}"
 
 
 def describe(seen: Window) -> str:

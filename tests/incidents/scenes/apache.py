@@ -5,9 +5,9 @@ import time
 from functools import partial
 
 from ..harness import Stage
-from ..load import Request, Window
+from ..load import Request
 from ..protocols import CULPRIT_HOST, Address, Connection, fetch
-from ..symptoms import Expectation, baseline, healthy, incident, prompt, stuck
+from ..symptoms import Expectation, baseline, healthy, incident, prompt_around, stuck
 
 WORKERS = 12
 
@@ -69,17 +69,7 @@ def slow_clients(stage: Stage) -> Expectation:
 
 def idle(stage: Stage) -> Expectation:
     server = start_apache(stage)
-
-    def visit() -> float:
-        start = time.monotonic()
-        fetch(server, "/index.html")
-        return time.monotonic() - start
-
-    latencies = [visit() for _ in range(10)]
-    time.sleep(1)
-    stage.record(None)
-    latencies += [visit() for _ in range(10)]
     return healthy(
         "Apache is idle: one worker waits for a connection and the rest for the accept mutex.",
-        f"No requests during the recording; around it, {prompt(Window(latencies, []))}",
+        prompt_around(partial(fetch, server, "/index.html"), partial(stage.record, None)),
     )

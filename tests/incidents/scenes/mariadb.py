@@ -41,7 +41,7 @@ def buyer(server: Address, product: Callable[[], int]) -> Client:
 def idle_transaction(stage: Stage) -> Expectation:
     server = start_mariadb(stage)
     # A pool has connections that are idle outside any transaction.
-    _spare = [MariaDb(server, CLIENT_HOST) for _ in range(6)]
+    spare = [MariaDb(server, CLIENT_HOST) for _ in range(6)]
     time.sleep(1)
     load = stage.clients(8, buyer(server, lambda: random.randint(1, 20)), every=0.1)
     usual = baseline(load)
@@ -49,11 +49,14 @@ def idle_transaction(stage: Stage) -> Expectation:
     holder.execute("BEGIN")
     holder.execute("UPDATE stock SET units = units + 100 WHERE id <= 50")
     time.sleep(1)
+    seen = stage.record(load)
+    for session in spare:
+        session.close()
     return incident(
         "Updates wait for rows held by a session that idles in a transaction, waiting for its "
         f"client at {CULPRIT_HOST}.",
         [[CULPRIT_HOST]],
-        stuck(usual, stage.record(load), clients=8),
+        stuck(usual, seen, clients=8),
     )
 
 

@@ -2,13 +2,12 @@
 
 import time
 from functools import partial
-from pathlib import Path
 
 from ..harness import Stage
 from ..load import Request
 from ..protocols import CULPRIT_HOST, Address, Http, Redis
 from ..symptoms import Expectation, baseline, healthy, incident, prompt, slowed
-from .nginx import start_nginx
+from .php import start_php
 
 
 def start_redis(stage: Stage) -> Address:
@@ -19,41 +18,11 @@ def start_redis(stage: Stage) -> Address:
     return address
 
 
-def start_php(stage: Stage, script: str, redis: Address) -> Address:
-    """PHP-FPM with Debian's pool settings, behind nginx."""
-    socket = stage.mkdir("php", "www-data") / "fpm.sock"
-    config = f"""
-        [global]
-        error_log = {stage.directory}/fpm.log
-        [www]
-        user = www-data
-        listen = {socket}
-        listen.owner = www-data
-        pm = dynamic
-        pm.max_children = 5
-        pm.start_servers = 2
-        pm.min_spare_servers = 1
-        pm.max_spare_servers = 3
-    """
-    fpm = max(Path("/usr/sbin").glob("php-fpm*"), default=Path("php-fpm"))
-    stage.start(fpm, "--nodaemonize", "--fpm-config", stage.write("fpm.conf", config))
-    stage.wait_until("PHP-FPM", socket.exists)
-    front = stage.address()
-    location = f"""
-        include /etc/nginx/fastcgi_params;
-        fastcgi_param SCRIPT_FILENAME {stage.install(script)};
-        fastcgi_param REDIS_PORT {redis.port};
-        fastcgi_pass unix:{socket};
-    """
-    start_nginx(stage, front, location)
-    return front
-
-
 def keys_behind_php(stage: Stage) -> Expectation:
     redis = start_redis(stage)
     fill = "for id = 1, 400000 do redis.call('SET', 'session:' .. id, 'user' .. id) end"
     Redis(redis).call("EVAL", fill, "0")
-    front = start_php(stage, "account.php", redis)
+    front = start_php(stage, "account.php", f"REDIS_PORT {redis.port}")
     load = stage.clients(10, lambda: partial(Http(front).get, "/account"), every=0.15)
     usual = baseline(load)
     stage.clients(1, lambda: partial(Redis(redis, CULPRIT_HOST).call, "KEYS", "*:cart:*"), 0.2)
