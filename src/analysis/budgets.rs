@@ -1,13 +1,13 @@
 //! How each thread's time divides among the nodes of the graph.
 
 use super::intern::address;
-use super::{Entry, Node, Reason, Share, total};
+use super::{Entry, Node, Reason, Share, ratio, total};
 use crate::model::{Meanwhile, Pid, State, Thread, Tid};
 use rustc_hash::FxHashMap;
 use std::time::Duration;
 
 /// A thread that runs for this long between two blocks is slow by its own code. The turns that
-/// others get meanwhile count as part of that, unless they take most of the time.
+/// others get meanwhile count as part of that, unless other programs take three quarters.
 const LONG_RUN: Duration = Duration::from_millis(10);
 
 pub struct Budget<'a> {
@@ -30,8 +30,13 @@ impl<'a> Budgets<'a> {
         let (threads, processes, by_wait) = Default::default();
         let mut all = Self { threads, processes, by_wait, has_running_time: false };
         let mut blocks = FxHashMap::<Tid, u64>::default();
+        let mut lost_to_own = FxHashMap::<Tid, f64>::default();
         for (at, node) in nodes.iter().enumerate() {
             for &entry in &node.entries {
+                if !entry.rivals.is_empty() {
+                    *lost_to_own.entry(entry.thread.tid).or_default() +=
+                        seconds_lost_to_own_program(entry);
+                }
                 all.add(at, entry);
                 let count = blocks.entry(entry.thread.tid).or_default();
                 *count =
@@ -44,10 +49,11 @@ impl<'a> Budgets<'a> {
                 |it: &Share<usize>| matches!(reason(it), Reason::Runqueue | Reason::Preempted);
             let queued = total(budget.nodes.iter().filter(|it| is_queue(it)).map(|it| it.time));
             let stints = u32::try_from(blocks[tid]).unwrap_or(u32::MAX).saturating_add(1);
+            let own = lost_to_own.get(tid).copied().unwrap_or(0.0);
             let runs_long = |it: &&mut Share<usize>| {
                 reason(it) == Reason::Running
                     && it.time / stints >= LONG_RUN
-                    && it.time >= queued / 3
+                    && 3.0 * (it.time.as_secs_f64() + own) >= queued.as_secs_f64() - own
             };
             if let Some(running) = budget.nodes.iter_mut().find(runs_long) {
                 running.time = running.time.saturating_add(queued);
@@ -96,4 +102,10 @@ impl Budget<'_> {
     pub fn time_where(&self, test: impl Fn(usize) -> bool) -> Duration {
         total(self.nodes.iter().filter(|it| test(it.of)).map(|it| it.time))
     }
+}
+
+fn seconds_lost_to_own_program(entry: &Entry) -> f64 {
+    let own = entry.rivals.iter().filter(|rival| rival.of.process == entry.thread.process);
+    let known = total(entry.rivals.iter().map(|rival| rival.time));
+    entry.stats.time.as_secs_f64() * ratio(total(own.map(|rival| rival.time)), known)
 }

@@ -66,7 +66,7 @@ impl<'a> Teller<'a, '_> {
         match (class.reason, held) {
             (Reason::Sleep, Some(held)) => format!("sleeping while a lock is held on {held}"),
             (Reason::Pipe, Some(held)) => {
-                format!("waiting for room in {}", held.replacen(" by ", ", read by ", 1))
+                format!("waiting for room in the full pipe {}", held)
             }
             (_, Some(held)) => format!("waiting for a lock that is held on {held}"),
             (reason, None) if class.what.is_none() && (reason == Reason::Sleep || is_timer) => {

@@ -3,7 +3,7 @@
 use super::words::{rounded, some_of};
 use super::{Teller, deadlock_story, doubts};
 use crate::analysis::{
-    Demand, Finding, Graph, Profile, Reason, Stall, Verdict, endpoint_label, ratio,
+    Demand, Finding, Graph, Profile, Reason, Stall, Verdict, endpoint_label, ratio, symbol_label,
     time_of_its_threads,
 };
 use crate::model::{Pid, Sight, Turn};
@@ -47,7 +47,13 @@ pub fn lead<'a>(
             let paragraphs = deadlock_story(cycle, options).paragraphs;
             let symptom =
                 graph.demands.iter().find(|it| it.is_explained()).map(|it| teller.symptom(it));
-            symptom.into_iter().chain([format!("There is a {}.", paragraphs[0].headline)]).collect()
+            let own = cycle.waits.iter().filter_map(|it| it.class.site.application.as_ref());
+            let own: BTreeSet<_> =
+                own.map(|it| format!("`{}`", symbol_label(it, options.lines))).collect();
+            let places = (!own.is_empty()).then(|| format!(", in {}", some_of(own)));
+            let cause =
+                format!("There is a {}{}.", paragraphs[0].headline, places.unwrap_or_default());
+            symptom.into_iter().chain([cause]).collect()
         }
         None => Vec::new(),
     };

@@ -187,7 +187,8 @@ impl<'a> Teller<'a, '_> {
     pub(super) fn held_file(self, node: &Node) -> Option<String> {
         let holders = self.graph.file_lock_holders(node.entries[0]);
         let (first, others) = holders.split_first()?;
-        let mut text = format!("{} by {}/{}", endpoint_label(&first.at), first.process, first.pid);
+        let by = if node.class().reason == Reason::Pipe { ", read by" } else { " by" };
+        let mut text = format!("{}{by} {}/{}", endpoint_label(&first.at), first.process, first.pid);
         if !others.is_empty() {
             text += &format!(" and {}", counted(others.len() as u64, "other"));
         }
