@@ -18,10 +18,14 @@ fn runtimes() -> usize {
 
 /// Each program's counts: one for each object that has it, the largest first.
 fn verified_instructions(suite: &str) -> BTreeMap<String, Vec<u64>> {
-    let script = r#"for hook in interrupt kprobe switch-out; do
+    // Each walker takes seconds here, so they are loaded only with the hook that costs them most.
+    let script = r#"export OFFCPUD_LOG=offcpud=trace
+    for hook in interrupt switch-out; do
         echo "hook $hook"
-        OFFCPUD_LOG=offcpud=trace "$OFFCPUD_BIN" check --hook $hook 2>&1 || exit
-    done"#;
+        "$OFFCPUD_BIN" record --hook $hook -o /tmp/$hook.data -- true 2>&1 || exit
+    done
+    echo "hook kprobe"
+    "$OFFCPUD_BIN" check --hook kprobe 2>&1"#;
     let console = Guest::new(Kernel::of(suite)).run(script);
     assert!(!console.contains("rejects"), "{console}");
     let mut all = BTreeMap::new();
