@@ -155,7 +155,8 @@ impl<'a> Graph<'a> {
 
     pub(super) fn step(&self, edge: &Edge<'a>) -> Step<'a> {
         // Threads that only passed through would make a lone cause look like a crowd.
-        let least = edge.threads.first().map(|first| first.time / 50).unwrap_or_default();
+        let part = if self.nodes[edge.to].class().reason == Reason::Running { 10 } else { 50 };
+        let least = edge.threads.first().map(|first| first.time / part).unwrap_or_default();
         let threads = edge.threads.iter().filter(|it| it.time >= least).map(|it| it.of.tid);
         let part = self.nodes[edge.to].of_threads(&threads.collect());
         Step { node: edge.to, part, share: edge.share, basis: edge.basis }

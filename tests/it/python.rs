@@ -127,10 +127,10 @@ fn assert_findings_name_the_planted_causes(python: impl AsRef<Path>) {
     let blocking = ["asyncio", "fetch_rates (scenes.py", "handle_client (scenes.py"];
     assert_first_finding(&recorded("blocking"), &blocking);
 
-    // All but the main thread, which reads its input, wait for work.
+    // All wait for work, but for the main thread, which only outlives them.
     let idle = recorded("idle");
     let (all, busy) = (idle.tally(&[]).0, idle.tally(&["--no-idle"]).0);
-    assert_eq!((idle.threads().len(), all.as_secs(), busy.as_secs()), (24, 24, 1));
+    assert_eq!((idle.threads().len(), all.as_secs(), busy.as_secs()), (24, 24, 0));
 }
 
 #[test]

@@ -72,6 +72,7 @@ impl<'a> Teller<'a, '_> {
             (reason, None) if class.what.is_none() && (reason == Reason::Sleep || is_timer) => {
                 "sleeping".to_owned()
             }
+            (Reason::Sleep, None) => format!("sleeping ({})", class.phrase()),
             _ => format!("waiting for {}", self.source(node)),
         }
     }

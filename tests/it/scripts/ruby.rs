@@ -47,7 +47,7 @@ fn assert_waits_have_their_reasons(ruby: &Installed) {
         ("wait_for_work", "condvar idle"),
         ("wait_for_room", "condvar stall"),
         ("wait_for_signal", "condvar unclear"),
-        ("wait_for_thread", "child unclear"),
+        ("wait_for_thread", "child idle"),
         ("wait_for_ever", "sleep unclear"),
     ];
     let library = [
