@@ -21,8 +21,9 @@ pub fn write(diff: &Diff, options: &Options, out: &mut dyn Write) -> io::Result<
     let style = options.style;
     writeln!(out, "Before: {}", origin(&diff.before.recording))?;
     writeln!(out, "After:  {}", origin(&diff.after.recording))?;
+    let one = if diff.after.view == View::Goroutines { "goroutine" } else { "thread" };
     let doing = if diff.after.view == View::OffCpu { " waiting" } else { "" };
-    writeln!(out, "{}, per second of recording. 1 s/s is one thread{doing}.", subject(diff))?;
+    writeln!(out, "{}, per second of recording. 1 s/s is one {one}{doing}.", subject(diff))?;
     let heading = |title: &str| style.bold(&columns(["before", "after", "change", ""], title));
 
     writeln!(out, "\n{}", heading("By reason"))?;

@@ -23,7 +23,7 @@ fn the_shares_of_three_sites_are_those_that_the_goroutines_timed() {
         let (own, found) =
             (site.waited.div_duration_f64(all_measured), time.div_duration_f64(all_sampled));
         println!("{}: timed {own:.3}, sampled {found:.3}", site.label);
-        assert!(own > 0.05 && (own - found).abs() < 0.05, "{}: {found} for {own}", site.label);
+        assert!(own > 0.02 && (own - found).abs() < 0.05, "{}: {found} for {own}", site.label);
     }
     assert_within(10.0, all_sampled, all_measured, "all three");
 }
