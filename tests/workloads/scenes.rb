@@ -164,7 +164,7 @@ end
 
 # The waits of the standard library.
 def library
-  %w[monitor net/http].each { require _1 }
+  %w[rbconfig monitor net/http].each { require _1 }
   monitor = Monitor.new
   monitor.enter
   servers = Array.new(2) { TCPServer.new('127.0.0.1', 0) }

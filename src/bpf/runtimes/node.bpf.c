@@ -237,8 +237,9 @@ __noinline int copy_part(u32 slot, u64 index)
 		at->skipped += form == FORM_SLICE ? second >> 32 : 0;
 		at->string = user_word(string + STRING_FIRST);
 	} else {
-		if (at->length && !add_piece(s, index, form == FORM_FLAT ? string + STRING_FIRST : second,
-					     !(type & IS_NARROW)))
+		u64 content = form == FORM_FLAT ? string + STRING_FIRST : second;
+
+		if (at->length && !add_piece(s, index, content, !(type & IS_NARROW)))
 			return BROKEN;
 		if (!depth)
 			return DONE;

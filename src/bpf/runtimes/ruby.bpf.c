@@ -84,7 +84,8 @@ enum ruby_fact {
 /* What a code record's last word says of it. A frame's position is its line, or else minus this. */
 enum ruby_kind { COMPILED, C_METHOD, GVL };
 
-SHARE_WITH_RUST(struct ruby ruby; enum ruby_fact fact; enum ruby_kind kind; enum thread_locals locals);
+SHARE_WITH_RUST(struct ruby ruby; enum ruby_fact fact; enum ruby_kind kind;
+		enum thread_locals locals);
 
 /* Where the walk stands. */
 struct position {
@@ -110,7 +111,8 @@ __noinline int is_thread_state(u32 slot, u64 context)
 	if (runtime_of(s)->version >= 302 && user_word(native) != position_of(s)->thread_pointer)
 		return false;
 	stack = user_word(context + CONTEXT_STACK);
-	return (user_word(context + CONTEXT_FRAME) - stack) / 8 < user_word(context + CONTEXT_STACK_WORDS);
+	return (user_word(context + CONTEXT_FRAME) - stack) / 8 <
+	       user_word(context + CONTEXT_STACK_WORDS);
 }
 
 /* A thread waits on its own condition variable both for the GVL and in a sleep. A sleep has a
@@ -135,7 +137,8 @@ static __always_inline u64 rank_of(u64 ranks, u64 position)
 
 	if (position < RANKS_AT_ONCE)
 		return user_word(ranks + position / 9 * 8) >> position % 9 * 7 & 0x7f;
-	rank = (u32)user_word(block) + __builtin_popcountll(user_word(block + 16 + word * 8) << (63 - bit % 64));
+	rank = __builtin_popcountll(user_word(block + 16 + word * 8) << (63 - bit % 64));
+	rank += (u32)user_word(block);
 	return word ? rank + (user_word(block + 8) >> (word - 1) * 9 & 0x1ff) : rank;
 }
 
@@ -155,7 +158,8 @@ __noinline int line_at(u32 slot, u64 pc)
 	count = (u32)field(s, lines + LINES_COUNT);
 	rank = count > 1 ? rank_of(field(s, lines + LINES_RANKS), position) : 1;
 	if (rank - 1 < count)
-		bpf_probe_read_user(&line, sizeof(line), (void *)field(s, lines) + (rank - 1) * LINE_BYTES);
+		bpf_probe_read_user(&line, sizeof(line),
+				    (void *)field(s, lines) + (rank - 1) * LINE_BYTES);
 	return line > 0 ? line : 0;
 }
 
