@@ -9,6 +9,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 use support::cgroup::Cgroup;
 use support::daemon::{Daemon, Home, files_ending};
+use support::java::{Jdk, Tomcat};
 use support::process::Process;
 use support::workload::workload;
 
@@ -39,6 +40,8 @@ enum Case {
     Idle,
     /// 200 mostly idle threads in 40 cgroups
     Quiet,
+    /// Ten JVMs with Tomcat, each with 10 requests a second
+    Java,
 }
 
 fn main() {
@@ -49,15 +52,33 @@ fn main() {
 }
 
 fn measure(case: Case, length: Duration) {
+    let cgroup = Cgroup::v2();
     let crowd = match case {
         Case::Large => ["1000", "10", "20"],
         Case::Idle => ["100", "10", "0"],
         Case::Quiet => ["40", "5", "0"],
+        Case::Java => return among_jvms(&cgroup, || watch(case, &cgroup, length)),
     };
-    let (cgroup, home) = (Cgroup::v2(), Home::new(""));
     let crowd =
         Process::spawn(&mut cgroup.enclose(workload("machine").arg(cgroup.argument()).args(crowd)));
     crowd.await_stdout("ready");
+    watch(case, &cgroup, length);
+}
+
+fn among_jvms(cgroup: &Cgroup, measure: impl FnOnce() + Send) {
+    let servers = [(); 10].map(|()| Tomcat::start(&Jdk::debian(), "-Xmx64m"));
+    servers.iter().for_each(|it| cgroup.set("cgroup.procs", &it.process.pid().to_string()));
+    std::thread::scope(|scope| {
+        let measuring = scope.spawn(measure);
+        while !measuring.is_finished() {
+            servers.iter().for_each(Tomcat::order);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    });
+}
+
+fn watch(case: Case, cgroup: &Cgroup, length: Duration) {
+    let home = Home::new("");
     let daemon = Daemon::start(&mut home.command(&["-G", cgroup.argument()]));
     let pid = daemon.process.pid();
 

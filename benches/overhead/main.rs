@@ -17,6 +17,7 @@ use profiler::Profiler;
 use series::Series;
 use std::process::Command;
 use std::time::{Duration, Instant};
+use support::java::Jdk;
 use support::offcpud::Recorder;
 use support::process::{Process, wrapped};
 use support::workload::{Workload, workload};
@@ -55,6 +56,8 @@ enum Case {
     NoFp,
     /// The same in Python
     Python,
+    /// The same in Java, with park and unpark
+    Java,
     /// The first, while another process is the target
     OutOfScope,
     /// The first, among many threads and cgroups
@@ -97,6 +100,12 @@ fn main() {
                 let script = support::repository("tests/workloads/pingpong.py");
                 let python = || wrapped(&["/usr/bin/python3"], &Command::new(&script));
                 pingpong::compare(&settings, Table::on_one_cpu(&python), None);
+            }
+            Case::Java => {
+                // The table adds the CPU as the last argument.
+                let pin = ["sh", "-c", r#"for cpu; do :; done; exec taskset -c "$cpu" "$@""#, "sh"];
+                let java = || wrapped(&pin, &Jdk::debian().command("PingPong"));
+                pingpong::compare(&settings, Table::on_one_cpu(&java), None);
             }
             Case::OutOfScope => {
                 pingpong::compare(&settings, Table::on_one_cpu(&in_c), Some(&idle_process()));
