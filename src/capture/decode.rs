@@ -33,6 +33,9 @@ struct Parts {
     memory: StackCopy,
     interpreted: InterpretedStack,
     stack_pointers: Vec<u64>,
+    /// How many records of the stack are to come. A program can interrupt another that is defining
+    /// the same stack, and then both do.
+    awaited: u32,
     /// It was there at the last sweep.
     old: bool,
 }
@@ -76,6 +79,7 @@ impl Decoder {
                 let parts = self.parts.entry(record.id).or_default();
                 parts.interpreted = interpreted(&record);
                 parts.stack_pointers = record.stack_pointers.to_vec();
+                parts.awaited = parts.awaited.saturating_add(1);
                 return None;
             }
             c::record_kind::RECORD_CODE => code(bytes),
@@ -106,8 +110,14 @@ impl Decoder {
         if of_sample || kind == c::stack_kind::STACK_KERNEL {
             return Event::KernelStack { id, frames: frames.collect(), of_sample };
         }
-        let Parts { registers, memory, interpreted, mut stack_pointers, .. } =
+        let Parts { registers, memory, interpreted, mut stack_pointers, awaited, .. } =
             self.parts.remove(&record.id).unwrap_or_default();
+        if awaited > 1 {
+            let (interpreted, stack_pointers) = (interpreted.clone(), stack_pointers.clone());
+            let rest =
+                Parts { interpreted, stack_pointers, awaited: awaited - 1, ..Parts::default() };
+            self.parts.insert(record.id, rest);
+        }
         let walk = match registers {
             _ if kind == c::stack_kind::STACK_COMPLETE => Walk::Complete,
             Some(record) => {
@@ -380,6 +390,21 @@ mod tests {
             let Event::Object { object, .. } = path(&record) else { panic!("not an object") };
             assert_eq!(object, Object::File { path: expected.into() });
         }
+    }
+
+    #[test]
+    fn a_stack_that_two_programs_define_at_once_has_its_interpreted_frames_both_times() {
+        let mut decoder = Decoder::default();
+        let frames = c::interpreted_record { id: 7, depth: 3, ..Default::default() };
+        for _ in 0..2 {
+            decoder.decode(c::record_kind::RECORD_INTERPRETED, frames.bytes(), Timestamp(1));
+        }
+        let kind = c::stack_kind::STACK_COMPLETE.0 as u8;
+        for _ in 0..2 {
+            let event = decoder.stack(&c::stack_record { id: 7, kind, ..Default::default() });
+            assert!(matches!(event, Event::UserStack(it) if it.interpreted.frames.len() == 3));
+        }
+        assert!(decoder.parts.is_empty());
     }
 
     proptest! {
