@@ -334,10 +334,14 @@ fn site_of(functions: &[Function], ending: Ending) -> Site {
     // Exported names say more than the offsets between them, unless there are hardly any.
     let named_only = own().filter(|function| function.named).count() > 1;
     let frames = symbols(&mut own().filter(|function| function.named || !named_only));
-    let inner = functions.iter().take_while(|function| function.plumbing).filter(|it| it.named);
+    let inner = functions.iter().take_while(|it| it.plumbing && !is_own(it)).filter(|it| it.named);
     let library = functions.iter().take_while(|it| !is_own(it)).filter(|it| it.interpreted).last();
     let call = library.map(|function| function.symbol.name.clone());
-    let call = call.or_else(|| Some(canonical(&inner.last()?.symbol.name).as_str().into()));
+    // A method that calls its runtime directly has another way in for each way to compile it.
+    let is_direct = functions.iter().find(|it| !it.plumbing).is_some_and(|it| it.interpreted);
+    let known = inner.clone().filter(|it| is_direct && !it.rules.is_empty()).last();
+    let native = known.or_else(|| inner.last());
+    let call = call.or_else(|| Some(canonical(&native?.symbol.name).as_str().into()));
     Site { call, frames, depth }
 }
 

@@ -2,7 +2,7 @@ use crate::analysis::Reason::*;
 use crate::analysis::Verdict::{Idle, Stall, Unclear};
 use crate::analysis::samples::{stack, thread, wait};
 use crate::analysis::{Class, Classifier, Rules};
-use crate::model::{Object, Peer, State, Wait};
+use crate::model::{Frame, Language, Object, Peer, State, Symbol, Wait};
 use proptest::prelude::*;
 use std::sync::Arc;
 
@@ -120,5 +120,18 @@ proptest! {
         if let Ok(rules) = Rules::default().extended(&text) {
             classify(rules, "é", "é main");
         }
+    }
+}
+
+#[test]
+fn a_monitor_is_one_site_however_its_method_was_compiled() {
+    for entry in ["InterpreterRuntime::monitorenter", "Runtime1::monitorenter"] {
+        let native = format!("pthread_cond_wait ObjectMonitor::enter {entry}");
+        let mut stack = Arc::unwrap_or_clone(stack(FUTEX, &native));
+        let method = Symbol { name: "Shop.reserve".into(), file: None, line: None };
+        stack.user.push(Arc::new(Frame::interpreted(Language("java".into()), [method].into())));
+        let rules = Rules::default().extended("plumbing = ['*Runtime*', 'ObjectMonitor::*']");
+        let site = Classifier::new(rules.unwrap()).site(&Arc::new(stack));
+        assert_eq!(site.call.as_deref(), Some("ObjectMonitor::enter"));
     }
 }
