@@ -68,3 +68,31 @@ pub(super) fn deadlocks(profile: &Profile) -> Vec<Deadlock<'_>> {
     }
     found
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::samples::{profile, stack, thread, wait};
+    use crate::model::{Frame, Language, Symbol, Wait};
+    use std::sync::Arc;
+
+    #[test]
+    fn a_wait_for_a_monitor_is_as_old_as_those_that_its_own_timer_has_ended() {
+        let mut frames =
+            (*stack("futex_wait", "pthread_cond_timedwait ObjectMonitor::enter")).clone();
+        let method = Symbol { name: "Bank.transfer".into(), file: None, line: None };
+        frames.user.push(Arc::new(Frame::interpreted(Language("java".into()), [method].into())));
+        let (frames, [one, other]) = (Arc::new(frames), [2, 3].map(|tid| thread(tid, "teller")));
+        let stuck = |thread, owner, millis| Wait {
+            open: true,
+            object: Some(Arc::new(Object::Futex { address: 8, owner: Some(Tid(owner)) })),
+            ..wait(thread, &frames, millis)
+        };
+        for (source, expected) in [(Interrupt::Timer, 1), (Interrupt::Other, 0)] {
+            let earlier =
+                Wait { waker: Some(Waker::Interrupt(source)), ..wait(&one, &frames, 1000) };
+            let profile = profile([earlier, stuck(&one, 3, 10), stuck(&other, 2, 900)]);
+            assert_eq!(deadlocks(&profile).len(), expected);
+        }
+    }
+}

@@ -57,7 +57,9 @@ public final class Plugins {
         String template = new String(bytes, StandardCharsets.ISO_8859_1);
         runOnce(template, 999);
         System.out.println("ready");
-        System.in.read();
+        while (System.in.available() == 0) {
+            Thread.sleep(2);
+        }
         for (int number = 1; number <= Integer.parseInt(arguments[0]); number++) {
             runOnce(template, number);
             System.gc();

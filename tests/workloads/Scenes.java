@@ -2,12 +2,17 @@ import java.io.OutputStream;
 import java.io.PrintStream;
 import java.nio.channels.Channels;
 import java.nio.channels.Pipe;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.locks.Lock;
 import java.util.concurrent.locks.LockSupport;
+import java.util.concurrent.locks.ReadWriteLock;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.concurrent.locks.ReentrantReadWriteLock;
 import java.util.logging.Logger;
 import java.util.logging.SimpleFormatter;
 import java.util.logging.StreamHandler;
@@ -252,6 +257,20 @@ public final class Scenes {
         Executors.newScheduledThreadPool(1).submit(() -> {}).get();
         Executors.newWorkStealingPool().submit(() -> {}).get();
         sink = new java.util.Timer();
+    }
+
+    /** Each thread is named after what it waits for. */
+    static void waits() throws Exception {
+        ReadWriteLock lock = new ReentrantReadWriteLock();
+        lock.writeLock().lock();
+        BlockingQueue<Object> queue = new ArrayBlockingQueue<>(1);
+        awaitWaiting(
+            start("lock-to-read", lock.readLock()::lock),
+            start("lock-to-write", lock.writeLock()::lock),
+            start("lock-of-a-semaphore", new Semaphore(0)::acquire),
+            start("child-thread", MAIN::join),
+            start("condvar-of-a-latch", new CountDownLatch(1)::await),
+            start("condvar-of-a-full-queue", () -> queue.put(MAIN)));
     }
 
     static void deep(int depth) throws InterruptedException {

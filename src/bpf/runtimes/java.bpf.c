@@ -71,7 +71,8 @@ struct java {
 	u16 nmethod_size, nmethod_method, nmethod_id, nmethod_original_pc;
 	/* An address, or else 16 bits that count from the start of the code. */
 	u16 nmethod_entry, nmethod_entry_offset;
-	u16 method_const, const_pool, const_words, const_flags, const_code_size, const_name, const_size;
+	u16 method_entry, method_const;
+	u16 const_pool, const_words, const_flags, const_code_size, const_name, const_size;
 	/* The source file is in one of the two. */
 	u16 pool_class, pool_size, pool_source, class_source, class_name;
 	u16 symbol_length, symbol_body;
@@ -92,6 +93,10 @@ enum { REG_R13 = 2, REG_RBX = 5 };
 #define NAME_NATIVE 0x6e2065766974616eULL /* native nmethod */
 #define NAME_STUBS 0x74756f5262757453ULL /* StubRoutines */
 #define NAME_VTABLE 0x6320656c62617476ULL /* vtable chunks */
+#define NAME_ADAPTERS 0x204932432f433249ULL /* I2C/C2I adapters */
+
+/* For so many bytes of a method's entry into the interpreter, the stack is as its caller left it. */
+#define ENTRY_BYTES 16
 
 /* JavaFrameAnchor: a thread's last Java frame, while it is in native code. */
 struct frame_anchor {
@@ -253,6 +258,13 @@ __noinline int step_interpreted(u32 slot)
 		return BROKEN;
 	java = runtime_of(s);
 	at = position_of(s);
+	method = s->regs[REG_RBX];
+	if (at->is_stopped && at->ip - word_at(s, method + java->method_entry) < ENTRY_BYTES) {
+		if (!add_method(slot, method, 0, 0) || leave(at, at->sp + sizeof(u64), false) != GO_ON)
+			return BROKEN;
+		at->sp = s->regs[REG_R13];
+		return GO_ON;
+	}
 	fp = at->fp;
 	if (fp < at->sp || !load_struct(s, fp - 64, 63))
 		return BROKEN;
@@ -387,8 +399,14 @@ __noinline int step_stub(u32 slot, u64 name)
 	words = field(s, runtime_of(s)->blob_frame_size);
 	if (name == NAME_STUBS && (at->is_stopped || at->is_leaf))
 		return leave_shape(at, at->is_stopped ? shape_at(slot, at->ip, true) : SHAPE_WHOLE, at->fp + 16);
-	if (at->is_stopped)
-		return name == NAME_VTABLE ? leave_shape(at, SHAPE_NONE, 0) : BROKEN;
+	if (at->is_stopped) {
+		/* An adapter begins with mov rax, [rsp] or mov r11, rsp. Then it moves the arguments. */
+		u32 code = user_number(s, at->ip, 3);
+		bool is_frameless = name == NAME_VTABLE ||
+				    (name == NAME_ADAPTERS && (code == 0x048b48 || code == 0xdc8b4c));
+
+		return is_frameless ? leave_shape(at, SHAPE_NONE, 0) : BROKEN;
+	}
 	return words > 0 ? leave(at, at->sp + words * sizeof(u64), true) : BROKEN;
 }
 

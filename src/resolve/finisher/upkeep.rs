@@ -91,7 +91,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         match self.deadline.run(PATIENCE, read) {
             Some(Some(outcome)) => self.runtimes.prepared(generation, outcome),
             Some(None) => self.runtimes.put_off(generation, began.elapsed().max(START_PAUSE)),
-            None => self.runtimes.put_off(generation, PATIENCE * 10),
+            None => self.runtimes.put_off(generation, PATIENCE * 2),
         }
     }
 

@@ -141,6 +141,7 @@ fn offsets(structs: &Structs, version: u32) -> Result<c::java, String> {
         nmethod_size: loaded_size("nmethod")?,
         nmethod_id: offset("nmethod::_compile_id")?,
         nmethod_original_pc: offset("nmethod::_orig_pc_offset")?,
+        method_entry: offset("Method::_i2i_entry")?,
         method_const: offset("Method::_constMethod")?,
         const_pool: offset("ConstMethod::_constants")?,
         const_words: offset("ConstMethod::_constMethod_size")?,

@@ -37,6 +37,17 @@ fn conda_locks_lead_to_their_owners_in_other_versions() {
     Jdk::conda().iter().for_each(assert_locks_lead_to_their_owners);
 }
 
+#[test]
+fn the_waits_of_java_util_concurrent_have_their_reasons() {
+    let recording = recorded(&Jdk::debian(), "Scenes waits");
+    for (reason, expected) in [("lock", 3), ("child", 1), ("condvar", 2)] {
+        let folded = Folded::parse(&recording.report(&["--format", "folded", "--reason", reason]));
+        let named = folded.filter(|line| line.comm.starts_with(reason));
+        assert_eq!(named.lines.len(), expected, "{folded}");
+    }
+    assert!(recording.report(&[]).contains("room in a full queue"));
+}
+
 /// The share of a thread's time at safepoints that is put down to collections. It allocates nothing.
 fn share_of_collections(recording: &Recording) -> f64 {
     let folded = Folded::parse(&recording.report(&["--format", "folded", "--reason", "stopped"]));

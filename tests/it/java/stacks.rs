@@ -134,15 +134,18 @@ fn assert_running_threads_have_their_frames(jdk: &Jdk, flags: &str) {
     let samples = folded.thread("calculator").filter(|line| !line.has("[anon]"));
     let right = samples.filter(|line| {
         let names: Vec<_> = methods(line).iter().map(|it| it.split(' ').next().unwrap()).collect();
-        let calls = names.iter().rev().take_while(|&&name| name == "Scenes.fibonacci").count();
-        let outer = &names[..names.len() - calls];
-        let is_rooted = outer.first() == Some(&"java.lang.Thread.run")
-            && outer.last().is_some_and(|name| name.starts_with("Scenes.lambda$running"));
-        is_whole_and_named(line) && is_rooted && (1..=25).contains(&calls)
+        let is_call = |name: &&str| *name == "Scenes.fibonacci";
+        let caller = names.iter().position(is_call).and_then(|first| names[..first].last());
+        is_whole_and_named(line)
+            && names.first() == Some(&"java.lang.Thread.run")
+            && caller.is_none_or(|name| name.starts_with("Scenes.lambda$running"))
+            && names.into_iter().filter(is_call).count() <= 25
     });
     let share = right.total().div_duration_f64(samples.total());
     println!("{share:.4} of {:?} is right", samples.total());
     assert!(share > 0.95, "{}", samples.filter(|line| !is_whole_and_named(line)));
+    let calculating = right.filter(|line| line.frames.iter().any(|it| it.contains("fibonacci")));
+    assert!(calculating.total() > right.total() / 2, "{right}");
 }
 
 #[test]
@@ -244,7 +247,7 @@ fn a_corrupt_table_costs_only_its_own_process_its_names_with_one_note() {
     assert!((300..=1000).contains(&named) && sleeps.total().as_millis() > 2500, "{sleeps}");
 }
 
-/// The waits are too short to be read from outside.
+/// A stack that is read from outside has no waker.
 #[test]
 fn the_walkers_for_java_and_python_run_on_linux_6_1() {
     let (jdk, directory) = (Jdk::debian(), scratch());
