@@ -56,7 +56,7 @@ enum Case {
     NoFp,
     /// The same in Python
     Python,
-    /// The same in Java, with park and unpark
+    /// The same in Java
     Java,
     /// The first, while another process is the target
     OutOfScope,
