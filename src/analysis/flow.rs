@@ -9,7 +9,7 @@ use super::budgets::Budget;
 use super::{Entry, Graph, Reason, Share, Verdict, ratio, tally, total};
 use crate::model::{Interrupt, Thread, ThreadWaker, Tid, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// "While these threads waited, those that they waited for were there."
@@ -113,6 +113,7 @@ impl<'a> Graph<'a> {
         let (class, whole) = (node.class(), node.stats.time.as_secs_f64());
         match class.reason {
             Reason::Runqueue | Reason::Preempted => return (self.lost_to_own_program(at), 0.0),
+            Reason::Gil => return (self.lost_to_the_interpreter(at), 0.0),
             Reason::Running | Reason::Throttled => return (Vec::new(), 0.0),
             // Whoever sends a signal or debugs is the cause, whatever else it does.
             Reason::Stopped if class.what.is_none() => return (Vec::new(), 0.0),
@@ -141,7 +142,7 @@ impl<'a> Graph<'a> {
         });
         let ended = total(woken.iter().map(|(entry, _)| entry.stats.time)).as_secs_f64();
         let mut others = total(unwoken.iter().map(|entry| entry.stats.time)).as_secs_f64();
-        let is_mostly_unwoken = others > 4.0 * ended && class.reason != Reason::Gil;
+        let is_mostly_unwoken = others > 4.0 * ended;
         if is_mostly_unwoken
             && (self.guess_holder(at, others, &mut known) || !node.awaits_a_thread())
         {
@@ -179,18 +180,23 @@ impl<'a> Graph<'a> {
         flows.into_edges(total(rivals.iter().map(|it| it.time)).as_secs_f64())
     }
 
+    /// A GIL is let go before any wait, so whoever takes part in it and runs holds it.
+    fn lost_to_the_interpreter(&self, at: usize) -> Vec<Edge<'a>> {
+        let (node, mut flows) = (&self.nodes[at], Flows::default());
+        let threads = node.entries.iter().flat_map(|it| it.waking_thread().into_iter().chain([&*it.thread]));
+        let tids: BTreeSet<_> = threads.map(|thread| thread.tid).collect();
+        let budgets: Vec<_> = tids.into_iter().filter_map(|tid| self.budgets.of(tid)).collect();
+        let seconds = node.stats.time.as_secs_f64();
+        flows.spread(&budgets, Basis::Waker, seconds, |to| self.is_running(to));
+        flows.into_edges(seconds)
+    }
+
     /// Shares of the time that these wakers ended, and the share that nothing accounts for.
     fn follow_wakers(&self, at: usize, woken: &[(&Entry, &ThreadWaker)]) -> (Vec<Edge<'a>>, f64) {
         let wakers = woken.iter().map(|(_, waker)| waker.thread.tid);
         let wakers = wakers.collect::<FxHashSet<_>>().into_iter();
         let wakers: Vec<_> = wakers.filter_map(|tid| self.budgets.of(tid)).collect();
         let (mut flows, mut unseen) = (Flows::default(), 0.0);
-        if self.nodes[at].class().reason == Reason::Gil {
-            // It is let go before any wait, so whoever runs holds it.
-            let seconds = self.nodes[at].stats.time.as_secs_f64();
-            flows.spread(&wakers, Basis::Waker, seconds, |to| self.is_running(to));
-            return (flows.into_edges(seconds), 0.0);
-        }
         for (entry, waker) in woken {
             unseen += self.divide(at, entry.stats.time, waker, &mut flows);
         }

@@ -72,8 +72,7 @@ fn a_full_pool_is_never_idle_and_runs_what_fills_it() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_version_has_its_own_backtraces_and_reasons() {
+fn matrix_every_version_has_its_own_backtraces_and_reasons() {
     let debian = ["bookworm", "trixie"].map(|suite| Installed::debian(suite, "nodejs", "node"));
     let conda = ["18", "22", "24", "25", "26"].map(|it| Installed::conda("nodejs", it, "node"));
     for node in debian.iter().chain(&conda) {
@@ -85,8 +84,7 @@ fn every_version_has_its_own_backtraces_and_reasons() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_unknown_version_is_refused_with_the_reason() {
+fn matrix_every_unknown_version_is_refused_with_the_reason() {
     let old = start(&mut Installed::conda("nodejs", "16", "node").scene(SCENES, "spins"));
     assert!(checked(&old).contains("it is not Node 18"));
 }

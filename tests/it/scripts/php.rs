@@ -48,8 +48,7 @@ fn a_fiber_has_the_frames_of_whoever_resumed_it() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_version_has_its_own_backtraces() {
+fn matrix_every_version_has_its_own_backtraces() {
     let conda = |version| Installed::conda("php", version, "php");
     let extension = "-d zend_extension=opcache";
     for (php, opcache) in [
@@ -64,8 +63,7 @@ fn every_version_has_its_own_backtraces() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_unknown_version_keeps_its_native_stack_with_one_note() {
+fn matrix_every_unknown_version_keeps_its_native_stack_with_one_note() {
     let old = &Installed::conda("php", "7.4", "php").line[0];
     let twice = format!("for i in 1 2; do {old} -r 'usleep(200000);'; done");
     let recording = record(&[], Command::new("sh").args(["-c", &twice]));
