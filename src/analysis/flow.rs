@@ -46,6 +46,14 @@ pub enum Basis {
     Busy,
     /// A guess: of their pool, they have waited for their clients for as long as the queue stood.
     Silent,
+    /// These threads run the goroutines, or make their calls.
+    Carrier,
+    /// These goroutines were seen to receive from the channel.
+    Receiver,
+    /// A guess: these goroutines stand further on in the code that takes the mutex.
+    Inside,
+    /// A guess: of the process's other goroutines, they alone are at work.
+    AtWork,
 }
 
 impl Basis {
@@ -55,7 +63,7 @@ impl Basis {
     }
 
     pub fn is_guess(self) -> bool {
-        matches!(self, Self::Calls | Self::Busy | Self::Silent)
+        matches!(self, Self::Calls | Self::Busy | Self::Silent | Self::Inside | Self::AtWork)
     }
 }
 
@@ -112,6 +120,7 @@ impl<'a> Graph<'a> {
         let node = &self.nodes[at];
         let (class, whole) = (node.class(), node.stats.time.as_secs_f64());
         match class.reason {
+            _ if node.is_goroutines() => return (self.edges_of_goroutines(at), 0.0),
             Reason::Runqueue | Reason::Preempted => return (self.lost_to_own_program(at), 0.0),
             Reason::Gil => return (self.lost_to_the_interpreter(at), 0.0),
             Reason::Running | Reason::Throttled => return (Vec::new(), 0.0),
@@ -183,7 +192,8 @@ impl<'a> Graph<'a> {
     /// A GIL is let go before any wait, so whoever takes part in it and runs holds it.
     fn lost_to_the_interpreter(&self, at: usize) -> Vec<Edge<'a>> {
         let (node, mut flows) = (&self.nodes[at], Flows::default());
-        let threads = node.entries.iter().flat_map(|it| it.waking_thread().into_iter().chain([&*it.thread]));
+        let threads =
+            node.entries.iter().flat_map(|it| it.waking_thread().into_iter().chain([&*it.thread]));
         let tids: BTreeSet<_> = threads.map(|thread| thread.tid).collect();
         let budgets: Vec<_> = tids.into_iter().filter_map(|tid| self.budgets.of(tid)).collect();
         let seconds = node.stats.time.as_secs_f64();

@@ -4,7 +4,7 @@ use super::output::Output;
 use crate::capture::{Hook, Support};
 use crate::live::{Live, Options, Scope};
 use crate::model::{Pid, Tid};
-use crate::target::{Sighting, survey};
+use crate::target::{FoundRuntime, runtimes_in};
 use std::process::ExitCode;
 
 /// Says what this kernel and user allow, and which hooks recording would use
@@ -80,8 +80,8 @@ fn rows(support: &Support, trial: Option<&Trial>) -> Vec<(&'static str, String)>
 }
 
 /// What becomes of a runtime's frames, given the walkers that the kernel has taken.
-fn outlook(seen: Result<Sighting, String>, walkers: &[&str]) -> String {
-    let Sighting { found, file, is_readable } = match seen {
+fn outlook(seen: Result<FoundRuntime, String>, walkers: &[&str]) -> String {
+    let FoundRuntime { found, file, is_readable } = match seen {
         Ok(sighting) => sighting,
         Err(note) => return note,
     };
@@ -97,7 +97,8 @@ fn outlook(seen: Result<Sighting, String>, walkers: &[&str]) -> String {
 }
 
 fn runtime_rows(pid: Pid, walkers: &[&str]) -> anyhow::Result<Vec<(&'static str, String)>> {
-    let mut lines: Vec<_> = survey(pid)?.into_iter().map(|seen| outlook(seen, walkers)).collect();
+    let mut lines: Vec<_> =
+        runtimes_in(pid)?.into_iter().map(|seen| outlook(seen, walkers)).collect();
     if lines.is_empty() {
         lines.push(format!("none that offcpud knows in process {pid}, so its stacks are native"));
     }
