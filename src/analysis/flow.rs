@@ -69,7 +69,10 @@ impl Basis {
 
 /// Time on its way to other nodes.
 #[derive(Default)]
-pub(super) struct Flows<'a>(BTreeMap<(usize, Basis), FxHashMap<Tid, (&'a Thread, f64)>>);
+pub(super) struct Flows<'a>(BTreeMap<(usize, Basis), Seconds<'a>>);
+
+/// Seconds by thread.
+type Seconds<'a> = FxHashMap<Tid, (&'a Thread, f64)>;
 
 impl<'a> Flows<'a> {
     pub fn add(&mut self, to: usize, basis: Basis, thread: &'a Thread, seconds: f64) {

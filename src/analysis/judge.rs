@@ -263,7 +263,7 @@ fn polls_long(graph: &Graph, node: &Node) -> bool {
         |it: &&Entry| graph.demands.iter().any(|demand| demand.workers.contains(&it.thread.tid));
     (node.entries[0].turn() == Turn::Reply || only_calls(graph, node))
         && graph.peers_of(node).first().is_some_and(is_parked)
-        && !node.entries.iter().any(|entry| is_awaited(&entry))
+        && !node.entries.iter().any(is_awaited)
 }
 
 /// Whether processes wait for the file lock that makes another of their program the one that listens.
@@ -273,7 +273,7 @@ fn stands_by(graph: &Graph, node: &Node) -> bool {
     let leads = |it: &&Sighting| listens(it.pid) && it.process == first.thread.process;
     graph.is_answering(first)
         && node.stats.unfinished >= node.stats.time
-        && graph.file_lock_holders(first).iter().any(|it| leads(&it))
+        && graph.file_lock_holders(first).iter().any(leads)
         && first.class.reason == Reason::Lock
         && !listens(first.thread.pid)
 }

@@ -30,7 +30,7 @@ fn title(line: &[u8]) -> Option<Name> {
     let words: Vec<_> = text.split_whitespace().take_while(is_plain).collect();
     let text = words.join(" ");
     (words.len() > 1 && words[0].ends_with(':'))
-        .then(|| Name::from_bytes(&text.as_bytes()[..text.floor_char_boundary(LONGEST)]))
+        .then(|| Name::from_bytes(text.chars().take(LONGEST).collect::<String>().as_bytes()))
 }
 
 #[cfg(test)]

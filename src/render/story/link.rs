@@ -172,10 +172,10 @@ impl<'a> Teller<'a, '_> {
             let unseen = || format!("thread {}, which never waited or has exited", owner.of);
             return Some(("held by", holder.map_or_else(unseen, |entry| who(&[&entry.thread]))));
         }
-        if node.attributed < node.stats.time / 2 || node.class().reason == Reason::Sleep {
-            if let Some(held) = self.held_file(node) {
-                return Some(("held", held));
-            }
+        if (node.attributed < node.stats.time / 2 || node.class().reason == Reason::Sleep)
+            && let Some(held) = self.held_file(node)
+        {
+            return Some(("held", held));
         }
         let waker = node.wakers().into_iter().next().filter(|_| !is_implied(node))?;
         let running = busy.and_then(|busy| busy.running.as_ref());
