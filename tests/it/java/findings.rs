@@ -1,7 +1,6 @@
-//! Ordinary incidents, each explained by the default report.
+//! Ordinary incidents, each explained by the report.
 
-use super::{methods, watch};
-use crate::analysis::assert_first_finding;
+use super::{assert_first_finding, methods, watch};
 use crate::support::folded::Folded;
 use crate::support::java::Jdk;
 use crate::support::offcpud::Recording;

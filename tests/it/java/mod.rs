@@ -25,6 +25,17 @@ fn watch(jdk: &Jdk, line: &str, flags: &[&str]) -> Recording {
     recorder.finish()
 }
 
+/// Asserts that the first finding says these things in this order, leaving aside the waits for a CPU
+/// that other load causes.
+#[track_caller]
+fn assert_first_finding(recording: &Recording, words: &[&str]) {
+    let report = recording.report(&["--reason", "lock,condvar,pipe,stopped"]);
+    let first = report.split("\n\n").find(|block| block.starts_with("1. "));
+    let rest = |text, word: &&str| Some(str::split_once(text, word)?.1);
+    let is_told = first.and_then(|first| words.iter().try_fold(first, rest)).is_some();
+    assert!(is_told, "{words:?}\n{report}");
+}
+
 fn is_java(frame: &str) -> bool {
     ["java.", "jdk.", "sun.", "Scenes", "Plugins"].iter().any(|start| frame.starts_with(start))
 }

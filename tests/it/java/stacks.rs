@@ -213,7 +213,7 @@ fn conda_a_virtual_thread_that_pins_its_carrier_shows_its_own_frames() {
             ["java.util.concurrent.ForkJoinWorkerThread.run", "java.lang.VirtualThread.run ("];
         assert!(at(order[0]) < at(order[1]) && at(order[1]) < at("Scenes$Initialized.<clinit>"));
         assert!(is_whole_and_named(carrier.heaviest()), "{carrier}");
-        crate::analysis::assert_first_finding(&recording, &["pins its carrier"]);
+        super::assert_first_finding(&recording, &["pins its carrier"]);
     }
 }
 
