@@ -44,11 +44,18 @@ fn is_old(entry: &Entry, profile: &Profile) -> bool {
     is_long(entry) || profile.unfiltered().filter(is_earlier_look).any(is_long)
 }
 
+/// A cycle ends by itself if one of its threads gives up.
+fn times_out(entry: &Entry) -> bool {
+    let mut symbols = entry.stack.user.iter().take(16).flat_map(|frame| frame.symbols.iter());
+    let timed = ["mutex_timedlock", "mutex_clocklock", "LockSupport.parkNanos"];
+    symbols.any(|symbol| timed.iter().any(|name| symbol.name.contains(name)))
+}
+
 /// The deadlocks that stood at the end of a profile, if one of their threads passed the filters.
 pub(super) fn deadlocks(profile: &Profile) -> Vec<Deadlock<'_>> {
     let mut waiters: BTreeMap<Tid, (&Entry, Tid, bool)> = BTreeMap::new();
     for (at, entry) in profile.unfiltered().enumerate() {
-        if let Some(owner) = owner(entry).filter(|_| is_old(entry, profile)) {
+        if let Some(owner) = owner(entry).filter(|_| is_old(entry, profile) && !times_out(entry)) {
             waiters.insert(entry.thread.tid, (entry, owner, at < profile.entries.len()));
         }
     }
