@@ -27,7 +27,8 @@ demo: build
 
 # ARGS go to the test binaries, as in `make test ARGS=record::`.
 test: test-tools
-	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(if $(MICROMAMBA),,--skip conda_) $(ARGS)
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(if $(MICROMAMBA),,--skip conda_) \
+		--skip matrix_every_ $(ARGS)
 
 test-tools:
 	@"$(TOOLS)/install" build test
@@ -102,7 +103,7 @@ test-kernels: test-tools
 
 # Other versions than the system's come from Debian's suites and from conda-forge.
 test-runtimes: test-tools
-	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- --include-ignored $(or $(ARGS),runtime:: scripts::)
+	$(CARGO) test $(ROOT_RUNNER) --locked --no-fail-fast -- $(or $(ARGS),runtime:: scripts::)
 
 dist:
 	deploy/dist

@@ -6,8 +6,8 @@ mod interpreters;
 mod limits;
 mod memory;
 pub mod proc_maps;
+mod runtimes;
 mod sleepers;
-mod survey;
 pub mod text_copy;
 pub mod titles;
 
@@ -15,5 +15,5 @@ pub use inner_id::inner_id;
 pub use interpreters::KnownInterpreters;
 pub use limits::Limits;
 pub use memory::read_until_hole;
+pub use runtimes::{FoundRuntime, runtimes_in};
 pub use sleepers::Sleepers;
-pub use survey::{Sighting, survey};

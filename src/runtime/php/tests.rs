@@ -48,8 +48,7 @@ fn assert_layout_is_that_of_its_headers(program: &Path, headers: &Path) {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_versions_offsets_are_those_of_its_headers() {
+fn matrix_every_versions_offsets_are_those_of_its_headers() {
     for version in ["8.0", "8.1", "8.5"] {
         let root = fetched(&["conda", "php", version]);
         assert_layout_is_that_of_its_headers(&root.join("bin/php"), &root.join("include/php"));

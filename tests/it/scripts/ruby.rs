@@ -86,8 +86,7 @@ fn mutexes_queues_and_sleeps_have_their_reasons() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_version_has_its_own_backtraces_and_reasons() {
+fn matrix_every_version_has_its_own_backtraces_and_reasons() {
     let conda = |version| Installed::conda("ruby", version, "ruby");
     for (ruby, has_yjit) in [
         (conda("3.2"), false),
@@ -109,8 +108,7 @@ fn every_version_has_its_own_backtraces_and_reasons() {
 }
 
 #[test]
-#[ignore = "make test-runtimes"]
-fn every_unknown_version_is_refused_with_the_reason() {
+fn matrix_every_unknown_version_is_refused_with_the_reason() {
     let old = start(&mut Installed::conda("ruby", "2.7", "ruby").scene(SCENES, "spins"));
     assert!(checked(&old).ends_with("it is not CRuby 3.1 to 4.0"));
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// An interpreter that can be followed.
-pub struct Sighting {
+pub struct FoundRuntime {
     pub found: Found,
     pub file: Name,
     /// Its process's memory can be read from outside.
@@ -20,7 +20,7 @@ pub struct Sighting {
 }
 
 /// Each interpreter in a process, or a note that says why it cannot be followed.
-pub fn survey(pid: Pid) -> Result<Vec<Result<Sighting, String>>> {
+pub fn runtimes_in(pid: Pid) -> Result<Vec<Result<FoundRuntime, String>>> {
     let look = move || {
         let (thread, text) = proc_maps::read(pid, Tid(pid.0))?;
         let lines = proc_maps::lines(pid, Timestamp(0), &text).filter(|line| line.is_code);
@@ -60,7 +60,7 @@ pub fn survey(pid: Pid) -> Result<Vec<Result<Sighting, String>>> {
             };
             Err(format!("no {name} frames from {file}: {why}"))
         };
-        Some(found.and_then(prepared).map(|found| Sighting { found, file, is_readable }))
+        Some(found.and_then(prepared).map(|found| FoundRuntime { found, file, is_readable }))
     };
     Ok(code.into_iter().filter_map(examine).collect())
 }
