@@ -151,8 +151,9 @@ fn stats(stats: &Stats) -> Map<String, Value> {
     fields
 }
 
-fn place(entry: &Entry, options: &Options) -> [(&'static str, Value); 5] {
+fn place(entry: &Entry, options: &Options) -> [(&'static str, Value); 6] {
     [
+        ("matched", json!(entry.class.frame)),
         ("reason", json!(entry.class.reason)),
         ("verdict", json!(entry.class.verdict)),
         ("decided_by", json!(entry.class.decided_by())),

@@ -254,7 +254,9 @@ impl Goroutines {
     ) -> Option<Reading> {
         let (state, word) = (g.state()?, self.word_for(g)?);
         let known = self.stacks.walk(table, &word, g.pc, copy);
-        let is_cut = known.stack.ending != Ending::Complete && (copy.len() as u64) < MAX_STACK;
+        let is_cut = known.stack.ending != Ending::Complete
+            && (copy.len() as u64) < MAX_STACK
+            && known.stack.user.len() < stacks::MAX_FRAMES;
         if known.stack.user.is_empty() || (is_cut && state == TaskState::InCall) {
             return None;
         }

@@ -7,7 +7,7 @@ use crate::tasks::memory::word_at;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-const MAX_FRAMES: usize = 256;
+pub const MAX_FRAMES: usize = 256;
 /// A cache with more entries than this drops those that are not in use.
 const CACHED: usize = 1024;
 

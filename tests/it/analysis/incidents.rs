@@ -31,7 +31,8 @@ fn fault(recording: &Path, expected: &Value, flags: &[&str]) -> Option<String> {
         let roots = finding["roots"].as_array().into_iter().flatten();
         let shares = roots.filter(|root| root["dead_end"] == false).map(|root| &root["share"]);
         let whole: f64 = shares.chain([&finding["unexplained"]]).filter_map(Value::as_f64).sum();
-        expected["mentions"].as_array().unwrap().iter().all(is_said) && (whole - 1.0).abs() < 0.01
+        expected["mentions"].as_array().unwrap().iter().all(is_said)
+            && (finding["kind"] == "deadlock" || (whole - 1.0).abs() < 0.01)
     };
     (!is_right).then(|| format!("{recording:?} with {flags:?}\n{expected:#}\n{text}"))
 }

@@ -1,7 +1,7 @@
 //! The default report leads to the cause, and lets healthy servers be.
 
 use super::{folded, shop, watch};
-use crate::analysis::{on_disk, real_time, slow_disk_cgroup};
+use crate::analysis::{on_disk, slow_disk_cgroup};
 use crate::support::daemon::Port;
 use crate::support::go::{go_workload, start};
 use crate::support::offcpud::{Recorder, Recording};
@@ -72,11 +72,8 @@ fn handlers_that_wait_for_a_silent_peer_name_it() {
 fn producers_at_a_full_channel_lead_to_the_consumers_disk() {
     let directory = on_disk();
     let cgroup = slow_disk_cgroup(directory.path());
-    let (target, _) = start(
-        cgroup
-            .enclose(&real_time(go_workload("shop").arg("channel")))
-            .current_dir(directory.path()),
-    );
+    let (target, _) =
+        start(cgroup.enclose(go_workload("shop").arg("channel")).current_dir(directory.path()));
     let (sentences, finding) = diagnose(&target, "2s");
     assert!(finding["what"] == "room in a channel" && has(&finding["stack"], "main.produce"));
     let root = &finding["roots"][0];
@@ -95,15 +92,19 @@ fn goroutines_that_pile_up_are_a_finding_with_their_rate() {
 
 #[test]
 fn a_connection_whose_last_data_wants_no_answer_is_no_waiting_client() {
-    let (server, address) = start(&mut real_time(go_workload("shop").arg("acknowledged")));
+    let (server, address) = start(go_workload("shop").arg("acknowledged"));
     let mut connection = TcpStream::connect(&address[0]).unwrap();
     connection.write_all(b"fine").unwrap();
-    let report = watch(&server, "1500ms").json(&[]);
+    let report = watch(&server, "1500ms").json(&BLOCKED);
     assert!(
         report["clients"] == serde_json::json!([]) && report["findings"][0].is_null(),
         "{report}"
     );
 }
+
+/// Other tests can really starve a server of the CPU, which is rightly a finding.
+const BLOCKED: [&str; 2] =
+    ["--reason", "lock,condvar,disk,pagefault,network,pipe,poll,sleep,child,stopped,other"];
 
 /// Records a server while `call` is made again and again.
 fn assert_healthy(server: &Process, function: &str, call: impl Fn() + Sync) {
@@ -117,7 +118,7 @@ fn assert_healthy(server: &Process, function: &str, call: impl Fn() + Sync) {
         recording.join().unwrap()
     });
     println!("{}", recording.report(&["--explain"]));
-    let (report, folded) = (recording.json(&[]), folded(&recording, &[]));
+    let (report, folded) = (recording.json(&BLOCKED), folded(&recording, &[]));
     assert!(folded.whole_share() > 0.99 && folded.to_string().contains(function));
     assert_eq!(report["verdict"]["status"], "clear");
 }
@@ -145,7 +146,7 @@ fn a_healthy_prometheus_raises_no_alarm() {
         "--storage.tsdb.path=data",
         &format!("--web.listen-address={address}"),
     ]);
-    let server = Process::spawn(real_time(&command).current_dir(directory.path()));
+    let server = Process::spawn(command.current_dir(directory.path()));
     let http = ready(address, "/-/ready");
     assert_healthy(&server, "scrape.(*Manager).Run", || {
         drop(http.get("/api/v1/query?query=up").text())
@@ -169,7 +170,7 @@ fn a_healthy_etcd_raises_no_alarm() {
     command.args(
         ["listen-peer", "initial-advertise-peer"].map(|it| format!("--{it}-urls=http://{peer}")),
     );
-    let server = Process::spawn(real_time(&command).current_dir(directory.path()));
+    let server = Process::spawn(command.current_dir(directory.path()));
     let http = ready(client, "/health");
     assert_healthy(&server, "raft.(*node).run", || drop(http.get("/v2/keys/?quorum=true").text()));
 }

@@ -34,6 +34,7 @@ fn a_stack_that_changes_while_it_is_read_is_never_shown() {
     let folded = folded(&watch(&target, "3s"), &[]);
     let players = folded.filter(|line| line.comm.ends_with("from main.main"));
     assert_within(3.0, players.total(), folded.thread("main.main").total() * 2, "both");
+    assert!(players.lines.iter().any(|line| !line.has("[lost]")), "{players}");
     for line in players.lines.iter().filter(|line| !line.has("[lost]")) {
         let is_true = |own, call| !line.has(own) || !line.has(call);
         assert!(line.is_whole() && is_true("main.red", "main.blue"), "{line:?}");

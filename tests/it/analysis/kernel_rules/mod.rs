@@ -98,10 +98,11 @@ impl Performance {
                 for wait in waits {
                     let (reason, stack) = (&wait["reason"], &wait["key"]);
                     let decided_by = wait["decided_by"].as_str().unwrap_or("nothing");
+                    let is_matched = wait["matched"].as_str().is_some_and(|it| rule.names(it));
                     let is_right = if is_hidden {
                         reason == group.reason || reason == "other" && wait["verdict"] == "stall"
                     } else {
-                        reason == group.reason && (decided_by == BY_STATE || rule.names(decided_by))
+                        reason == group.reason && (decided_by == BY_STATE || is_matched)
                     };
                     if !is_right {
                         faults
