@@ -131,4 +131,14 @@ function hashes() {
   ready();
 }
 
-({ feeds, hashes, sleeps, naps, worker, compiled, spins, blocks, rests })[process.argv[2]]();
+// Each script is collected, and the next takes its place. It needs --expose-gc.
+function evals() {
+  ready();
+  for (let round = 0; ; round++) {
+    const filename = `https://user:SECRET@host/script${round % 8}.js?token=SECRET`;
+    vm.runInThisContext(`(cell) => Atomics.wait(cell, 0, 0, 10) // ${round}`, { filename })(cell);
+    globalThis.gc();
+  }
+}
+
+({ evals, feeds, hashes, sleeps, naps, worker, compiled, spins, blocks, rests })[process.argv[2]]();

@@ -133,4 +133,13 @@ function feeds(): void
     }
 }
 
+// Each script is freed, and the next takes its place. Their names differ only in a line number.
+function evals(): void
+{
+    ready();
+    for ($round = 0;; $round++) {
+        eval(str_repeat("\n", $round % 8) . 'eval("usleep(10000);");');
+    }
+}
+
 $argv[1]();

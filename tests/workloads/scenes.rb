@@ -202,4 +202,25 @@ def feeds
   ready while sleep(0.01)
 end
 
+def nap_in(file)
+  eval('sleep(0.01)', nil, file)
+end
+
+# Each script is collected, and the next takes its place.
+def evals
+  ready
+  (0..).each do |round|
+    nap_in("script#{round % 8}.rb")
+    GC.start
+  end
+end
+
+# Each child has its script where the others have theirs.
+def forks
+  files = Array.new(8) { "script#{_1}.rb" }
+  GC.disable
+  ready
+  files.cycle { |file| Process.wait(fork || (nap_in(file) && exit!)) }
+end
+
 send(ARGV[0])

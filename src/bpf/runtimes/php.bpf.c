@@ -40,7 +40,7 @@ SHARE_WITH_RUST(struct php php; enum php_fact fact);
 
 /* Where the walk stands. */
 struct position {
-	u64 frame;
+	u64 frame, id;
 };
 
 /* The strings that name a function, or zero. */
@@ -69,16 +69,33 @@ static __always_inline bool load_function(struct scratch *s, u64 function, struc
 	return true;
 }
 
-/* Each request uses the addresses of the last one again, so a string goes by its content. */
-static __always_inline u64 mix_string(u64 id, u64 string)
+/* Mixes a string into the id of the frame at hand. Forks and later requests use the same addresses,
+ * so it goes by its content. The code record is free till the walk has ended. */
+__noinline int mix_string(u32 slot, u64 string)
 {
+	struct scratch *s = scratch_of(slot);
 	struct {
-		u64 hash, length, start;
+		u64 hash, length;
 	} found = {};
+	u64 size = 0, id;
 
+	if (!s)
+		return 0;
 	if (string)
 		bpf_probe_read_user(&found, sizeof(found), (void *)string + STRING_HASH);
-	return mix(mix(id, found.length), found.hash ?: mix(string, found.start));
+	id = mix(mix(position_of(s)->id, found.length), found.hash);
+	/* Some have no hash, such as the name of the file that eval makes up. */
+	if (found.length && !found.hash) {
+		copy_text(s, 0, string + STRING_CONTENT, found.length);
+		size = s->code.words[0];
+	}
+	for (u64 at = 0; at < CODE_TEXT_BYTES && at < size; at += 8) {
+		u64 word = *(u64 *)&s->code.texts[0][at];
+
+		id = mix(id, size - at < 8 ? word << (8 - (size - at)) * 8 : word);
+	}
+	position_of(s)->id = id;
+	return 0;
 }
 
 /* A frame that has called nothing yet may still hold the instruction of an earlier one. */
@@ -113,8 +130,11 @@ __noinline int walk_frame(u32 slot)
 	}
 	/* The others are placeholders, as at the bottom of a fiber. */
 	if (names.function || names.file) {
-		out.code = mix_string(mix_string(s->stack.generation, names.function), names.class);
-		out.code = mix_string(out.code, names.file) | 1;
+		position_of(s)->id = s->stack.generation;
+		mix_string(slot, names.function);
+		mix_string(slot, names.class);
+		mix_string(slot, names.file);
+		out.code = position_of(s)->id | 1;
 		add_frame(s, out);
 	}
 	return position_of(s)->frame ? GO_ON : DONE;

@@ -91,6 +91,7 @@ SHARE_WITH_RUST(struct ruby ruby; enum ruby_fact fact; enum ruby_kind kind;
 struct position {
 	u64 thread_pointer, frame, end;
 	u64 tag, loop, tag_resume, tag_previous;
+	u64 id;
 };
 
 static __always_inline struct position *position_of(struct scratch *s)
@@ -221,11 +222,66 @@ static __always_inline u64 next_loop(struct scratch *s)
 	return ~0ULL;
 }
 
+/* An element of an array, or zero. */
+static __noinline u64 element(u64 array, u64 index)
+{
+	u64 flags = user_word(array);
+
+	if ((flags & TYPE_MASK) != TYPE_ARRAY)
+		return 0;
+	if (flags & OTHER_FORM)
+		return index < (flags >> 15 & 0x7f) ? user_word(array + ARRAY_EMBEDDED + index * 8) : 0;
+	if (index >= user_word(array + OBJECT_LENGTH))
+		return 0;
+	return user_word(user_word(array + ARRAY_CONTENT) + index * 8);
+}
+
+static __always_inline void copy_string(struct scratch *s, const int index, u64 string)
+{
+	u64 flags = user_word(string), size = user_word(string + OBJECT_LENGTH);
+	u64 content = string + STRING_CONTENT;
+
+	if (flags & OTHER_FORM) {
+		content = user_word(content);
+	} else if (runtime_of(s)->version == 301) {
+		content = string + OBJECT_LENGTH;
+		size = flags >> 14 & 0x1f;
+	}
+	copy_text(s, index, content, (flags & TYPE_MASK) == TYPE_STRING ? size : 0);
+}
+
+/* A body has a string, or a pair of that and the real path. */
+static __always_inline u64 path_in(u64 paths)
+{
+	return element(paths, 0) ?: paths;
+}
+
+/* Mixes a string's content into the id of the frame at hand. The code record is free till the walk
+ * has ended. */
+__noinline int mix_string(u32 slot, u64 string)
+{
+	struct scratch *s = scratch_of(slot);
+	u64 size, id;
+
+	if (!s)
+		return 0;
+	copy_string(s, 0, string);
+	size = s->code.words[0];
+	id = mix(position_of(s)->id, size);
+	for (u64 at = 0; at < CODE_TEXT_BYTES && at < size; at += 8) {
+		u64 word = *(u64 *)&s->code.texts[0][at];
+
+		id = mix(id, size - at < 8 ? word << (8 - (size - at)) * 8 : word);
+	}
+	position_of(s)->id = id;
+	return 0;
+}
+
 __noinline int walk_frame(u32 slot)
 {
 	struct scratch *s = scratch_of(slot);
 	struct interpreted_frame out = {};
-	u64 pc, environment, flags, id;
+	u64 pc, environment, flags, definition;
 	struct position *at;
 
 	if (!s)
@@ -237,19 +293,23 @@ __noinline int walk_frame(u32 slot)
 	pc = field(s, FRAME_PC);
 	environment = field(s, FRAME_ENVIRONMENT);
 	flags = user_word(environment);
+	/* Forks share a generation, but not the names that they make. */
+	at->id = mix(s->stack.generation, s->stack.pid);
 
 	if ((flags & KIND_MASK) == KIND_C_METHOD) {
-		id = user_word(user_word(environment - ENTRY_BELOW) + ENTRY_DEFINITION);
-		out.address = user_word(id + DEFINITION_ID);
+		definition = user_word(user_word(environment - ENTRY_BELOW) + ENTRY_DEFINITION);
+		out.address = user_word(definition + DEFINITION_ID);
 		out.position = -C_METHOD;
-		out.code = mix(mix(s->stack.generation, id), out.address) | 1;
+		out.code = mix(mix(at->id, definition), out.address) | 1;
 		add_frame(s, out);
 	} else if (pc && !(flags & RUNS_C) && (flags & KIND_MASK) != KIND_DUMMY) {
 		out.address = user_word(field(s, FRAME_CODE) + CODE_BODY);
 		if (!load_struct(s, out.address, runtime_of(s)->body_lines + LINES_RANKS + 7))
 			return BROKEN;
-		id = mix(mix(s->stack.generation, out.address), field(s, BODY_INSTRUCTIONS));
-		out.code = mix(mix(id, field(s, BODY_LABEL)), field(s, BODY_PATH)) | 1;
+		/* The collector gives the addresses of a body and its strings to the next ones. */
+		mix_string(slot, field(s, BODY_LABEL));
+		mix_string(slot, path_in(field(s, BODY_PATH)));
+		out.code = at->id | 1;
 		out.position = line_at(slot, pc);
 		if (flags & ENDS_A_LOOP)
 			out.anchor = next_loop(s);
@@ -279,34 +339,6 @@ static __always_inline bool walk_runtime(struct scratch *s, u32 slot, struct thr
 	return walk_all_frames(slot);
 }
 
-/* An element of an array, or zero. */
-static __noinline u64 element(u64 array, u64 index)
-{
-	u64 flags = user_word(array);
-
-	if ((flags & TYPE_MASK) != TYPE_ARRAY)
-		return 0;
-	if (flags & OTHER_FORM)
-		return index < (flags >> 15 & 0x7f) ? user_word(array + ARRAY_EMBEDDED + index * 8) : 0;
-	if (index >= user_word(array + OBJECT_LENGTH))
-		return 0;
-	return user_word(user_word(array + ARRAY_CONTENT) + index * 8);
-}
-
-static __always_inline void copy_string(struct scratch *s, const int index, u64 string)
-{
-	u64 flags = user_word(string), size = user_word(string + OBJECT_LENGTH);
-	u64 content = string + STRING_CONTENT;
-
-	if (flags & OTHER_FORM) {
-		content = user_word(content);
-	} else if (runtime_of(s)->version == 301) {
-		content = string + OBJECT_LENGTH;
-		size = flags >> 14 & 0x1f;
-	}
-	copy_text(s, index, content, (flags & TYPE_MASK) == TYPE_STRING ? size : 0);
-}
-
 static __always_inline int describe_code(struct scratch *s, struct interpreted_frame *frame)
 {
 	struct ruby *ruby = runtime_of(s);
@@ -320,9 +352,7 @@ static __always_inline int describe_code(struct scratch *s, struct interpreted_f
 		name = element(name, index % NAMES_AT_ONCE * 2);
 	} else if (frame->position >= 0) {
 		name = user_word(frame->address + BODY_LABEL);
-		/* A string, or a pair of that and the real path. */
-		path = user_word(frame->address + BODY_PATH);
-		path = element(path, 0) ?: path;
+		path = path_in(user_word(frame->address + BODY_PATH));
 	}
 	copy_string(s, 0, name);
 	copy_string(s, 1, path);

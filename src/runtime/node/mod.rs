@@ -55,9 +55,8 @@ impl Node {
     }
 }
 
-fn find(&Loaded { elf, file_name, .. }: &Loaded) -> Option<Result<Layout, &'static str>> {
-    let exports = file_name.contains("node").then(|| Exports::of(elf))??;
-    exports.address("node_module_register")?;
+fn find(&Loaded { elf, .. }: &Loaded) -> Option<Result<Layout, &'static str>> {
+    let exports = Exports::with(elf, "node_module_register")?;
     let constant = |name: &str| {
         let bytes = elf.read(elf.offset_of(exports.address(name)?)?, 4)?;
         u16::try_from(u32::from_le_bytes(bytes.try_into().ok()?)).ok()
@@ -99,6 +98,25 @@ fn characters(bytes: &[u8], is_wide: bool) -> String {
     char::decode_utf16(units).map(|it| it.unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
+/// A script's name can be a URL that is its source, or has a password or a token.
+fn without_secrets(name: &str) -> Name {
+    if name.starts_with("data:") {
+        return "data:".into();
+    }
+    let Some((scheme, rest)) = name.split_once("://") else { return name.into() };
+    let rest = rest.split(['?', '#']).next().unwrap_or(rest);
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    // One that is cut short may have lost its `@`.
+    let host = match authority.ends_with('…') {
+        true => "…",
+        false => authority.rsplit('@').next().unwrap_or(authority),
+    };
+    match scheme {
+        "file" => format!("{host}{path}").as_str().into(),
+        _ => format!("{scheme}://{host}{path}").as_str().into(),
+    }
+}
+
 fn named(record: &CodeRecord) -> Named {
     let function = function_in(record);
     let text = |index: usize| {
@@ -109,17 +127,9 @@ fn named(record: &CodeRecord) -> Named {
         let text = Some(pieces.collect::<String>()).filter(|text| !text.is_empty())?;
         Some(if function.is_whole[index] != 0 { text } else { text + "…" })
     };
-    // A script's URL can be its source, or have a query.
-    let path = |url: String| -> Name {
-        match url.strip_prefix("file://") {
-            Some(path) => path.split(['?', '#']).next().unwrap_or(path).into(),
-            None if url.starts_with("data:") => "data:".into(),
-            None => url.as_str().into(),
-        }
-    };
     Named {
         name: text(0).as_deref().unwrap_or("<anonymous>").into(),
-        file: text(1).map(path),
+        file: text(1).as_deref().map(without_secrets),
         line: Some(function.line).filter(|&line| line > 0),
     }
 }

@@ -11,10 +11,15 @@ fn file_of(url: &str) -> String {
 }
 
 #[test]
-fn a_scripts_url_shows_neither_source_nor_query() {
+fn a_scripts_url_shows_no_source_password_query_or_fragment() {
     assert_eq!(file_of("file:///srv/app.mjs?token=1"), "/srv/app.mjs");
     assert_eq!(file_of("data:text/javascript,const key = 1"), "data:");
     assert_eq!(file_of("node:fs"), "node:fs");
+    assert_eq!(file_of("https://u:SECRET@h/x.js?token=SECRET"), "https://h/x.js");
+    assert_eq!(file_of("app://u:SE@CRET@h:80/@scope/x.js#SECRET"), "app://h:80/@scope/x.js");
+    assert_eq!(file_of("https://h?to=a@SECRET/x"), "https://h");
+    assert_eq!(without_secrets("https://u:SECR…").to_string(), "https://…");
+    assert_eq!(file_of("/srv/c#/a@b?.js"), "/srv/c#/a@b?.js");
 }
 
 fn utf_16(text: &str) -> Vec<u8> {

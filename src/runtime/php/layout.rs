@@ -1,4 +1,5 @@
-//! Where each version keeps what we read. Tests hold these against the versions' own headers.
+//! Where each version keeps what we read. Tests hold these against the versions' own headers, but
+//! for 8.3.
 
 use super::Php;
 

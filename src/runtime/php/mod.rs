@@ -32,10 +32,13 @@ pub const RUNTIME: Runtime = Runtime {
 // SAFETY: it is `repr(C)` and made of integers alone, so any bytes are a value.
 unsafe impl plain::Plain for Php {}
 
-fn find(&Loaded { elf, file_name, bias }: &Loaded) -> Option<Result<Php, &'static str>> {
-    let exports = file_name.contains("php").then(|| Exports::of(elf))??;
+fn find(&Loaded { elf, bias, .. }: &Loaded) -> Option<Result<Php, &'static str>> {
+    let exports = Exports::with(elf, "zend_execute")?;
     let code = exports.extent("execute_ex")?;
     let describe = || {
+        if !cfg!(target_arch = "x86_64") {
+            return Err("they are read on x86-64 only");
+        }
         let globals = exports.address("executor_globals").ok_or("it is a thread-safe build")?;
         let constants = elf.section(".rodata").and_then(|it| elf.read(it.offset, it.size));
         let minor = constants.and_then(|constants| layout::minor_in(&constants));

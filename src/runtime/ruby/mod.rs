@@ -35,10 +35,9 @@ pub const RUNTIME: Runtime = Runtime {
 // SAFETY: it is `repr(C)` and made of integers alone, so any bytes are a value.
 unsafe impl plain::Plain for Ruby {}
 
-fn find(&Loaded { elf, file_name, bias }: &Loaded) -> Option<Result<Ruby, &'static str>> {
-    let exports = file_name.contains("ruby").then(|| Exports::of(elf))??;
+fn find(&Loaded { elf, bias, .. }: &Loaded) -> Option<Result<Ruby, &'static str>> {
     // A program that embeds it can have a copy of the library's data, but not its code.
-    exports.address("rb_nogvl")?;
+    let exports = Exports::with(elf, "rb_nogvl")?;
     let version = exports.extent("ruby_version")?;
     let describe = || {
         if !cfg!(target_arch = "x86_64") {

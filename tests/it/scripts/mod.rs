@@ -11,7 +11,7 @@ use crate::support::folded::{Folded, Line};
 use crate::support::offcpud::{Recorder, Recording, offcpud};
 use crate::support::peers::fetched;
 use crate::support::process::{Process, in_pid_namespace, run, stdout_of, wrapped};
-use crate::support::repository;
+use crate::support::{repository, scratch};
 use serde_json::Value;
 use std::path::PathBuf;
 use std::process::Command;
@@ -168,6 +168,42 @@ fn a_waker_in_a_pid_namespace_of_its_own_has_its_frames() {
         let fed =
             reads.filter(|line| line.frames.iter().any(|it| it.starts_with("feeds (scenes.")));
         assert!(fed.total().as_millis() > 300, "{reads}");
+    }
+}
+
+/// Asserts that a scene's eight scripts, which nap in turn, each have their share of the naps.
+#[track_caller]
+fn assert_scripts_keep_their_names(scene: &mut Command, name: fn(usize) -> String) -> Folded {
+    let folded = Recorder::attach(&start(scene), &["-d", "3s"]).finish().folded();
+    let time_in = |script| {
+        let name = name(script);
+        folded.filter(|line| line.user().iter().any(|frame| frame.contains(&name))).total()
+    };
+    let mut times: Vec<_> = (0..8).map(time_in).collect();
+    times.sort();
+    assert!(times[0] > times[7] / 10, "{times:?}\n{folded}");
+    folded
+}
+
+#[test]
+fn a_runtime_is_found_under_any_file_name() {
+    for (program, script) in [("php", "scenes.php"), ("ruby", "scenes.rb"), ("node", "scenes.js")] {
+        let usual = start(&mut Installed::system(program).scene(script, "sleeps"));
+        let said = checked(&usual);
+        let file = said.split_once(" in ").and_then(|it| it.1.split_once(':')).expect(&said).0;
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", usual.pid())).unwrap();
+        let path = maps.split_whitespace().find(|it| it.ends_with(&format!("/{file}"))).unwrap();
+        let directory = scratch();
+        let copy = directory.path().join("myapp").display().to_string();
+        stdout_of(Command::new("cp").args([path, &copy]));
+        let renamed = match file.starts_with("lib") {
+            true => Installed::system("env").with(&format!("LD_PRELOAD={copy} {program}")),
+            false => Installed::system(&copy),
+        };
+        let renamed = start(&mut renamed.scene(script, "sleeps"));
+        assert_eq!(checked(&renamed), said.replace(file, "myapp"));
+        let folded = Recorder::attach(&renamed, &["-d", "1s"]).finish().folded();
+        assert!(!scripted(&folded).lines.is_empty(), "{folded}");
     }
 }
 

@@ -72,6 +72,13 @@ fn a_full_pool_is_never_idle_and_runs_what_fills_it() {
 }
 
 #[test]
+fn scripts_at_one_address_keep_their_names_without_secrets() {
+    let mut scene = Installed::system("node").with("--expose-gc").scene(SCENES, "evals");
+    let folded = super::assert_scripts_keep_their_names(&mut scene, |n| format!("(script{n}.js"));
+    assert!(!folded.to_string().contains("SECRET"), "{folded}");
+}
+
+#[test]
 fn matrix_every_version_has_its_own_backtraces_and_reasons() {
     let debian = ["bookworm", "trixie"].map(|suite| Installed::debian(suite, "nodejs", "node"));
     let conda = ["18", "22", "24", "25", "26"].map(|it| Installed::conda("nodejs", it, "node"));

@@ -48,6 +48,12 @@ fn a_fiber_has_the_frames_of_whoever_resumed_it() {
 }
 
 #[test]
+fn scripts_at_one_address_keep_their_names() {
+    let mut scene = Installed::system("php").scene(SCENES, "evals");
+    super::assert_scripts_keep_their_names(&mut scene, |n| format!("code({}) : eval", n + 1));
+}
+
+#[test]
 fn matrix_every_version_has_its_own_backtraces() {
     let conda = |version| Installed::conda("php", version, "php");
     let extension = "-d zend_extension=opcache";

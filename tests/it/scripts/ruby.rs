@@ -86,6 +86,14 @@ fn mutexes_queues_and_sleeps_have_their_reasons() {
 }
 
 #[test]
+fn scripts_at_one_address_keep_their_names() {
+    for scene in ["evals", "forks"] {
+        let mut scene = system().scene(SCENES, scene);
+        super::assert_scripts_keep_their_names(&mut scene, |n| format!("(script{n}.rb:"));
+    }
+}
+
+#[test]
 fn matrix_every_version_has_its_own_backtraces_and_reasons() {
     let conda = |version| Installed::conda("ruby", version, "ruby");
     for (ruby, has_yjit) in [
