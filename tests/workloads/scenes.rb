@@ -202,25 +202,27 @@ def feeds
   ready while sleep(0.01)
 end
 
-def nap_in(file)
-  eval('sleep(0.01)', nil, file)
-end
+SCRIPTS = Array.new(8) { "script#{_1}.rb" }
 
 # Each script is collected, and the next takes its place.
 def evals
   ready
-  (0..).each do |round|
-    nap_in("script#{round % 8}.rb")
-    GC.start
+  SCRIPTS.cycle do |file|
+    4.times do
+      eval('sleep(0.01)', nil, file)
+      GC.start
+    end
   end
 end
 
 # Each child has its script where the others have theirs.
 def forks
-  files = Array.new(8) { "script#{_1}.rb" }
   GC.disable
   ready
-  files.cycle { |file| Process.wait(fork || (nap_in(file) && exit!)) }
+  loop do
+    SCRIPTS.each { |file| fork || eval('50.times { sleep(0.01) }; exit!', nil, file) }
+    Process.waitall
+  end
 end
 
 send(ARGV[0])
