@@ -202,4 +202,27 @@ def feeds
   ready while sleep(0.01)
 end
 
+SCRIPTS = Array.new(8) { "script#{_1}.rb" }
+
+# Each script is collected, and the next takes its place.
+def evals
+  ready
+  SCRIPTS.cycle do |file|
+    4.times do
+      eval('sleep(0.01)', nil, file)
+      GC.start
+    end
+  end
+end
+
+# Each child has its script where the others have theirs.
+def forks
+  GC.disable
+  ready
+  loop do
+    SCRIPTS.each { |file| fork || eval('50.times { sleep(0.01) }; exit!', nil, file) }
+    Process.waitall
+  end
+end
+
 send(ARGV[0])
