@@ -39,8 +39,8 @@ impl<'a> Stall<'a> {
     }
 }
 
-/// Deadlocks, then clients that are kept waiting, then the stalls of services, then those of batch
-/// jobs. What is told in another's chain is not told again.
+/// Deadlocks, then clients that are kept waiting, then other stalls, and last batch jobs that want a
+/// CPU. What is told in another's chain is not told again.
 pub fn findings<'a>(profile: &'a Profile, graph: &Graph<'a>) -> Vec<Finding<'a>> {
     let deadlocks = deadlocks(profile);
     let mut stalls = of_clients(graph);
@@ -140,7 +140,11 @@ fn ranked<'a>(graph: &Graph<'a>, stalls: Vec<Stall<'a>>) -> Vec<Stall<'a>> {
         stalls.into_iter().filter(|it| ranks.contains_key(&it.head())).collect();
     stalls.sort_by_key(|stall| {
         let first = graph.nodes[stall.head()].entries[0];
-        (!graph.is_served(first), first.class.verdict, Reverse(ranks[&stall.head()]))
+        (
+            first.class.reason.is_cpu() && !graph.is_served(first),
+            first.class.verdict,
+            Reverse(ranks[&stall.head()]),
+        )
     });
     stalls
 }

@@ -56,7 +56,7 @@ fn the_unit_starts_serves_reloads_restarts_and_stops_cleanly() {
     stdout_of(&mut systemctl(&["stop"]));
     assert_eq!((property("Result"), property("ExecMainStatus")), ("success".into(), "0".into()));
     wait_until("no BPF object is left", || objects() == before);
-    let report = stdout_of(Command::new("offcpud").args(["report", "--since", "1h"]));
+    let report = stdout_of(Command::new("offcpud").args(["report", "--since", "1h", "--top", "0"]));
     assert!(report.contains("serve_request"), "{report}");
 }
 
