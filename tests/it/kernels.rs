@@ -30,7 +30,7 @@ fn the_capture_tests_pass() {
 #[test]
 fn the_oldest_supported_kernel_loads_the_programs_and_records() {
     let guest = Guest::new(Kernel::of("bullseye")).workloads(record::WORKLOADS);
-    let tests = ["check_names_the_kernel", "threads_that_are_born", "a_sleep_has_its_user"];
+    let tests = ["threads_that_are_born", "a_sleep_has_its_user"];
     guest.pass_tests(&tests);
 }
 

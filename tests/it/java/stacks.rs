@@ -249,7 +249,7 @@ fn a_corrupt_table_costs_only_its_own_process_its_names_with_one_note() {
 
 /// A stack that is read from outside has no waker.
 #[test]
-fn the_walkers_for_java_and_python_run_on_linux_6_1() {
+fn matrix_every_walker_of_java_and_python_runs_on_linux_6_1() {
     let (jdk, directory) = (Jdk::debian(), scratch());
     let image = directory.path().join("jdk");
     stdout_of(jdk.tool("jlink").args(["--add-modules", "java.base", "--output"]).arg(&image));
