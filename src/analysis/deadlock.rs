@@ -44,11 +44,10 @@ fn is_old(entry: &Entry, profile: &Profile) -> bool {
     is_long(entry) || profile.unfiltered().filter(is_earlier_look).any(is_long)
 }
 
-/// A cycle ends by itself if one of its threads gives up.
+/// Java's `tryLock` with a timeout is the usual way out of a cycle, so such a one is no deadlock.
 fn times_out(entry: &Entry) -> bool {
     let mut symbols = entry.stack.user.iter().take(16).flat_map(|frame| frame.symbols.iter());
-    let timed = ["mutex_timedlock", "mutex_clocklock", "LockSupport.parkNanos"];
-    symbols.any(|symbol| timed.iter().any(|name| symbol.name.contains(name)))
+    symbols.any(|symbol| symbol.name.contains("LockSupport.parkNanos"))
 }
 
 /// The deadlocks that stood at the end of a profile, if one of their threads passed the filters.

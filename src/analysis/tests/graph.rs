@@ -160,7 +160,7 @@ fn owners_count_only_under_a_mutexs_frames_and_in_waits_that_never_ended() {
     let lock = "pthread_mutex_lock transfer";
     assert_eq!(told(&profile([stuck(2, 2, lock)])), ["[2]"]);
     assert_eq!(told(&profile([stuck(2, 2, "pthread_cond_wait a b c")])), [""; 0]);
-    assert_eq!(told(&profile([stuck(2, 2, "pthread_mutex_timedlock transfer")])), ["transfer"]);
+    assert_eq!(told(&profile([stuck(2, 2, "pthread_mutex_timedlock transfer")])), ["[2]"]);
     let long_ago = Wait { count: 0, time: at(3000), ..stuck(3, 2, lock) };
     assert_eq!(told(&profile([stuck(2, 3, lock), long_ago])), ["transfer"]);
 }
