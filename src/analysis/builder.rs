@@ -61,6 +61,14 @@ impl ProfileBuilder {
         Self { classifier: Classifier::new(rules), ..Self::default() }
     }
 
+    /// The profile of one input that is at hand.
+    pub fn of(rules: Rules, header: &Header, updates: &[Update]) -> Profile {
+        let mut builder = Self::new(rules);
+        builder.begin(header);
+        updates.iter().for_each(|update| builder.add(update));
+        builder.finish()
+    }
+
     /// Starts another input.
     pub fn begin(&mut self, header: &Header) {
         if self.header.as_ref().is_some_and(|first| first.boot_id != header.boot_id) {
@@ -86,6 +94,11 @@ impl ProfileBuilder {
         }
     }
 
+    /// How many entries there are so far.
+    pub fn size(&self) -> usize {
+        self.entries.len() + self.open.len()
+    }
+
     /// Ends the input, and revises verdicts by who waits for whom.
     pub fn finish(mut self) -> Profile {
         self.close_open_waits();
@@ -109,10 +122,20 @@ impl ProfileBuilder {
         });
         let (header, health, left_off_timeline) =
             (self.header, self.health, self.left_off_timeline);
-        let recording =
-            Recording { header, start, end, length, health, left_off_timeline, unfinished: false };
+        let (unfinished, summarized, cut_off) = Default::default();
+        let recording = Recording {
+            header,
+            start,
+            end,
+            length,
+            health,
+            left_off_timeline,
+            unfinished,
+            summarized,
+            cut_off,
+        };
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
-        let (view, hidden, why_empty, demands) = Default::default();
+        let (view, hidden, why_empty, demands, baseline) = Default::default();
         let (mut evidence, goroutines) = (self.evidence, self.goroutines.finish());
         // Inputs that ran at the same time have looked at the same time.
         evidence.span = evidence.span.min(length);
@@ -126,6 +149,7 @@ impl ProfileBuilder {
             evidence,
             demands,
             goroutines,
+            baseline,
         };
         judge::revise(&mut profile);
         goroutines::settle(&mut profile);
@@ -176,7 +200,7 @@ impl ProfileBuilder {
         }
         let mut wait = wait.clone();
         if let Some(earlier) = self.open.remove(&wait.thread.tid) {
-            if can_join(&earlier, &wait) {
+            if wait.can_take_in(&earlier) {
                 wait.take_in(&earlier);
             } else if earlier.time > wait.time && !wait.open {
                 self.open.insert(wait.thread.tid, earlier);
@@ -327,12 +351,4 @@ fn add_time(stats: &mut Stats, wait: &Wait, time: Duration, lengths: Duration, l
         stats.longest = stats.longest.max(Some(longest));
         stats.add_lengths(wait.count, lengths, longest.length);
     }
-}
-
-/// A thread can be renamed or moved in the midst of a wait, and each piece keeps what it had.
-fn can_join(earlier: &Wait, later: &Wait) -> bool {
-    later.continues(earlier)
-        && earlier.count == 0
-        && (&earlier.thread, &earlier.cgroup) == (&later.thread, &later.cgroup)
-        && (earlier.state, &earlier.stack) == (later.state, &later.stack)
 }

@@ -1,7 +1,8 @@
 //! What grew and shrank between two profiles, per second of recording.
 
 use super::intern::address;
-use super::{Entry, Profile, Reason, ShownFrame, Verdict, pool, shown_frames};
+use super::{Entry, Profile, Reason, ShownFrame, Verdict, object_label, pool_name, shown_frames};
+use crate::model::Object;
 use rustc_hash::FxHashMap;
 use std::ops::AddAssign;
 
@@ -16,11 +17,13 @@ pub struct Diff<'a> {
     pub stacks: Vec<StackChange<'a>>,
 }
 
-/// The change in one pool's waits for one reason under one stack.
+/// The change in one pool's waits for one reason under one stack, on one file or peer.
 pub struct StackChange<'a> {
     /// The threads' name, with `*` for a serial number.
     pub pool: String,
     pub frames: Vec<ShownFrame<'a>>,
+    /// The file or peer that they waited on.
+    pub object: Option<String>,
     /// The largest of these waits, before if there were any then.
     pub example: &'a Entry,
     pub change: Change,
@@ -70,12 +73,16 @@ impl<'a> Diff<'a> {
                     continue;
                 }
                 let (reason, stats) = (entry.class.reason, &entry.stats);
-                let shortcut = (address(&entry.thread), address(&entry.stack), reason);
+                let on = entry.object.as_ref();
+                let shortcut =
+                    (address(&entry.thread), address(&entry.stack), on.map(address), reason);
                 let at = *by_address.entry(shortcut).or_insert_with(|| {
-                    let names = (pool_name(&entry.thread.comm), shown_frames(&entry.stack, lines));
+                    let object = on.and_then(|object| lasting_name(object));
+                    let names =
+                        (pool_name(&entry.thread.comm), shown_frames(&entry.stack, lines), object);
                     *by_name.entry((names.clone(), reason)).or_insert_with(|| {
-                        let ((pool, frames), change) = (names, Change::default());
-                        stacks.push(StackChange { pool, frames, example: entry, change });
+                        let ((pool, frames, object), change) = (names, Change::default());
+                        stacks.push(StackChange { pool, frames, object, example: entry, change });
                         stacks.len() - 1
                     })
                 });
@@ -98,7 +105,7 @@ impl<'a> Diff<'a> {
     }
 }
 
-fn pool_name(comm: &str) -> String {
-    let stem = pool(comm);
-    if stem == comm { stem.to_owned() } else { format!("{stem}*") }
+/// The name of a file or peer. Other objects have none that would hold in another run.
+fn lasting_name(object: &Object) -> Option<String> {
+    matches!(object, Object::File { .. } | Object::Socket(..)).then(|| object_label(object, false))
 }

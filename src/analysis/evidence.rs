@@ -2,7 +2,7 @@
 
 use super::{Entry, Reason, Waiting, bars};
 use crate::model::{
-    Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol, Tid,
+    Endpoint, Limit, Listener, Name, Pid, Resource, Sight, Sighting, Survey, Symbol, Tid, Title,
 };
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,6 +41,17 @@ pub struct Evidence {
     children: BTreeSet<(Tid, Pid)>,
 }
 
+impl Survey {
+    /// The services whose clients wait enough for an alarm.
+    pub fn kept_waiting(&self) -> impl Iterator<Item = &Endpoint> {
+        let is_alarming = |(service, backlog): &&(Endpoint, Duration)| {
+            let is_its = |it: &&Sighting| it.sight <= Sight::Watched && it.at.service() == *service;
+            Waiting::of(self.sightings.iter().filter(is_its)).is_alarming(*backlog, self.span)
+        };
+        self.backlogs.iter().filter(is_alarming).map(|(service, _)| service)
+    }
+}
+
 impl Evidence {
     pub fn add(&mut self, survey: &Survey) {
         self.span = self.span.saturating_add(survey.span);
@@ -72,23 +83,36 @@ impl Evidence {
             return;
         }
         let earlier = std::mem::take(&mut self.streaks);
-        for (service, backlog) in &survey.backlogs {
-            let is_its = |it: &&Sighting| it.sight <= Sight::Watched && it.at.service() == *service;
-            if Waiting::of(survey.sightings.iter().filter(is_its))
-                .is_alarming(*backlog, survey.span)
-            {
-                let before = earlier.get(service).copied().unwrap_or_default();
-                let streak = before.saturating_add(survey.span);
-                self.streaks.insert(service.clone(), streak);
-                if streak >= bars::EPISODE {
-                    let sum = self.episodes.entry(service.clone()).or_default();
-                    *sum = sum.saturating_add(if before < bars::EPISODE {
-                        streak
-                    } else {
-                        survey.span
-                    });
-                }
+        for service in survey.kept_waiting() {
+            let before = earlier.get(service).copied().unwrap_or_default();
+            let streak = before.saturating_add(survey.span);
+            self.streaks.insert(service.clone(), streak);
+            if streak >= bars::EPISODE {
+                let sum = self.episodes.entry(service.clone()).or_default();
+                let more = if before < bars::EPISODE { streak } else { survey.span };
+                *sum = sum.saturating_add(more);
             }
+        }
+    }
+
+    /// Whether it is long enough to count by itself, if clients were kept waiting throughout.
+    pub fn is_an_episode(&self) -> bool {
+        self.span >= bars::EPISODE
+    }
+
+    /// One survey that stands for all that were added.
+    pub fn into_survey(self) -> Survey {
+        let titles = BTreeMap::from_iter(self.titles).into_iter();
+        Survey {
+            span: self.span,
+            looks: self.looks.try_into().unwrap_or(u32::MAX),
+            listeners: self.listeners.into_iter().collect(),
+            sightings: self.sightings.into_values().collect(),
+            backlogs: self.backlogs.into_iter().collect(),
+            omitted: self.omitted,
+            limits: self.limits,
+            titles: titles.map(|(pid, text)| Title { pid, text }).collect(),
+            children: self.children.into_iter().collect(),
         }
     }
 

@@ -197,7 +197,7 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     // stops, or threads without a break. One thread that waits for a reply may be polling.
     let is_loop = !of_threads(Entry::is_event_loop).is_zero();
     let serves = !of_threads(|it| it.is_intake() || it.turn().is_accepted()).is_zero();
-    let is_pool = node.threads().len() > 1;
+    let is_pool = node.threads().len() > 1 || first.thread.is_stand_in();
     let may_poll = first.turn() == Turn::Reply && !is_pool && !serves;
     let is_saturated = is_large && ratio(idle, all) < bars::SPARE_IF_ANSWERING;
     (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll)
@@ -205,7 +205,7 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
 
 /// Every wake-up waits a little for a CPU, and over many idle threads that adds up.
 fn is_starved(graph: &Graph, node: &Node) -> bool {
-    let (time, worst) = (node.stats.time, node.threads()[0].time);
+    let (time, worst) = (node.stats.time, node.most_of_one_thread());
     let least = bars::STALL * if graph.is_answering(node.entries[0]) { 2.0 } else { 1.0 };
     let all = time_of_its_threads(graph, node, |_| true);
     ratio(worst, graph.length) >= least || ratio(time, all.max(graph.length)) >= least

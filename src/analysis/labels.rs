@@ -1,10 +1,29 @@
 //! The words for threads, wakers and objects that all formats share.
 
-use crate::model::{Endpoint, Interrupt, Object, Peer, Primitive, Thread, Waker};
+use crate::model::{Endpoint, Interrupt, Object, Peer, Pid, Primitive, Thread, Waker};
 
-/// `comm/tid`. A kind of goroutine has the id of its process.
+/// `comm/tid`. A kind of goroutine has the id of its process, and a stand-in has `*`.
 pub fn thread_label(thread: &Thread) -> String {
-    format!("{}/{}", thread.comm, if thread.is_tasks() { thread.pid.0 } else { thread.tid.0 })
+    match thread {
+        _ if thread.is_tasks() => with_pid(&thread.comm, thread.pid),
+        _ if thread.is_stand_in() => format!("{}/*", thread.comm),
+        _ => format!("{}/{}", thread.comm, thread.tid),
+    }
+}
+
+/// `process/pid`.
+pub fn process_label(thread: &Thread) -> String {
+    with_pid(&thread.process, thread.pid)
+}
+
+fn with_pid(name: &str, pid: Pid) -> String {
+    if pid.is_stand_in() { format!("{name}/*") } else { format!("{name}/{pid}") }
+}
+
+/// A thread's name, with `*` for a serial number.
+pub fn pool_name(comm: &str) -> String {
+    let stem = pool(comm);
+    if stem == comm { stem.to_owned() } else { format!("{stem}*") }
 }
 
 /// A thread's name without its serial number.

@@ -59,7 +59,10 @@ pub use goroutines::{Goroutines, Growth, OfGoroutines};
 pub use graph::Graph;
 pub use id_list::IdList;
 pub use intern::{Interner, Interners};
-pub use labels::{endpoint_label, interrupt_label, object_label, pool, thread_label, waker_label};
+pub use labels::{
+    endpoint_label, interrupt_label, object_label, pool, pool_name, process_label, thread_label,
+    waker_label,
+};
 pub use node::{Node, Share, WakerGroup, ratio, tally, total};
 pub use profile::{Entry, Profile, Recording, Totals};
 pub use reason::{Class, Reason, Site, Verdict};

@@ -113,6 +113,11 @@ impl<'a> Node<'a> {
         self.tally(|entry| Some((entry.thread.tid, &*entry.thread)))
     }
 
+    /// The most time that one thread is known to have here. A stand-in's is that of many.
+    pub fn most_of_one_thread(&self) -> Duration {
+        self.threads().iter().find(|it| !it.of.is_stand_in()).map_or(Duration::ZERO, |it| it.time)
+    }
+
     /// Where they waited, as the largest entry of each call site.
     pub fn sites(&self) -> Vec<Share<&'a Entry>> {
         self.tally(|entry| Some((&entry.class.site, entry)))

@@ -27,6 +27,8 @@ pub struct Profile {
     /// The services whose clients wait.
     pub demands: Vec<Demand>,
     pub goroutines: Goroutines,
+    /// Another time, to tell what has changed against.
+    pub baseline: Option<Box<Profile>>,
 }
 
 /// When and where a profile was recorded, and how well.
@@ -44,6 +46,10 @@ pub struct Recording {
     pub left_off_timeline: u64,
     /// An input was truncated, or its recorder did not finish it.
     pub unfinished: bool,
+    /// It is a summary of a large window of history: totals hold, but threads are folded.
+    pub summarized: bool,
+    /// There was no time to read the window to its end.
+    pub cut_off: bool,
 }
 
 /// The blocked time, or the run-queue time, of the waits that agree in all of these fields. Or else
@@ -177,6 +183,7 @@ impl Profile {
             self.hidden.extend(entries.extract_if(.., unwanted));
         }
         self.why_empty = shown.why_empty();
+        self.baseline.iter_mut().for_each(|baseline| baseline.filter(filter));
     }
 
     /// Whether it holds any running time, shown or not.

@@ -2,7 +2,8 @@
 
 use super::intern::address;
 use super::{
-    Entry, Profile, Reason, Stats, Totals, object_label, shown_frames, thread_label, waker_label,
+    Entry, Profile, Reason, Stats, Totals, object_label, process_label, shown_frames, thread_label,
+    waker_label,
 };
 use crate::model::{Object, Pid, Thread, Tid, Waker};
 use rustc_hash::FxHashMap;
@@ -59,7 +60,7 @@ impl By {
         match self {
             Self::Reason => entry.class.reason.name().to_owned(),
             Self::Thread => thread_label(&entry.thread),
-            Self::Process => format!("{}/{}", entry.thread.process, entry.thread.pid),
+            Self::Process => process_label(&entry.thread),
             Self::Cgroup => entry.cgroup.path.to_string(),
             Self::Stack => {
                 let frames = shown_frames(&entry.stack, lines);

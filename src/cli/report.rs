@@ -3,8 +3,8 @@
 use super::destination::PRIVATE;
 use super::progress::Progress;
 use super::{history, input, output};
-use crate::analysis::{Filter, Profile};
-use crate::history::Past;
+use crate::analysis::{Filter, Profile, Recording};
+use crate::history::{Detail, Past};
 use crate::model::Header;
 use crate::perfdata::Reader;
 use crate::render::{self, Format, perf, summary};
@@ -21,14 +21,15 @@ Examples:
   offcpud report --on-cpu                     where the threads ran
   offcpud report -o report.html               a flame graph and a timeline
   offcpud report a.data b.data -o all.json    two recordings, merged
-  offcpud report --since 03:10 --until 03:15  from the daemon's history";
+  offcpud report --since 03:10 --until 03:15  from the daemon's history
+  offcpud report --since 15m --baseline 1d    and what is different from yesterday";
 
 /// Says who waited, why and for whom, from recordings
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Recordings; several are merged [default: offcpu.data]
-    #[arg(value_name = "FILE")]
+    #[arg(value_name = "FILE", conflicts_with = "history")]
     files: Vec<PathBuf>,
     /// A recording, named as for perf report
     #[arg(short, long, value_name = "FILE", conflicts_with = "history")]
@@ -67,20 +68,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         "that format is binary and would garble the terminal; name a file with -o"
     );
     let (past, rules) = (args.history.past()?, args.rules.load()?);
-    let read = || match &past {
-        Some(past) => {
-            let _progress = Progress::spinner("Reading the history");
-            past.profile(rules.clone(), |window| window)
-        }
-        None => input::read_profile(&files, rules.clone()),
-    };
     if format == Format::Perf {
         ensure!(args.options.by.is_none(), perf::NO_KEYS);
         let mut selection = perf::Selection::new(&args.filter, rules.clone(), || {
             let is_pipe = |path: &PathBuf| path.metadata().is_ok_and(|file| !file.is_file());
             let twice = "these filters read the input twice, so it must be a regular file";
             ensure!(!files.iter().any(is_pipe), twice);
-            read()
+            match &past {
+                Some(past) => past.profile(rules.clone(), Detail::FULL, |window| window),
+                None => input::read_profile(&files, rules.clone()),
+            }
         })?;
         let mut file = export(past.as_ref(), &files, &mut selection)?;
         if let Some(why) = selection.why_empty() {
@@ -89,7 +86,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         output.write_with_mode(PRIVATE, |out| std::io::copy(&mut file, out).map(drop))?;
         return Ok(ExitCode::SUCCESS);
     }
-    show(read()?, &args.filter, format, args.options, &output)?;
+    let profile = match &past {
+        Some(past) => {
+            let baseline =
+                args.history.baseline.unwrap_or_default().if_shown(format, &args.options);
+            baseline.add_to(past, &rules, || args.history.read(past, &rules))?
+        }
+        None => input::read_profile(&files, rules)?,
+    };
+    show(profile, &args.filter, format, args.options, &output)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -109,6 +114,10 @@ pub fn show(
     }
     if let Some(estimate) = summary::estimate(&profile).filter(|_| format == Format::Folded) {
         tracing::warn!("{estimate}");
+    }
+    let Recording { summarized, cut_off, .. } = profile.recording;
+    if let Some(clause) = summary::less_detail(summarized, cut_off).filter(|_| !report_says_it) {
+        tracing::warn!("{clause}");
     }
     let options = render::Options { addresses: true, style: output.style(), ..options };
     output.write(|out| render::render(&profile, format, &options, out))

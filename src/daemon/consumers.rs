@@ -6,6 +6,7 @@ use crate::history::Store;
 use crate::model::period::Period;
 use anyhow::{Result, anyhow};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{broadcast, mpsc};
@@ -72,6 +73,7 @@ impl Keeper {
         store: Store,
         periods: broadcast::Receiver<Arc<Period>>,
     ) -> Result<Self> {
+        super::summaries::start(daemon.clone())?;
         let shared = daemon.clone();
         let work = move || keep(&shared, store, periods);
         Ok(Self { daemon, thread: thread::Builder::new().name("history".into()).spawn(work)? })
@@ -97,13 +99,12 @@ fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<
     let directory = daemon.initial.config.state_dir.display();
     let maintain = |store: &mut Store, stopping| {
         let settings = daemon.settings();
-        store.maintain(
-            &settings.config.history.limits(),
-            &settings.rules,
-            SystemTime::now(),
-            stopping,
-        );
-        daemon.metrics().history.size = store.size();
+        let (mut limits, summaries) =
+            (settings.config.history.limits(), daemon.summaries_size.load(Relaxed));
+        // They go with their segments, but a moment later, so they must not push out all of those.
+        limits.max_size -= summaries.min(limits.max_size / 2);
+        store.maintain(&limits, &settings.rules, SystemTime::now(), stopping);
+        daemon.metrics().history.size = store.size() + summaries;
     };
     maintain(&mut store, false);
     store.close_all(&daemon.settings().rules);

@@ -3,6 +3,7 @@
 //! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
 //! A stop waits for history only so long.
 
+pub mod baseline;
 pub mod config;
 mod consumers;
 mod http;
@@ -10,6 +11,7 @@ pub mod metrics;
 mod process;
 pub mod query;
 mod stop;
+mod summaries;
 pub mod when;
 
 use crate::history::Store;
@@ -23,6 +25,7 @@ use metrics::Metrics;
 use sd_notify::NotifyState;
 use std::net::SocketAddr;
 use std::process::Child;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 use stop::StopSignals;
@@ -46,6 +49,8 @@ struct Daemon {
     periods: broadcast::WeakSender<Arc<Period>>,
     /// The end of the last period that history has dealt with.
     stored_until: watch::Sender<SystemTime>,
+    /// In bytes. It counts towards the size of history.
+    summaries_size: AtomicU64,
     capture: Stopper,
 }
 
@@ -106,6 +111,7 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
         metrics: Mutex::new(Metrics::new(settings.capture.drain_every)),
         periods: periods.downgrade(),
         stored_until: watch::Sender::new(live.header.start_wall),
+        summaries_size: AtomicU64::new(0),
         capture: live.stopper.clone(),
         initial: settings,
     });

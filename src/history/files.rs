@@ -64,6 +64,14 @@ pub fn list(directory: &Path) -> io::Result<Vec<Segment>> {
     Ok(segments)
 }
 
+/// Those of them that hold history, each stretch once.
+pub fn readable(directory: &Path) -> io::Result<Vec<Segment>> {
+    let mut segments = list(directory)?;
+    segments.retain(|segment| segment.stage != Stage::Closing);
+    segments.dedup_by_key(|segment| segment.start);
+    Ok(segments)
+}
+
 pub fn millis(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }

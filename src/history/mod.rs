@@ -10,12 +10,16 @@ pub mod clip;
 pub mod compact;
 mod disk;
 pub mod files;
+mod past;
+mod plan;
 mod series;
 mod store;
+pub mod summary;
 #[cfg(test)]
 pub mod tests;
 pub mod whereabouts;
 mod window;
 
+pub use past::{Detail, NoHistory, Past};
 pub use store::{Limits, Store};
-pub use window::{NoHistory, Past, Window};
+pub use window::Window;

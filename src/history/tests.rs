@@ -1,5 +1,5 @@
 use super::files::{self, Stage};
-use super::{Limits, NoHistory, Past, Store};
+use super::{Detail, Limits, NoHistory, Past, Store};
 use crate::analysis::samples::{at, piece, stack, thread, wait};
 use crate::analysis::{Profile, Rules};
 use crate::model::period::Period;
@@ -93,7 +93,7 @@ pub fn closed(periods: &[Period]) -> tempfile::TempDir {
 
 pub fn profile(directory: &Path, from: u64, to: u64) -> Profile {
     let past = Past { directory: directory.to_owned(), range: wall(from)..wall(to) };
-    past.profile(Rules::default(), |window| window).unwrap()
+    past.profile(Rules::default(), Detail::FULL, |window| window).unwrap()
 }
 
 /// Milliseconds and waits under the innermost user frame `site`.

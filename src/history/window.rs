@@ -1,51 +1,20 @@
 //! Reads a stretch of history as one recording.
 
-use super::files::{self, Segment, Stage, from_millis, millis};
-use crate::analysis::{Profile, ProfileBuilder, Rules};
+use super::files::{self, Segment};
+use super::plan::Part;
 use crate::history::clip::Origin;
 use crate::history::whereabouts::Whereabouts;
-use crate::model::period::{Period, REACH, periods};
+use crate::model::period::{Period, periods};
 use crate::model::{Drain, Header, Timestamp, Update};
 use crate::perfdata::Reader;
-use crate::render::units::date_and_time;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 /// Two clocks that drift apart by more than this have stepped, or are of different boots.
 const STEP_NANOS: i64 = 10_000_000;
-
-/// No period lies within the window.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NoHistory(String);
-
-/// A stretch of time in a state directory.
-pub struct Past {
-    pub directory: PathBuf,
-    pub range: Range<SystemTime>,
-}
-
-impl Past {
-    pub fn open(&self) -> Result<Window> {
-        Window::open(&self.directory, self.range.clone())
-    }
-
-    /// The profile of the updates that `take` lets through.
-    pub fn profile<I: Iterator<Item = Update>>(
-        &self,
-        rules: Rules,
-        take: impl FnOnce(Window) -> I,
-    ) -> Result<Profile> {
-        let window = self.open()?;
-        let mut builder = ProfileBuilder::new(rules);
-        builder.begin(window.header());
-        take(window).for_each(|update| builder.add(&update));
-        Ok(builder.finish())
-    }
-}
 
 /// The updates within a window. Those of other boots, or from after a step of the wall clock, are
 /// moved onto the clock of its header. A damaged segment costs only its own time, with a warning.
@@ -58,44 +27,51 @@ pub struct Window {
 }
 
 impl Window {
-    fn open(directory: &Path, window: Range<SystemTime>) -> Result<Self> {
-        let mut segments = files::list(directory).map_err(|error| {
-            let remedy = match error.kind() {
-                std::io::ErrorKind::PermissionDenied => "run as root",
-                _ => "`offcpud serve` creates it, and --state-dir names another",
-            };
-            anyhow!("cannot read the history in {}: {error}; {remedy}", directory.display())
-        })?;
-        segments.retain(|segment| segment.stage != Stage::Closing);
-        segments.dedup_by_key(|segment| segment.start);
-        let oldest = segments.first().map(|segment| date_and_time(from_millis(segment.start)));
-        segments.retain(|segment| {
-            let ended = matches!(segment.stage, Stage::Closed(end) if end < millis(window.start));
-            segment.start <= millis(window.end + REACH) && !ended
-        });
-        let (since, until) = (date_and_time(window.start), date_and_time(window.end));
-        let mut periods = Periods {
-            directory: directory.to_owned(),
-            segments: segments.into(),
-            window,
-            current: None,
-            first: None,
-        };
-        let first = std::iter::from_fn(|| periods.next()).find(|(_, run)| !run);
-        let (Some((period, _)), Some(header)) = (first, periods.first.clone()) else {
-            let oldest =
-                oldest.map_or("is the daemon running?".into(), |t| format!("it begins {t}"));
-            let shown = directory.display();
-            let message = format!("{shown} has no history from {since} to {until}; {oldest}");
-            return Err(NoHistory(message).into());
-        };
+    /// `None` if no period lies within it.
+    pub(super) fn open(
+        directory: &Path,
+        parts: Vec<Part>,
+        window: Range<SystemTime>,
+    ) -> Option<Self> {
+        let (directory, parts) = (directory.to_owned(), parts.into());
+        let mut periods =
+            Periods { directory, parts, window, current: None, first: None, is_whole: true };
+        let (period, _) = std::iter::from_fn(|| periods.next()).find(|(_, run)| !run)?;
         let start_wall = period.drain.end_wall - period.length();
-        let header = Header { start: period.drain.start, start_wall, ..header };
-        Ok(Self { header, periods, ready: period.updates.into(), drain: Some(period.drain) })
+        let header = Header { start: period.drain.start, start_wall, ..periods.first.clone()? };
+        Some(Self { header, periods, ready: period.updates.into(), drain: Some(period.drain) })
+    }
+
+    /// All that these parts hold.
+    pub(super) fn of_all(directory: &Path, parts: Vec<Part>) -> Result<Self> {
+        let ever = SystemTime::UNIX_EPOCH..SystemTime::UNIX_EPOCH + Duration::from_nanos(1 << 62);
+        Self::open(directory, parts, ever).context("no period can be read")
     }
 
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// Its updates, up to the first drain at which it `is_late`.
+    pub fn until(self, mut is_late: impl FnMut() -> bool) -> impl Iterator<Item = Update> {
+        let mut has_stopped = false;
+        self.take_while(move |update| {
+            let is_end =
+                matches!(update, Update::Drain(drain) if !drain.last) && !has_stopped && is_late();
+            !std::mem::replace(&mut has_stopped, is_end)
+        })
+    }
+
+    /// Whether all could be read so far.
+    pub(super) fn is_whole(&self) -> bool {
+        self.periods.is_whole
+    }
+
+    /// Whether summaries stand for some of what is still to come.
+    pub fn has_summaries(&self) -> bool {
+        let Periods { parts, current, .. } = &self.periods;
+        current.as_ref().is_some_and(|reading| reading.segment.is_none())
+            || parts.iter().any(|part| matches!(part, Part::Summary(..)))
     }
 }
 
@@ -118,17 +94,20 @@ impl Iterator for Window {
 
 struct Periods {
     directory: PathBuf,
-    segments: VecDeque<Segment>,
+    parts: VecDeque<Part>,
     window: Range<SystemTime>,
     current: Option<Reading>,
-    /// The header of the first segment that reaches into the window.
+    /// The header of the first part that reaches into the window.
     first: Option<Header>,
+    is_whole: bool,
 }
 
-/// A segment that is being read.
+/// A part that is being read.
 struct Reading {
-    segment: Segment,
-    reader: Reader,
+    /// `None` for a summary.
+    segment: Option<Segment>,
+    header: Header,
+    updates: Box<dyn Iterator<Item = Result<Update>>>,
     /// The end of its last period.
     end: Timestamp,
     /// Read once an edge of the window cuts one of its periods.
@@ -139,31 +118,39 @@ impl Periods {
     /// The next period, clipped, and whether it only adds waits to earlier ones, as a run does.
     fn next(&mut self) -> Option<(Period, bool)> {
         loop {
-            let Some(Reading { segment, reader, end, whereabouts }) = &mut self.current else {
-                let segment = self.segments.pop_front()?;
-                let reader = open(&self.directory, segment).inspect_err(skip).ok();
-                let (end, whereabouts) = (Timestamp(0), None);
-                self.current = reader.map(|reader| Reading { segment, reader, end, whereabouts });
+            let Some(Reading { segment, header, updates, end, whereabouts }) = &mut self.current
+            else {
+                let part = self.parts.pop_front()?;
+                self.current = self.begin(part);
                 continue;
             };
-            let updates = reader.by_ref().map_while(|update| update.inspect_err(skip).ok());
+            let is_whole = &mut self.is_whole;
+            let updates = updates.map_while(|it| it.inspect_err(|it| skip(it, is_whole)).ok());
             let Some(period) = periods(updates).next().map(Period::unfolded) else {
                 self.current = None;
                 continue;
             };
-            let is_run = period.drain.start < std::mem::replace(end, period.drain.end);
+            let is_run =
+                period.drain.start < std::mem::replace(end, period.drain.end) && segment.is_some();
             let offset = clock_offset(period.drain.end, period.drain.end_wall);
             let [from, to] = [self.window.start, self.window.end]
                 .map(|wall| Timestamp(nanos(wall).saturating_sub(offset).max(0) as u64));
             let window = from..to;
-            if whereabouts.is_none() && period.is_cut_by(&window) {
-                *whereabouts = Some(whereabouts_in(&self.directory, *segment, &period));
+            if let Some(segment) =
+                segment.filter(|_| whereabouts.is_none() && period.is_cut_by(&window))
+            {
+                *whereabouts = Some(whereabouts_in(&self.directory, segment, &period));
             }
-            let origin = if is_run { Origin::Run } else { Origin::Drain };
+            let origin = if is_run || segment.is_none() { Origin::Run } else { Origin::Drain };
             let not_needed = Whereabouts::default();
             let threads = whereabouts.as_ref().unwrap_or(&not_needed);
-            if let Some(mut period) = period.clip(&window, origin, threads) {
-                let first = self.first.get_or_insert_with(|| reader.header().clone());
+            let is_inside = from <= period.drain.start && period.drain.end <= to;
+            let inside = match segment {
+                None if is_inside => Some(period),
+                _ => period.clip(&window, origin, threads),
+            };
+            if let Some(mut period) = inside {
+                let first = self.first.get_or_insert_with(|| header.clone());
                 let step = offset.saturating_sub(clock_offset(first.start, first.start_wall));
                 if step.unsigned_abs() > STEP_NANOS.unsigned_abs() {
                     shift(&mut period, step);
@@ -172,6 +159,32 @@ impl Periods {
                 return Some((period, adds_no_time));
             }
         }
+    }
+
+    fn begin(&mut self, part: Part) -> Option<Reading> {
+        let (segment, header, updates): (_, _, Box<dyn Iterator<Item = _>>) = match part {
+            Part::Segment(segment) => {
+                let reader = open(&self.directory, segment);
+                let reader = reader.inspect_err(|error| skip(error, &mut self.is_whole)).ok()?;
+                (Some(segment), reader.header().clone(), Box::new(reader))
+            }
+            Part::Summary(summary, segments) => match summary.read(&self.directory) {
+                Ok((header, updates)) => (None, header, Box::new(updates.into_iter().map(Ok))),
+                Err(error) => {
+                    let path = summary.path(&self.directory);
+                    tracing::warn!(
+                        "reading segments in place of {}, which can be deleted: {error:#}",
+                        path.display()
+                    );
+                    segments
+                        .into_iter()
+                        .rev()
+                        .for_each(|it| self.parts.push_front(Part::Segment(it)));
+                    return None;
+                }
+            },
+        };
+        Some(Reading { segment, header, updates, end: Timestamp(0), whereabouts: None })
     }
 }
 
@@ -192,7 +205,8 @@ fn whereabouts_in(directory: &Path, segment: Segment, being_cut: &Period) -> Whe
     }
 }
 
-fn skip(error: &anyhow::Error) {
+fn skip(error: &anyhow::Error, is_whole: &mut bool) {
+    *is_whole = false;
     tracing::warn!("part of the window is missing: {error:#}");
 }
 

@@ -1,6 +1,7 @@
 //! Tasks that wait without a thread, such as goroutines. Their time is an estimate from samples, and
 //! overlaps that of threads.
 
+use super::stand_in::number_of;
 use super::{Cgroup, Name, Object, Pid, Stack, State, Thread, Tid, Timestamp, Wait, WaitKind};
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,10 +56,7 @@ pub enum TaskState {
 impl Thread {
     /// Stands for all tasks of a process that have one name.
     pub fn of_tasks(pid: Pid, process: Name, name: Name) -> Self {
-        // FNV-1a, so that every release and every period gives a kind the same id.
-        let bytes = pid.0.to_le_bytes().into_iter().chain(name.bytes());
-        let hash =
-            bytes.fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x100_0193));
+        let hash = number_of(pid.0.to_le_bytes().into_iter().chain(name.bytes()));
         Self { pid, tid: Tid(FIRST_KIND | (hash % FIRST_KIND)), comm: name, process }
     }
 

@@ -11,6 +11,7 @@ pub mod period;
 mod running;
 mod socket;
 mod stack;
+mod stand_in;
 mod stream;
 mod survey;
 mod wait;

@@ -101,6 +101,32 @@ impl Wait {
         self.count = self.count.saturating_add(earlier.count);
     }
 
+    /// Becomes the sum of itself and a wait of the same likeness.
+    pub fn add_like(&mut self, mut other: Self) {
+        if other.longest > self.longest {
+            std::mem::swap(self, &mut other);
+        }
+        let is_share = [self.kind, other.kind].contains(&WaitKind::Share);
+        self.kind = if is_share { WaitKind::Share } else { WaitKind::Sum };
+        self.delivery = Delivery::Dumped;
+        self.duration = self.duration.saturating_add(other.duration);
+        self.runqueue = self.runqueue.saturating_add(other.runqueue);
+        self.count = self.count.saturating_add(other.count);
+        self.sampled |= other.sampled;
+        if let (Some(all), Some(part)) = (self.waker_time(), other.waker_time()) {
+            all.add(part);
+        }
+    }
+
+    /// Whether it and the piece before it make one. A thread can be renamed or moved in the midst of
+    /// a wait, and each piece keeps what it had.
+    pub fn can_take_in(&self, earlier: &Self) -> bool {
+        self.continues(earlier)
+            && earlier.count == 0
+            && (&earlier.thread, &earlier.cgroup) == (&self.thread, &self.cgroup)
+            && (earlier.state, &earlier.stack) == (self.state, &self.stack)
+    }
+
     /// Changes its duration, and what its waker did meanwhile in proportion.
     pub fn resize(&mut self, duration: Duration) {
         let old = std::mem::replace(&mut self.duration, duration);

@@ -1,5 +1,6 @@
 //! The JSON report. docs/reports.md describes it.
 
+use super::diff::{Changes, changes};
 use super::story::{Lead, cause_label, lead, story};
 use super::{Options, summary, units};
 use crate::analysis::{
@@ -28,6 +29,8 @@ struct Report<'a> {
     totals: Value,
     clients: Vec<Value>,
     findings: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Changes>,
     by: By,
     rows: Rows<'a>,
 }
@@ -64,6 +67,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         }),
         clients: graph.demands.iter().map(|demand| clients(&graph, demand)).collect(),
         findings: findings.iter().map(|it| finding(&graph, it, options)).collect(),
+        changes: changes(profile),
         by,
         rows: Rows(&rows, by, options),
     };
@@ -81,6 +85,7 @@ fn recording(profile: &Profile) -> Value {
         "end": units::rfc3339(recording.end),
         "seconds": recording.length.as_secs_f64(),
         "unfinished": recording.unfinished,
+        "summarized": recording.summarized,
         "sampled": profile.entries.iter().any(|entry| entry.stats.sampled),
         "truncated_seconds": endings.truncated.as_secs_f64(),
         "lost_seconds": endings.lost.as_secs_f64(),

@@ -45,7 +45,22 @@ fn sampling_of_goroutines(profile: &Profile) -> Option<String> {
 
 /// What a reader must know of a profile, even in a format without notes.
 pub fn warning(profile: &Profile) -> Option<String> {
-    profile.why_empty.clone().or_else(|| missing_view(profile)).or_else(|| estimate(profile))
+    let lack = profile.why_empty.clone().or_else(|| missing_view(profile));
+    let Recording { summarized, cut_off, .. } = profile.recording;
+    both(lack.or_else(|| estimate(profile)), less_detail(summarized, cut_off))
+}
+
+/// Those of two clauses that there are.
+pub fn both(first: Option<String>, second: Option<String>) -> Option<String> {
+    first.into_iter().chain(second).reduce(|first, second| format!("{first}; {second}"))
+}
+
+/// A clause on what a large window of history has left out.
+pub fn less_detail(is_summarized: bool, is_cut_off: bool) -> Option<String> {
+    let cut_off = "there was only time to read the start of this window; `offcpud report --since` reads all of it";
+    let summarized = "this large window has less detail: threads that are gone or matter least are \
+                      folded into one (*), which a filter can miss; a shorter window or --full has all";
+    both(is_cut_off.then(|| cut_off.into()), is_summarized.then(|| summarized.into()))
 }
 
 /// What was filtered away, estimated, sampled, lost or cut short, a clause each.
@@ -54,6 +69,7 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     let (endings, health) = (profile.endings(), &recording.health);
     let mut caveats = Vec::from_iter(profile.why_empty.clone());
     caveats.extend(missing_view(profile));
+    caveats.extend(less_detail(recording.summarized, recording.cut_off));
     caveats.extend(estimate(profile));
     caveats.extend(sampling_of_goroutines(profile));
     if recording.unfinished {

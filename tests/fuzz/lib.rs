@@ -32,6 +32,8 @@ mod saved_text;
 mod symbols;
 #[path = "../../src/target/mod.rs"]
 mod target;
+#[path = "../../src/tasks/mod.rs"]
+mod tasks;
 #[path = "../../src/unwind/mod.rs"]
 mod unwind;
 mod targets;

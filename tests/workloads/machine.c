@@ -1,6 +1,7 @@
-// usage: machine CGROUP GROUPS THREADS BIRTHS. A machine in miniature: one process of THREADS mostly
-// idle threads in each of GROUPS new cgroups, and BIRTHS short programs a second. Every 20th of
-// those has a cgroup of its own, which goes when it does.
+// usage: machine CGROUP GROUPS THREADS BIRTHS [REQUESTS]. A machine in miniature: one process of
+// THREADS mostly idle threads in each of GROUPS new cgroups, and BIRTHS short programs a second. Every
+// 20th of those has a cgroup of its own, which goes when it does. With REQUESTS, a server starts so
+// many brief threads a second.
 #include "waits.h"
 #include <fcntl.h>
 #include <signal.h>
@@ -54,8 +55,26 @@ static void resident(long number, long threads, int arrivals) {
     run_worker(NULL);
 }
 
+FRAME void *handle_request(void *unused) {
+    static pthread_mutex_t table = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&table);
+    sleep_us(200);
+    pthread_mutex_unlock(&table);
+    await_timer(20);
+    return unused;
+}
+
+static void serve(long requests) {
+    while (root) {
+        pthread_t thread;
+        CHECK((errno = pthread_create(&thread, NULL, handle_request, NULL)) == 0);
+        pthread_detach(thread);
+        sleep_us(950000 / requests);
+    }
+}
+
 int main(int argc, char **argv) {
-    CHECK(argc == 5);
+    CHECK(argc == 5 || argc == 6);
     root = argv[1];
     long groups = atol(argv[2]), threads = atol(argv[3]), births = atol(argv[4]);
     int arrivals[2];
@@ -67,6 +86,10 @@ int main(int argc, char **argv) {
     }
     char none;
     CHECK(close(arrivals[1]) == 0 && read(arrivals[0], &none, 1) == 0);
+    if (argc == 6 && fork() == 0) {
+        join("server", 0);
+        serve(atol(argv[5]));
+    }
     say("ready");
     if (births == 0) pause();
     signal(SIGCHLD, SIG_IGN);

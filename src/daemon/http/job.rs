@@ -1,10 +1,12 @@
 //! Requests that take real work, within limits on their number, time and memory.
 
 use super::Refusal;
+use crate::analysis::{Profile, Rules};
 use crate::daemon::when::{self, When};
 use crate::daemon::{Daemon, process, query};
-use crate::history::{Past, Window};
+use crate::history::{Detail, Past, Window};
 use crate::model::Update;
+use crate::render::summary;
 use axum::body::Bytes;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -39,6 +41,9 @@ pub struct Work {
     client: Weak<()>,
     exceeded: Cell<Option<&'static str>>,
     warning: Cell<Option<String>>,
+    start: Instant,
+    /// It ran out of time, so it answers with the start of its window.
+    is_cut_off: Cell<bool>,
 }
 
 /// What a job wrote.
@@ -73,7 +78,8 @@ impl Job {
         let waiting = Arc::new(());
         let client = Arc::downgrade(&waiting);
         let done = tokio::task::spawn_blocking(move || {
-            let limits = Work { client, exceeded: Cell::new(None), warning: Cell::new(None) };
+            let (exceeded, warning, is_cut_off) = Default::default();
+            let limits = Work { client, exceeded, warning, start: Instant::now(), is_cut_off };
             let mut answer = Answer { bytes: Vec::new(), overflowed: false, _place: self.place };
             let outcome = work(&limits, &mut answer);
             process::trim_heaps();
@@ -110,14 +116,26 @@ impl Work {
 
     /// A window's updates, until a limit is reached.
     pub fn limited(&self, window: Window) -> impl Iterator<Item = Update> {
-        let start = Instant::now();
-        window.enumerate().map_while(move |(count, update)| {
-            let due = count % CHECK_EVERY == 0;
-            if due && start.elapsed() > TIME_LIMIT {
-                self.exceeded.set(Some("60 s of work"));
-            }
-            (!due || self.may_go_on()).then_some(update)
+        let is_late = || {
+            self.is_cut_off.set(self.start.elapsed() > TIME_LIMIT);
+            self.is_cut_off.get()
+        };
+        let updates = window.until(is_late).enumerate();
+        updates.map_while(|(count, update)| {
+            (count % CHECK_EVERY != 0 || self.may_go_on()).then_some(update)
         })
+    }
+
+    /// A clause on what a window that was read has left out.
+    pub fn less_detail(&self, is_summarized: bool) -> Option<String> {
+        summary::less_detail(is_summarized, self.is_cut_off.get())
+    }
+
+    /// The profile of a window, within the limits.
+    pub fn profile(&self, past: &Past, rules: &Rules, detail: Detail) -> anyhow::Result<Profile> {
+        let mut profile = past.profile(rules.clone(), detail, |window| self.limited(window))?;
+        profile.recording.cut_off = self.is_cut_off.get();
+        Ok(profile)
     }
 }
 

@@ -31,7 +31,7 @@ pub async fn page(
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {
-        let mut profile = match past.profile(rules, |window| work.limited(window)) {
+        let mut profile = match work.profile(&past, &rules, crate::history::Detail::PAGE) {
             // A window in a gap still gets the chart, from which to choose another.
             Err(error) if error.is::<NoHistory>() => {
                 let mut empty = ProfileBuilder::default().finish();

@@ -2,11 +2,13 @@
 
 use super::Refusal;
 use super::access::{Trusted, needs_token};
-use super::job::{ANSWER_LIMIT, Job, WindowQuery, Written, parse_query};
-use crate::analysis::{Filter, Profile, ProfileBuilder};
+use super::job::{ANSWER_LIMIT, Job, WindowQuery, Work, Written, parse_query};
+use crate::analysis::{Filter, Profile, ProfileBuilder, Rules};
 use crate::daemon::Daemon;
+use crate::daemon::baseline::Baseline;
 use crate::history::clip::Origin;
 use crate::history::whereabouts::Whereabouts;
+use crate::history::{Detail, Past};
 use crate::model::Timestamp;
 use crate::model::period::Period;
 use crate::render::{self, Format, perf, pprof, summary};
@@ -17,6 +19,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use clap::ValueEnum;
+use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -39,6 +42,10 @@ struct PastQuery {
     window: WindowQuery,
     #[arg(long, default_value = "text", ignore_case = true)]
     format: Format,
+    #[arg(long)]
+    baseline: Option<Baseline>,
+    #[arg(long)]
+    full: bool,
     #[command(flatten)]
     options: render::Options,
     #[command(flatten)]
@@ -111,7 +118,7 @@ pub async fn past(
     Extension(Trusted(trusted)): Extension<Trusted>,
     Query(query): Query<Vec<(String, String)>>,
 ) -> Result<Response, Refusal> {
-    let PastQuery { window, format, options, filter } = parse_query(query)?;
+    let PastQuery { window, format, baseline, full, options, filter } = parse_query(query)?;
     if format == Format::Perf && !trusted {
         return Err(needs_token(&daemon, "a perf.data holds addresses, so it"));
     }
@@ -122,20 +129,12 @@ pub async fn past(
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {
-        let read = || past.profile(rules.clone(), |window| work.limited(window));
+        let detail = if full { Detail::FULL } else { Detail::ANSWER };
         if format == Format::Perf {
-            let mut selection = perf::Selection::new(&filter, rules.clone(), read)?;
-            let window = past.open()?;
-            let header = window.header().clone();
-            // A container may have no other place to write to than its history.
-            let places = [std::env::temp_dir(), past.directory.clone()];
-            let updates = work.limited(window).map(Ok);
-            let mut file =
-                perf::export(&header, updates, &mut selection, &places, ANSWER_LIMIT as u64)?;
-            work.warn(selection.why_empty());
-            return Ok(std::io::copy(&mut file, out).map(drop)?);
+            return export(&past, rules, detail, &filter, work, out);
         }
-        let mut profile = read()?;
+        let baseline = baseline.unwrap_or_default().if_shown(format, &options);
+        let mut profile = baseline.add_to(&past, &rules, || work.profile(&past, &rules, detail))?;
         profile.filter(&filter);
         work.warn(summary::warning(&profile));
         if work.may_go_on() {
@@ -144,6 +143,39 @@ pub async fn past(
         Ok(())
     });
     Ok(respond(format, answer.await?))
+}
+
+/// Writes a window as a perf.data: whole if that fits into an answer, and else its summary.
+fn export(
+    past: &Past,
+    rules: Rules,
+    detail: Detail,
+    filter: &Filter,
+    work: &Work,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    // A container may have no other place to write to than its history.
+    let (places, limit) = ([std::env::temp_dir(), past.directory.clone()], ANSWER_LIMIT as u64);
+    let mut send = |mut file: File, selection: perf::Selection, is_summarized| {
+        work.warn(summary::both(selection.why_empty(), work.less_detail(is_summarized)));
+        Ok(io::copy(&mut file, out).map(drop)?)
+    };
+    if past.is_within(detail)? {
+        let read = || work.profile(past, &rules, Detail::FULL);
+        let mut selection = perf::Selection::new(filter, rules.clone(), read)?;
+        let window = past.open()?;
+        let header = window.header().clone();
+        let file =
+            perf::export(&header, work.limited(window).map(Ok), &mut selection, &places, limit)?;
+        if file.metadata()?.len() <= limit || detail == Detail::FULL {
+            return send(file, selection, false);
+        }
+    }
+    let (header, updates) = past.summary(rules.clone(), detail, |window| work.limited(window))?;
+    let read = || Ok(ProfileBuilder::of(rules.clone(), &header, &updates));
+    let mut selection = perf::Selection::new(filter, rules.clone(), read)?;
+    let file = perf::export(&header, updates.into_iter().map(Ok), &mut selection, &places, limit)?;
+    send(file, selection, true)
 }
 
 /// An answer with its format's content type.

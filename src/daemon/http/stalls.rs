@@ -7,6 +7,7 @@ use crate::daemon::Daemon;
 use crate::history::whereabouts::{Span, Whereabouts, length_of, placed_part};
 use crate::model::period::periods;
 use crate::model::{Header, Timestamp, Update};
+use crate::render::summary;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -51,12 +52,12 @@ pub async fn series(
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {
-        let window = past.open()?;
-        let header = window.header().clone();
         let mut series = Series::new(&past.range, steps.into());
+        let window = past.open_for_chart(Duration::from_secs_f64(series.step))?;
+        let (header, is_summarized) = (window.header().clone(), window.has_summaries());
         let mut sieve = Sieve::new(&filter);
         series.add_all(&header, work.limited(window), Classifier::new(rules), &mut sieve);
-        work.warn(sieve.why_empty());
+        work.warn(summary::both(sieve.why_empty(), work.less_detail(is_summarized)));
         Ok(serde_json::to_writer(out, &series)?)
     });
     Ok(([(CONTENT_TYPE, "application/json")], answer.await?).into_response())

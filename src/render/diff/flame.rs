@@ -32,6 +32,7 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let (mut tree, mut leaves) = (CallTree::new(), Vec::new());
     for stack in &diff.stacks {
         let path = [label(stack.pool.clone())].into_iter().chain(stack.frames.iter().cloned());
+        let path = path.chain(stack.object.clone().map(label));
         leaves.push((tree.descend(CallTree::ROOT, path), stack.change));
     }
     let flame = Flame {

@@ -30,6 +30,8 @@ struct Row<'a> {
     comm: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stack: Option<Vec<&'a str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object: Option<&'a str>,
 }
 
 /// All per second of recording.
@@ -43,8 +45,13 @@ struct Figures {
 }
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
-    let reason =
-        |&(reason, change)| Row { reason, figures: figures(change), comm: None, stack: None };
+    let reason = |&(reason, change)| Row {
+        reason,
+        figures: figures(change),
+        comm: None,
+        stack: None,
+        object: None,
+    };
     let report = Report {
         version: VERSION,
         before: recording(diff.before),
@@ -65,6 +72,7 @@ fn stack<'a>(stack: &'a StackChange) -> Row<'a> {
         figures: figures(stack.change),
         comm: Some(&stack.pool),
         stack: Some(stack.frames.iter().map(|frame| &*frame.name).collect()),
+        object: stack.object.as_deref(),
     }
 }
 

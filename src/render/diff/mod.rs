@@ -1,8 +1,11 @@
 //! A comparison of two recordings, as text, JSON or a differential flame graph.
 
+mod changes;
 mod flame;
 mod json;
 mod text;
+
+pub use changes::{Changes, changes};
 
 use super::style::Style;
 use super::units::duration;

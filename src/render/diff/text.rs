@@ -60,7 +60,8 @@ fn places<'a>(diff: &'a Diff, options: &Options) -> Vec<Line<'a>> {
     for (at, stack) in diff.stacks.iter().enumerate() {
         let class = &stack.example.class;
         let site = site_label(&class.site, &stack.example.stack, options.lines);
-        let label = format!("{} [{}] {site}", stack.pool, class.reason.name());
+        let on = stack.object.as_ref().map(|object| format!(" {object}:")).unwrap_or_default();
+        let label = format!("{} [{}]{on} {site}", stack.pool, class.reason.name());
         let at = *index.entry((label.clone(), options.stacks.then_some(at))).or_insert_with(|| {
             places.push(Line { label, stack, change: Change::default() });
             places.len() - 1

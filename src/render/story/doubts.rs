@@ -46,6 +46,7 @@ pub fn gaps(profile: &Profile) -> Vec<String> {
         ),
         (profile.evidence.omitted > 0, "not all waiting connections could be counted"),
         (profile.recording.health.untracked_threads > 0, "some threads went untracked"),
+        (profile.recording.cut_off, "the window was not read to its end"),
     ];
     let times = times.chain(super::goroutines::doubts(profile));
     times.chain(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()
@@ -62,7 +63,7 @@ impl Teller<'_, '_> {
             let is_stall = !node.filtered_out && node.class().verdict == Verdict::Stall;
             is_stall
                 && node.stats.time > graph.length / 2
-                && node.threads()[0].time > graph.length.mul_f64(0.75)
+                && node.most_of_one_thread() > graph.length.mul_f64(0.75)
         };
         let stuck = graph.nodes.iter().find(is_stuck);
         clauses.extend(

@@ -18,6 +18,10 @@ pub fn who(threads: &[&Thread]) -> String {
     let namesakes = threads.iter().all(|thread| thread.comm == *process);
     match threads {
         _ if first.is_tasks() => format!("goroutines of {process} ({})", pools(threads)),
+        _ if threads.iter().any(|thread| thread.is_stand_in()) => match namesakes {
+            true => format!("threads of {process}"),
+            false => format!("threads of {process} ({})", pools(threads)),
+        },
         [_] if namesakes => thread_label(first),
         [_] => format!("{} of {process}", thread_label(first)),
         _ if !namesakes => format!("{number} threads of {process} ({})", pools(threads)),

@@ -69,6 +69,7 @@ pub fn write(profile: &Profile, options: &Options, out: &mut dyn Write) -> io::R
         overview(&mut page, profile);
     } else {
         summary(&mut page, profile);
+        list_changes(&mut page, profile);
     }
     match options.by {
         _ if is_overview => {}
@@ -125,6 +126,7 @@ fn overview(page: &mut Page, profile: &Profile) {
     page.line("");
     summary(page, profile);
     list_findings(page, &graph, &findings);
+    list_changes(page, profile);
     let (total, spare) = (profile.totals().time, if findings.is_empty() { 8 } else { 3 });
     if findings.is_empty() {
         tables::nodes(page, &graph, Verdict::Stall, total, 3);
@@ -166,6 +168,14 @@ fn list_findings(page: &mut Page, graph: &Graph, findings: &[Finding]) {
             page.line(&format!("{}. {}{site}", rank + 1, paragraphs[0].headline));
             briefs += 1;
         }
+    }
+}
+
+fn list_changes(page: &mut Page, profile: &Profile) {
+    let Some(changes) = super::diff::changes(profile) else { return };
+    page.heading(&changes.headline);
+    for item in changes.items.iter().take(page.limit(3)) {
+        page.line(&format!("   {}", item.text));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::file_of;
 use crate::analysis::{By, ProfileBuilder, Rules};
-use crate::history::{Past, compact::compact};
+use crate::history::{Detail, Past, compact::compact};
 use crate::model::{Header, Update};
 use crate::perfdata::journal::put_carriers;
 use crate::perfdata::{Layout, Reader, Writer};
@@ -117,6 +117,8 @@ fn look_back(file: &[u8], header: &Header, choice: u8) {
     let _ = compact(open(file).unwrap(), &Rules::default(), &mut compacted);
     for segment in [file, &compacted] {
         std::fs::write(past.directory.join("offcpud-v1-0000000000000.data"), segment).unwrap();
-        let _ = past.profile(Rules::default(), |window| window);
+        for detail in [Detail::FULL, Detail { bytes: 0, entries: 0, rows: 2 }] {
+            let _ = past.profile(Rules::default(), detail, |window| window);
+        }
     }
 }

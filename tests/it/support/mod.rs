@@ -9,6 +9,7 @@ pub mod go;
 pub mod guest;
 pub mod java;
 pub mod offcpud;
+pub mod past;
 pub mod peers;
 pub mod process;
 pub mod servers;

@@ -1,0 +1,148 @@
+//! A stretch of history, in full or with the detail that can be afforded.
+
+use super::files::{self, Segment, Stage, from_millis, millis};
+use super::plan::{Part, plan};
+use super::summary::{self, Content, SLOTS, Summarizer, Summary};
+use super::window::Window;
+use crate::analysis::{Profile, ProfileBuilder, Rules};
+use crate::model::period::REACH;
+use crate::model::{Header, Update};
+use crate::render::units::date_and_time;
+use anyhow::{Result, anyhow};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+/// In a window so many times as long as a segment, an edge may cut through that segment's summary.
+const ROUGH_EDGES_FROM: u32 = 15;
+/// A chart reads segments up to this size in all.
+const CHART_BYTES: u64 = 512 << 10;
+
+/// No period lies within the window.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoHistory(String);
+
+/// How large a window may be before it is summarized.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Detail {
+    /// The size of its segments, compressed.
+    pub bytes: u64,
+    /// The size of its profile.
+    pub entries: usize,
+    /// The size of the summary that it gets instead.
+    pub rows: usize,
+}
+
+impl Detail {
+    pub const FULL: Self = Self { bytes: u64::MAX, entries: usize::MAX, rows: 0 };
+    pub const REPORT: Self = Self { bytes: 12 << 20, entries: 120_000, rows: 24_000 };
+    pub const ANSWER: Self = Self { bytes: 6 << 20, entries: 50_000, rows: 16_000 };
+    pub const PAGE: Self = Self { bytes: 2 << 20, entries: 30_000, rows: 8000 };
+    pub const BASELINE: Self = Self { bytes: 1 << 20, entries: 20_000, rows: 8000 };
+}
+
+/// A stretch of time in a state directory.
+#[derive(Clone)]
+pub struct Past {
+    pub directory: PathBuf,
+    pub range: Range<SystemTime>,
+}
+
+impl Past {
+    /// All of its updates.
+    pub fn open(&self) -> Result<Window> {
+        self.window(Content::Profile, |_| false)
+    }
+
+    /// Its stalls at least, placed to within `step`.
+    pub fn open_for_chart(&self, step: Duration) -> Result<Window> {
+        let is_large = self.cost()? > CHART_BYTES;
+        // No chart is finer than those of single segments.
+        self.window(Content::Chart, |it| {
+            is_large && (it.length() / SLOTS <= step || it.segments == 1)
+        })
+    }
+
+    /// The profile of the updates that `take` lets through.
+    pub fn profile<I: Iterator<Item = Update>>(
+        &self,
+        rules: Rules,
+        detail: Detail,
+        take: impl Fn(Window) -> I,
+    ) -> Result<Profile> {
+        if self.is_within(detail)? {
+            let (window, mut builder) = (self.open()?, ProfileBuilder::new(rules.clone()));
+            builder.begin(window.header());
+            let fits = |update| {
+                builder.add(&update);
+                builder.size() <= detail.entries
+            };
+            if take(window).all(fits) {
+                return Ok(builder.finish());
+            }
+        }
+        let (header, updates) = self.summary(rules.clone(), detail, take)?;
+        let mut profile = ProfileBuilder::of(rules, &header, &updates);
+        profile.recording.summarized = true;
+        Ok(profile)
+    }
+
+    /// Whether its segments are small enough to be read in full.
+    pub fn is_within(&self, detail: Detail) -> Result<bool> {
+        Ok(self.cost()? <= detail.bytes)
+    }
+
+    /// The summary of the updates that `take` lets through.
+    pub fn summary<I: Iterator<Item = Update>>(
+        &self,
+        rules: Rules,
+        detail: Detail,
+        take: impl Fn(Window) -> I,
+    ) -> Result<(Header, Vec<Update>)> {
+        let Range { start, end } = self.range;
+        let length = end.duration_since(start).unwrap_or_default();
+        let window = self.window(Content::Profile, |it| {
+            let is_inside = start + REACH <= it.span().start && it.span().end <= end;
+            is_inside || (it.segments == 1 && it.length() <= length / ROUGH_EDGES_FROM)
+        })?;
+        let (header, mut summarizer) =
+            (window.header().clone(), Summarizer::new(rules, detail.rows));
+        take(window).for_each(|update| summarizer.add(update));
+        Ok((header, summarizer.finish()))
+    }
+
+    fn cost(&self) -> Result<u64> {
+        let inside = self.segments()?.into_iter().filter(|segment| self.meets(segment));
+        Ok(inside.map(|segment| Part::Segment(segment).cost()).sum())
+    }
+
+    fn meets(&self, segment: &Segment) -> bool {
+        let ended = matches!(segment.stage, Stage::Closed(end) if end < millis(self.range.start));
+        segment.start <= millis(self.range.end + REACH) && !ended
+    }
+
+    fn segments(&self) -> Result<Vec<Segment>> {
+        files::readable(&self.directory).map_err(|error| {
+            let remedy = match error.kind() {
+                std::io::ErrorKind::PermissionDenied => "run as root",
+                _ => "`offcpud serve` creates it, and --state-dir names another",
+            };
+            anyhow!("cannot read the history in {}: {error}; {remedy}", self.directory.display())
+        })
+    }
+
+    fn window(&self, content: Content, will_do: impl Fn(&Summary) -> bool) -> Result<Window> {
+        let segments = self.segments()?;
+        let mut parts = plan(&segments, &summary::list(&self.directory), content, will_do);
+        parts.retain(|part| part.segments().iter().any(|segment| self.meets(segment)));
+        Window::open(&self.directory, parts, self.range.clone()).ok_or_else(|| {
+            let oldest = segments.first().map(|segment| date_and_time(from_millis(segment.start)));
+            let oldest =
+                oldest.map_or("is the daemon running?".into(), |t| format!("it begins {t}"));
+            let (since, until) = (date_and_time(self.range.start), date_and_time(self.range.end));
+            let shown = self.directory.display();
+            NoHistory(format!("{shown} has no history from {since} to {until}; {oldest}")).into()
+        })
+    }
+}
