@@ -275,12 +275,15 @@ impl<'a> Graph<'a> {
         let spent = |edge: &Edge| total(wakers.iter().map(|it| it.time_where(|to| to == edge.to)));
         let mut room: Vec<_> = edges.iter().map(|it| spent(it).as_secs_f64() / contended).collect();
         // Holders of a lock also wait where they do not hold it: at home, or several at once.
-        let is_doubtful = |edge: &Edge| {
-            let target = &self.nodes[edge.to];
-            target.entries[0].is_blocked()
-                && (target.class().verdict != Verdict::Stall
-                    || spent(edge) > self.length.mul_f64(1.25))
+        // Of their other waits, the largest is believed first.
+        let is_blocked = |to: usize| self.nodes[to].entries[0].is_blocked();
+        let may_be_held = |edge: &&Edge| {
+            is_blocked(edge.to)
+                && self.nodes[edge.to].class().verdict == Verdict::Stall
+                && spent(edge) <= self.length.mul_f64(1.25)
         };
+        let believed = edges.iter().find(may_be_held).map(|edge| edge.to);
+        let is_doubtful = |edge: &Edge| is_blocked(edge.to) && Some(edge.to) != believed;
         if node.class().reason == Reason::Lock && node.is_woken_by(node) {
             let sure = edges.iter().zip(&room).filter(|(edge, _)| !is_doubtful(edge));
             let rest = (1.0 - sure.map(|(_, room)| room).sum::<f64>()).max(0.0);

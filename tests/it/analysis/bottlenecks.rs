@@ -1,6 +1,6 @@
 //! Planted bottlenecks, each beside 50 idle threads: the first finding names the cause.
 
-use super::{assert_first_finding, on_disk, take_turn, throttled_cgroup};
+use super::{assert_first_finding, on_disk, slow_disk_cgroup, take_turn, throttled_cgroup};
 use crate::support::offcpud::{Recorder, Recording};
 use crate::support::process::Process;
 use crate::support::workload::workload;
@@ -24,6 +24,12 @@ pub fn scene(name: &str) -> Recording {
     record_running(workload("bottlenecks").arg(name))
 }
 
+/// The same on a disk that takes longer over a sync than the kernel takes to ask for it.
+fn scene_on_a_slow_disk(name: &str) -> Recording {
+    let (_turn, disk) = (take_turn(), slow_disk_cgroup(on_disk().path()));
+    record_running(&mut disk.enclose(workload("bottlenecks").arg(name)))
+}
+
 #[test]
 fn a_hot_mutex_is_found_and_no_other_wait_is_blamed() {
     let recording = scene("mutex");
@@ -37,14 +43,14 @@ fn a_hot_mutex_is_found_and_no_other_wait_is_blamed() {
 #[test]
 fn a_lock_held_across_fsync_leads_to_the_file() {
     let words = ["a mutex", "save_order", "because", "[disk]", "orders.log", "write_log"];
-    assert_first_finding(&scene("fsync"), &words);
+    assert_first_finding(&scene_on_a_slow_disk("fsync"), &words);
 }
 
 #[test]
 fn a_chain_of_three_leads_to_the_flusher() {
     let holder = ["a mutex", "commit_order", "because", "[condvar]", "await_flush"];
     let flusher = ["because flusher/", "[disk]", "orders.log", "fsync", "write_log"];
-    assert_first_finding(&scene("chain"), &[&holder[..], &flusher].concat());
+    assert_first_finding(&scene_on_a_slow_disk("chain"), &[&holder[..], &flusher].concat());
 }
 
 #[test]
