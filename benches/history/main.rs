@@ -57,7 +57,7 @@ fn measure(case: Case, settings: &Settings) {
     let (state, daemon) = (home.path("state"), start());
     std::thread::sleep(settings.record);
     daemon.stop();
-    repeat_backwards(&state, settings.length);
+    repeat_backwards(&state, settings.length, Duration::ZERO);
 
     let (daemon, began) = (start(), Instant::now());
     await_summaries(&state, Duration::from_secs(30));

@@ -1,6 +1,7 @@
 //! `offcpud serve`.
 
 mod access;
+mod changes;
 mod crowd;
 mod disks;
 mod history;
@@ -8,6 +9,7 @@ mod metrics;
 mod priority;
 mod profiles;
 mod stores;
+mod summaries;
 mod systemd;
 mod windows;
 

@@ -8,8 +8,9 @@ const NANOS_PER_MILLI: u64 = 1_000_000;
 /// The length of a wall clock's nanoseconds in a journal, where a byte holds seven bits.
 const TIME_BYTES: usize = 9;
 
-/// Puts copies of the closed segments before them, until history is so long.
-pub fn repeat_backwards(state: &Path, length: Duration) {
+/// Puts copies of the closed segments before them, each followed by a gap, until history is so
+/// long. Returns how often each is there then.
+pub fn repeat_backwards(state: &Path, length: Duration, gap: Duration) -> u64 {
     let parse = |entry: fs::DirEntry| {
         let name = entry.file_name().into_string().ok()?;
         let (start, end) =
@@ -19,14 +20,15 @@ pub fn repeat_backwards(state: &Path, length: Duration) {
     };
     let segments: Vec<_> = fs::read_dir(state).unwrap().flatten().filter_map(parse).collect();
     let first = segments.iter().map(|it| it.0).min().expect("no segment is closed");
-    let cycle = segments.iter().map(|it| it.1).max().unwrap() - first;
+    let cycle = segments.iter().map(|it| it.1).max().unwrap() - first + gap.as_millis() as u64;
+    let copies = (length.as_millis() as u64).div_ceil(cycle);
     for (start, end, mut plain) in segments {
         let own = (start - 1000) * NANOS_PER_MILLI..(end + 1000) * NANOS_PER_MILLI;
         let times = plain.windows(TIME_BYTES).map(decode).enumerate();
         let times: Vec<_> = times
             .filter_map(|(at, time)| Some((at, time.filter(|it| own.contains(it))?)))
             .collect();
-        for back in (cycle..length.as_millis() as u64).step_by(cycle as usize) {
+        for back in (1..copies).map(|copy| copy * cycle) {
             for &(at, time) in &times {
                 plain[at..][..TIME_BYTES].copy_from_slice(&encode(time - back * NANOS_PER_MILLI));
             }
@@ -34,6 +36,7 @@ pub fn repeat_backwards(state: &Path, length: Duration) {
             fs::write(state.join(name), zstd::bulk::compress(&plain, 3).unwrap()).unwrap();
         }
     }
+    copies
 }
 
 fn decode(bytes: &[u8]) -> Option<u64> {
