@@ -89,7 +89,7 @@ corpus: test-incidents
 .PHONY: test-go
 test-go:
 	@"$(TOOLS)/install" build test
-	$(CARGO) test $(ROOT_RUNNER) --locked --test it -- --include-ignored goroutines::versions $(ARGS)
+	$(CARGO) test $(ROOT_RUNNER) --locked --test it -- goroutines::versions $(ARGS)
 
 JDKS ?= 8 11 17 21 25
 .PHONY: test-java

@@ -104,8 +104,7 @@ fn conda_newest_go_agrees() {
 }
 
 #[test]
-#[ignore = "`make test-go` runs it"]
-fn every_version_agrees_however_it_is_linked() {
+fn matrix_every_version_agrees_however_it_is_linked() {
     let others = (20..=26).map(|minor| Go::conda(&format!("1.{minor}")));
     for go in std::iter::once(Go::debian()).chain(others) {
         ALL.into_iter().for_each(|build| agrees_with_the_runtime(&go, build));

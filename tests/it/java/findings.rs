@@ -47,6 +47,11 @@ fn the_waits_of_java_util_concurrent_have_their_reasons() {
     assert!(recording.report(&[]).contains("room in a full queue"));
 }
 
+/// Long enough for the first pause, whose purpose may not be known, to be a small part.
+fn recorded_pauses(jdk: &Jdk, line: &str) -> Recording {
+    watch(jdk, line, &["-d", "2s"])
+}
+
 /// The share of a thread's time at safepoints that is put down to collections. It allocates nothing.
 fn share_of_collections(recording: &Recording) -> f64 {
     let folded = Folded::parse(&recording.report(&["--format", "folded", "--reason", "stopped"]));
@@ -55,7 +60,7 @@ fn share_of_collections(recording: &Recording) -> f64 {
 }
 
 fn assert_pauses_say_what_they_were_for(jdk: &Jdk) {
-    let heap = recorded(jdk, "-Xmx32m -XX:+UseSerialGC Scenes heap");
+    let heap = recorded_pauses(jdk, "-Xmx32m -XX:+UseSerialGC Scenes heap");
     assert_first_finding(&heap, &["allocating-worker-*", "a garbage collection"]);
     assert!(share_of_collections(&heap) > 0.95, "{}", heap.folded().thread("bystander"));
     let dumps = recorded(jdk, "-Xms1g -Xmn900m -XX:+UseSerialGC Scenes dumps");
@@ -65,7 +70,7 @@ fn assert_pauses_say_what_they_were_for(jdk: &Jdk) {
 #[test]
 fn a_pause_says_whether_it_was_for_a_collection() {
     assert_pauses_say_what_they_were_for(&Jdk::debian());
-    let heap = recorded(&Jdk::debian(), "-Xmx32m -XX:+UseG1GC Scenes heap");
+    let heap = recorded_pauses(&Jdk::debian(), "-Xmx32m -XX:+UseG1GC Scenes heap");
     assert!(share_of_collections(&heap) > 0.9, "{}", heap.folded().thread("bystander"));
 }
 

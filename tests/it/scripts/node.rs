@@ -65,8 +65,9 @@ fn a_full_pool_is_never_idle_and_runs_what_fills_it() {
     let hashing = running.filter(|line| line.frames.iter().any(|it| it.contains("PBKDF2")));
     assert!(hashing.total() > running.total() / 2, "{running}");
     let pool = recording.json(&["--by", "thread", "--on-cpu", "--grep", "PBKDF2"]);
-    let tids: Vec<_> =
-        pool["rows"].as_array().unwrap().iter().map(|it| it["tid"].to_string()).collect();
+    // The main thread sets the jobs up, under the same name.
+    let pool_threads = pool["rows"].as_array().unwrap().iter().filter(|it| it["tid"] != it["pid"]);
+    let tids: Vec<_> = pool_threads.map(|it| it["tid"].to_string()).collect();
     assert_eq!(tids.len(), 4, "{pool:#}");
     assert_eq!(recording.tally(&["--tid", &tids.join(","), "--reason", "condvar"]).1, 0);
 }

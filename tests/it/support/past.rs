@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 const NANOS_PER_MILLI: u64 = 1_000_000;
 /// The length of a wall clock's nanoseconds in a journal, where a byte holds seven bits.
 const TIME_BYTES: usize = 9;
+/// What a record begins with that carries a stretch of the journal.
+const CARRIER: &[u8; 16] = b"\xff\xff\xff\xff\xff\xff\xff\xffoffcpud\0";
 
 /// Puts copies of the closed segments before them, each followed by a gap, until history is so
 /// long. Returns how often each is there then.
@@ -28,15 +30,28 @@ pub fn repeat_backwards(state: &Path, length: Duration, gap: Duration) -> u64 {
         let times: Vec<_> = times
             .filter_map(|(at, time)| Some((at, time.filter(|it| own.contains(it))?)))
             .collect();
+        let marks = plain.windows(CARRIER.len()).enumerate().filter(|(_, bytes)| bytes == CARRIER);
+        let carriers: Vec<_> = marks.map(|(at, _)| at + CARRIER.len()).collect();
         for back in (1..copies).map(|copy| copy * cycle) {
             for &(at, time) in &times {
                 plain[at..][..TIME_BYTES].copy_from_slice(&encode(time - back * NANOS_PER_MILLI));
+            }
+            for &at in &carriers {
+                put_checksum(&mut plain[at..]);
             }
             let name = format!("offcpud-v1-{:013}-{:013}.data.zst", start - back, end - back);
             fs::write(state.join(name), zstd::bulk::compress(&plain, 3).unwrap()).unwrap();
         }
     }
     copies
+}
+
+/// The fields are a version, the checksum, a length and the stretch.
+fn put_checksum(fields: &mut [u8]) {
+    let length = u64::from_le_bytes(fields[8..16].try_into().unwrap());
+    let mut crc = flate2::Crc::new();
+    crc.update(&fields[16..][..length as usize]);
+    fields[4..8].copy_from_slice(&crc.sum().to_le_bytes());
 }
 
 fn decode(bytes: &[u8]) -> Option<u64> {

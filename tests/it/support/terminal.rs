@@ -1,8 +1,9 @@
 //! A terminal to type into and read off: a private tmux server.
 
 use super::process::{Process, run, stdout_of};
-use super::{scratch, wait_until};
+use super::{PATIENCE, scratch, wait_until};
 use std::process::Command;
+use std::time::Instant;
 use tempfile::TempDir;
 
 pub struct Terminal {
@@ -43,12 +44,13 @@ impl Terminal {
     /// Waits until the screen holds all of `words`, and returns it.
     #[track_caller]
     pub fn await_screen(&self, words: &[&str]) -> String {
-        let mut screen = String::new();
+        let (mut screen, start) = (String::new(), Instant::now());
         wait_until(&format!("the screen has {words:?}"), || {
             screen = stdout_of(&mut self.tmux(&["capture-pane", "-pJ"]));
             let has_all = words.iter().all(|word| screen.contains(word));
             let has_exited = screen.lines().any(|line| line.starts_with("exit "));
             assert!(has_all || !has_exited, "it ended without {words:?}:\n{screen}");
+            assert!(has_all || start.elapsed() < PATIENCE, "it never had {words:?}:\n{screen}");
             has_all
         });
         screen
