@@ -80,8 +80,12 @@ impl Stats {
 
     /// How often threads waited here, wherever those waits count.
     pub fn occurrences(&self) -> u64 {
-        let timed = self.lengths.iter().fold(0, |sum: u64, &(_, count)| sum.saturating_add(count));
-        timed.max(self.count)
+        self.timed().max(self.count)
+    }
+
+    /// How many of those have a known length.
+    pub fn timed(&self) -> u64 {
+        self.lengths.iter().fold(0, |sum: u64, &(_, count)| sum.saturating_add(count))
     }
 
     /// The length that the fraction `q` of the waits stay within. Waits that the kernel summed
