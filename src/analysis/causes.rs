@@ -159,6 +159,8 @@ impl<'a> Graph<'a> {
         let least = edge.threads.first().map(|first| first.time / part).unwrap_or_default();
         let threads = edge.threads.iter().filter(|it| it.time >= least).map(|it| it.of.tid);
         let part = self.nodes[edge.to].of_threads(&threads.collect());
+        // A link's figures are those of the threads that it names.
+        let part = part.of_threads(&part.regulars().iter().map(|thread| thread.tid).collect());
         Step { node: edge.to, part, share: edge.share, basis: edge.basis }
     }
 

@@ -113,6 +113,14 @@ impl<'a> Node<'a> {
         self.tally(|entry| Some((entry.thread.tid, &*entry.thread)))
     }
 
+    /// Those without the threads that only passed through, which would make a lone victim look
+    /// like a crowd.
+    pub fn regulars(&self) -> Vec<&'a Thread> {
+        let threads = self.threads();
+        let least = threads[0].time / 50;
+        threads.iter().filter(|it| it.time >= least).map(|it| it.of).collect()
+    }
+
     /// Where they waited, as the largest entry of each call site.
     pub fn sites(&self) -> Vec<Share<&'a Entry>> {
         self.tally(|entry| Some((&entry.class.site, entry)))

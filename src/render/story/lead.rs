@@ -144,7 +144,7 @@ impl<'a> Teller<'a, '_> {
             Some(demand) => self.symptom(demand),
             None if head.is_goroutines() => self.crowd_symptom(head),
             None => {
-                let threads = super::regulars(head).len();
+                let threads = head.regulars().len();
                 let lived = time_of_its_threads(self.graph, head, |_| true);
                 let share = rounded(ratio(head.stats.time, lived).min(1.0));
                 let (who, time) = (self.who(head), duration(head.stats.time));

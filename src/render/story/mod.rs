@@ -115,7 +115,7 @@ impl<'a> Teller<'a, '_> {
         if node.is_goroutines() {
             return self.goroutines(node);
         }
-        let threads = regulars(node);
+        let threads = node.regulars();
         let title = |thread: &&Thread| self.graph.evidence.title_of(thread.pid);
         let own = threads.first().and_then(title).filter(|_| self.options.addresses);
         match own.filter(|&own| threads.iter().all(|thread| title(thread) == Some(own))) {
@@ -123,13 +123,6 @@ impl<'a> Teller<'a, '_> {
             None => who(&threads),
         }
     }
-}
-
-/// Threads that only passed through would make a lone victim look like a crowd.
-fn regulars<'a>(node: &Node<'a>) -> Vec<&'a Thread> {
-    let threads = node.threads();
-    let least = threads[0].time / 50;
-    threads.iter().filter(|it| it.time >= least).map(|it| it.of).collect()
 }
 
 fn deadlock_story<'a>(deadlock: &Deadlock<'a>, options: &Options) -> Story<'a> {
