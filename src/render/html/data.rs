@@ -1,7 +1,8 @@
 //! What the page's script is given. `page/data.js` declares the same shapes.
 
-use super::History;
 use super::graph::{Drawn, drawn};
+use super::part::parts_of;
+use super::{History, Served};
 use crate::analysis::{
     By, Entry, Finding, FrameKind, Graph, Profile, Reason, View, findings, object_label,
     shown_frames, thread_label, waker_label,
@@ -41,6 +42,7 @@ pub struct Page<'a> {
     findings: Vec<Value>,
     untold_findings: usize,
     graph: Drawn,
+    served: Option<&'a Served>,
     history: Option<&'a History>,
     threads: Vec<ThreadRow>,
     texts: Vec<String>,
@@ -54,6 +56,8 @@ pub struct Page<'a> {
 struct ThreadRow {
     name: String,
     process: String,
+    pid: u32,
+    tid: u32,
     /// It stands for a kind of goroutine.
     goroutines: bool,
     entries: Vec<EntryRow>,
@@ -64,8 +68,8 @@ struct ThreadRow {
 /// Arrays, since a page can hold several hundred thousand.
 #[derive(Serialize)]
 struct EntryRow(Sum, Labels, Option<WokenBy>);
-/// Time, count, reason, verdict and graph node.
-type Sum = (u64, u64, u8, u8, usize);
+/// Time, count, reason, verdict, graph node, waits of known length, and whether it is blocked time.
+type Sum = (u64, u64, u8, u8, usize, u64, bool);
 /// Stack, then as indices into `texts`: comm, cgroup, what was waited for, object, rival, and the
 /// key of `--by`.
 type Labels = (u32, u32, u32, u32, Option<u32>, Option<u32>, Option<u32>);
@@ -82,7 +86,7 @@ struct Tables<'a, 'o> {
 }
 
 impl<'a> Page<'a> {
-    pub fn new(profile: &'a Profile, history: Option<&'a History>, options: &Options) -> Self {
+    pub fn new(profile: &'a Profile, served: Option<&'a Served>, options: &Options) -> Self {
         let (recording, graph) = (&profile.recording, Graph::new(profile));
         let mut nodes = FxHashMap::default();
         for (at, node) in graph.nodes.iter().enumerate() {
@@ -97,12 +101,16 @@ impl<'a> Page<'a> {
             .map(|it| tables.thread(it, recording.start))
             .collect();
 
+        let mut lead = lead(profile, &graph, &found, options);
+        if let Some(served) = served {
+            lead = served.revise(lead, profile);
+        }
         let mut texts: Vec<_> = tables.texts.into_iter().collect();
         texts.sort_unstable_by_key(|&(_, id)| id);
         let frames = tables.tree.frames.into_iter();
         Self {
             origin: summary::origin(recording),
-            lead: lead(profile, &graph, &found, options),
+            lead,
             notes: summary::caveats(profile),
             start: nanos_since(SystemTime::UNIX_EPOCH, recording.start) as f64 / 1e6,
             length: nanos_since(recording.start, recording.end),
@@ -116,7 +124,8 @@ impl<'a> Page<'a> {
             findings: told,
             untold_findings: found.len().saturating_sub(MAX_FINDINGS),
             graph: drawn(&graph, &found, options),
-            history,
+            served,
+            history: served.and_then(|served| served.history.as_ref()),
             threads,
             texts: texts.into_iter().map(|(text, _)| text).collect(),
             frames: frames.map(|frame| (frame.name, frame.kind == FrameKind::Kernel)).collect(),
@@ -146,21 +155,15 @@ impl<'a> Tables<'a, '_> {
     }
 
     fn finding(&mut self, graph: &Graph<'a>, finding: &Finding<'a>) -> Value {
-        let cycle: Vec<_> = match finding {
-            Finding::Stall(_) => Vec::new(),
-            Finding::Deadlock(cycle) => {
-                cycle.waits.iter().take(1).chain(&cycle.waits).map(|it| self.node(it)).collect()
-            }
-        };
-        let paragraphs = story(graph, finding, self.options).paragraphs.into_iter().enumerate();
-        let paragraphs = paragraphs.map(|(at, paragraph)| {
-            let node = paragraph.node.unwrap_or_else(|| cycle[at]);
+        let parts = parts_of(graph, finding, |entry| self.node(entry));
+        let paragraphs = story(graph, finding, self.options).paragraphs.into_iter().zip(parts);
+        let paragraphs = paragraphs.map(|(paragraph, parts)| {
             json!({
                 "headline": paragraph.headline,
                 "facts": paragraph.facts,
                 "stack": paragraph.stack.map(|stack| self.stack(stack)),
-                "node": node,
-                "reason": graph.nodes[node].class().reason as u8,
+                "reason": graph.nodes[parts[0].node].class().reason as u8,
+                "parts": parts,
             })
         });
         paragraphs.collect()
@@ -182,6 +185,8 @@ impl<'a> Tables<'a, '_> {
         ThreadRow {
             name: lane.row.key.clone(),
             process: By::Process.key(entries[0], false, false),
+            pid: entries[0].thread.pid.0,
+            tid: entries[0].thread.tid.0,
             goroutines: entries[0].is_goroutines(),
             waits: waits.collect(),
             entries: entries.iter().map(|entry| self.entry(entry)).collect(),
@@ -206,10 +211,8 @@ impl<'a> Tables<'a, '_> {
             let meanwhile = waker.meanwhile.as_ref().map(|own| self.stack(&own.stack));
             (name, Some(self.stack(&waker.stack)), meanwhile)
         });
-        EntryRow(
-            (nanos(stats.time), stats.count, reason, verdict, self.node(entry)),
-            place,
-            woken_by,
-        )
+        let (time, node) = (nanos(stats.time), self.node(entry));
+        let sum = (time, stats.count, reason, verdict, node, stats.timed(), entry.is_blocked());
+        EntryRow(sum, place, woken_by)
     }
 }

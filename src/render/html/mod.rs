@@ -4,6 +4,10 @@
 
 mod data;
 mod graph;
+mod part;
+mod served;
+
+pub use served::{History, Served};
 
 use super::Options;
 use crate::analysis::Profile;
@@ -14,9 +18,12 @@ use std::io::{self, Write};
 const BODY: &str = include_str!("page/body.html");
 const STYLE: &str = include_str!("page/style.css");
 /// Each after those that it imports. Joined, they share one scope.
-const MODULES: [&str; 10] = [
+const MODULES: [&str; 15] = [
     include_str!("page/data.js"),
     include_str!("page/dom.js"),
+    include_str!("page/daemon.js"),
+    include_str!("page/state.js"),
+    include_str!("page/choices.js"),
     include_str!("page/filters.js"),
     include_str!("page/findings.js"),
     include_str!("page/graph.js"),
@@ -24,28 +31,22 @@ const MODULES: [&str; 10] = [
     include_str!("page/flame.js"),
     include_str!("page/timeline.js"),
     include_str!("page/history.js"),
+    include_str!("page/incidents.js"),
+    include_str!("page/window.js"),
     include_str!("page/main.js"),
 ];
 
-/// The span of a daemon's history, in milliseconds since 1970.
-#[derive(Serialize)]
-pub struct History {
-    pub oldest: u64,
-    pub now: u64,
-    /// The window that the profile covers.
-    pub window: (u64, u64),
-}
-
-/// Writes the page, under a chart that it fetches from the daemon if there is a `history`.
+/// Writes the page. One with a daemon's history fetches its incidents and a chart from there.
 pub fn write(
     profile: &Profile,
-    history: Option<&History>,
+    served: Option<&Served>,
     options: &Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let script = script();
     let digest = ring::digest::digest(&ring::digest::SHA256, script.as_bytes());
     let digest = BASE64_STANDARD.encode(digest);
+    let history = served.and_then(|served| served.history.as_ref());
     let connect = if history.is_some() { "'self'" } else { "'none'" };
     write!(
         out,
@@ -63,7 +64,7 @@ pub fn write(
 <body>
 {BODY}<script id="data" type="application/json">"#
     )?;
-    let page = data::Page::new(profile, history, options);
+    let page = data::Page::new(profile, served, options);
     page.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, InScript))?;
     writeln!(out, "</script>\n<script type=\"module\">{script}</script>\n</body>\n</html>")
 }

@@ -45,7 +45,7 @@ impl<'a> Teller<'a, '_> {
         let missing =
             paragraph.stack.filter(|_| is_root).and_then(|it| self.missing_names(node, it));
         paragraph.facts.extend(missing.map(|advice| ("names", advice)));
-        Paragraph { node: Some(step.node), ..paragraph }
+        paragraph
     }
 
     fn running(self, node: &Node<'a>) -> Paragraph<'a> {
@@ -113,7 +113,7 @@ impl<'a> Teller<'a, '_> {
         }
         let running = busy.and_then(|busy| Some(&*busy.running?.hot_path()?.entry.stack));
         let (headline, stack) = (self.headline(node), Some(&*sites[0].of.stack));
-        Paragraph { headline, facts, stack, running, node: None }
+        Paragraph { headline, facts, stack, running }
     }
 
     pub(super) fn headline(self, node: &Node) -> String {

@@ -34,8 +34,6 @@ pub struct Paragraph<'a> {
     pub stack: Option<&'a Stack>,
     /// If the wakers were busy, the stack at which they ran most.
     pub running: Option<&'a Stack>,
-    /// The node of the graph that it is about. A deadlock's are not looked up.
-    pub node: Option<usize>,
 }
 
 /// What all words are chosen by.

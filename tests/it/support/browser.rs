@@ -3,7 +3,7 @@
 use super::process::Process;
 use super::{PATIENCE, free_port, scratch, wait_until};
 use serde_json::{Value, json};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
@@ -59,8 +59,33 @@ impl Browser {
         });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.session += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.post("/url", json!({ "url": url }));
+        browser.open(url);
         browser
+    }
+
+    /// Goes to a URL, and waits for the page to load.
+    #[track_caller]
+    pub fn open(&self, url: &str) {
+        self.post("/url", json!({ "url": url }));
+    }
+
+    /// Does what leads to a page, and waits until that has loaded.
+    #[track_caller]
+    pub fn leave(&self, by: impl FnOnce(&Self)) {
+        let loaded = || self.eval("document.readyState === 'complete' && performance.timeOrigin");
+        let before = loaded();
+        by(self);
+        wait_until("another page has loaded", || ![&before, &json!(false)].contains(&&loaded()));
+    }
+
+    #[track_caller]
+    pub fn reload(&self) {
+        self.post("/refresh", json!({}));
+    }
+
+    #[track_caller]
+    pub fn back(&self) {
+        self.post("/back", json!({}));
     }
 
     /// The value of a JavaScript expression or promise, in which `$` is `querySelector`.
@@ -112,16 +137,50 @@ impl Browser {
     /// Makes the system prefer a `light` or a `dark` theme.
     pub fn prefer(&self, theme: &str) {
         let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": theme }] });
-        self.post(
-            "/goog/cdp/execute",
-            json!({ "cmd": "Emulation.setEmulatedMedia", "params": features }),
-        );
+        self.devtools("Emulation.setEmulatedMedia", features);
+    }
+
+    /// Puts the browser into a time zone, such as `Europe/Paris`.
+    pub fn travel_to(&self, zone: &str) {
+        self.devtools("Emulation.setTimezoneOverride", json!({ "timezoneId": zone }));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        let screen =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
+    }
+
+    /// Clicks an element, and returns the file that this saves into an empty directory.
+    #[track_caller]
+    pub fn download(&self, css: &str, directory: &Path) -> PathBuf {
+        let allowed = json!({ "behavior": "allow", "downloadPath": directory });
+        self.devtools("Browser.setDownloadBehavior", allowed);
+        self.click(css);
+        let saved = || {
+            let mut files = std::fs::read_dir(directory).unwrap().map(|it| it.unwrap().path());
+            files.find(|it| it.extension().is_some_and(|it| it != "crdownload") && !is_hidden(it))
+        };
+        wait_until("the file is saved", || saved().is_some());
+        saved().unwrap()
+    }
+
+    /// Asserts that no script failed. An answer with an error's status is none of that.
+    #[track_caller]
+    pub fn assert_no_script_errors(&self) {
+        let log = self.post("/se/log", json!({ "type": "browser" }));
+        assert!(log.as_array().unwrap().iter().all(|it| it["source"] == "network"), "{log}");
     }
 
     /// Asserts that no script failed, and that nothing was refused or failed to load.
     #[track_caller]
     pub fn assert_no_errors(&self) {
         assert_eq!(self.post("/se/log", json!({ "type": "browser" })), json!([]));
+    }
+
+    #[track_caller]
+    fn devtools(&self, command: &str, parameters: Value) {
+        self.post("/goog/cdp/execute", json!({ "cmd": command, "params": parameters }));
     }
 
     #[track_caller]
@@ -140,4 +199,9 @@ impl Browser {
         assert!(answer.status().is_success(), "{path} {body}: {text}");
         serde_json::from_str::<Value>(&text).unwrap()["value"].take()
     }
+}
+
+/// The browser begins a download under such a name.
+fn is_hidden(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -17,13 +17,15 @@
  * @property {Paragraph[][]} findings
  * @property {number} untoldFindings
  * @property {{nodes: GraphNode[], omitted: number}} graph
+ * @property {{filters: [string, string][], gaps: string[], fault: string?}?} served
  * @property {History?} history
- * @property {{name: string, process: string, goroutines: boolean, entries: EntryRow[], waits: WaitRow[]}[]} threads
+ * @property {(Who & {entries: EntryRow[], waits: WaitRow[]})[]} threads
  * @property {string[]} texts
  * @property {[name: string, isKernel: boolean][]} frames
  * @property {[parent: number, frame: number][]} tree
  *
- * @typedef {[number, number, number, number, number]} Sum
+ * @typedef {{name: string, process: string, pid: number, tid: number, goroutines: boolean}} Who
+ * @typedef {[number, number, number, number, number, number, boolean]} Sum
  * @typedef {[number, number, number, number, number | null, number | null, number | null]} Place
  * @typedef {[name: number, stack: number | null, meanwhile: number | null]} WokenBy
  * @typedef {[Sum, Place, WokenBy | null]} EntryRow
@@ -33,17 +35,17 @@
  * @property {string} headline
  * @property {[string, string][]} facts
  * @property {number?} stack
- * @property {number} node
+ * @property {Part[]} parts
  * @property {number} reason
  *
+ * @typedef {{node: number, tids: number[], who: string, time: number}} Part
+ *
  * @typedef {object} GraphNode
- * @property {number} id
- * @property {string} who
+ * @property {Part} part
  * @property {string} what
  * @property {string} site
  * @property {number} reason
  * @property {string} verdict
- * @property {number} time
  * @property {[to: number, share: number][]} arrows
  * @property {[verb: string, name: string]?} end
  *
@@ -51,8 +53,10 @@
  * @property {number} oldest
  * @property {number} now
  * @property {[number, number]} window
+ * @property {[string, string]} fields
+ * @property {string} zone
  *
- * @typedef {{name: string, process: string, goroutines: boolean, entries: Entry[], waits: Wait[]}} Thread
+ * @typedef {Who & {entries: Entry[], waits: Wait[]}} Thread
  * @typedef {ReturnType<typeof entryOf>} Entry
  * @typedef {ReturnType<typeof waitOf>} Wait
  */
@@ -64,10 +68,9 @@ export const IDLE = 2;
 export const RUNNING = 3;
 
 /** @type {Thread[]} */
-export const threads = page.threads.map(({ name, process, goroutines, ...rows }, index) => {
-  const own = rows.entries.map((row) => entryOf(row, index));
-  const waits = rows.waits.map((row) => waitOf(row, own));
-  return { name, process, goroutines, entries: own, waits };
+export const threads = page.threads.map((thread, index) => {
+  const own = thread.entries.map((row) => entryOf(row, index));
+  return { ...thread, entries: own, waits: thread.waits.map((row) => waitOf(row, own)) };
 });
 
 export const entries = threads.flatMap((thread) => thread.entries);
@@ -104,6 +107,34 @@ export function timeOf(some) {
 }
 
 /**
+ * The number of waits, as a finding counts them. The run-queue time after a block is a wait of its
+ * own only where that block is not among the entries.
+ * @param {readonly Entry[]} some
+ */
+export function waitsIn(some) {
+  const placeOf = (/** @type {Entry} */ { thread, stack }) => thread * page.tree.length + stack;
+  const wakeups = some.filter((entry) => entry.count === 0 && entry.timed > 0);
+  const alone = new Set(wakeups.map(placeOf));
+  let [count, timed] = [0, 0];
+  for (const entry of some) {
+    if (entry.isBlocked && alone.size > 0) alone.delete(placeOf(entry));
+    count += entry.count;
+    if (entry.count > 0) timed += entry.timed;
+  }
+  for (const entry of wakeups) if (alone.has(placeOf(entry))) timed += entry.timed;
+  return Math.max(count, timed);
+}
+
+/**
+ * The number of threads, without kinds of goroutine.
+ * @param {readonly Entry[]} some
+ */
+export function threadsIn(some) {
+  const own = [...new Set(some.map((entry) => entry.thread))].map((index) => threads[index]);
+  return new Set(own.filter((thread) => !thread.goroutines).map((thread) => thread.tid)).size;
+}
+
+/**
  * The reasons that have time in some entries, the longest first.
  * @param {readonly Entry[]} some
  */
@@ -115,12 +146,12 @@ export function reasonsOf(some) {
 
 /** @param {EntryRow} row @param {number} thread */
 function entryOf([sum, place, wokenBy], thread) {
-  const [time, count, reason, verdict, node] = sum;
+  const [time, count, reason, verdict, node, timed, isBlocked] = sum;
   const [comm, cgroup, what] = [page.texts[place[1]], page.texts[place[2]], page.texts[place[3]]];
   const [stack, , , , object, rival, key] = place;
   return {
     thread, time, count, reason, verdict, node, stack, comm, cgroup, what, object, rival, wokenBy,
-    key,
+    key, timed, isBlocked,
   };
 }
 

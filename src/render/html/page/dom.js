@@ -196,7 +196,7 @@ export function withDrag(element, on) {
  */
 export function withKeys(element, actions) {
   element.addEventListener("keydown", (event) => {
-    const isTyping = event.target instanceof Element && event.target.matches("[type=search], select");
+    const isTyping = event.target instanceof Element && event.target.matches("[type=search], [type=text], select");
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !actions[event.key]) return;
     event.preventDefault();
     actions[event.key]();

@@ -1,7 +1,17 @@
 // The bar that chooses which waits the flame graph and the timeline show.
+import { choiceOf, entriesOf } from "./choices.js";
 import { IDLE, RUNNING, entries, isSubjectOf, page, reasonsOf, threads, timeOf } from "./data.js";
 import { byId, duration, make, tinted } from "./dom.js";
+import { bind, recall, remember } from "./state.js";
+/** @import { Choice } from "./choices.js" */
 /** @import { Entry } from "./data.js" */
+
+/**
+ * @typedef {object} Narrowed
+ * @property {Entry[]} shown
+ * @property {Choice?} choice
+ * @property {(entry: Entry) => boolean} isWanted whether its thread and cgroup pass
+ */
 
 /** How many names the thread field suggests. It takes any. */
 const SUGGESTIONS = 500;
@@ -12,16 +22,15 @@ export class Filters {
   #view = byId("view", HTMLSelectElement);
   #idle = byId("idle", HTMLInputElement);
   #only = byId("only", HTMLButtonElement);
-  /** @type {number[]?} nodes of the wait-for graph */
-  #nodes = null;
-  /** @type {number?} */
-  #reason = null;
+  #choice = choiceOf(recall("only"));
+  #reason = recall("reason");
   #show;
 
-  /** @param {(shown: Entry[]) => void} show */
+  /** @param {(narrowed: Narrowed) => void} show */
   constructor(show) {
     this.#show = show;
-    const names = new Set([...entries.map((entry) => entry.comm), ...threads.map((it) => it.name)]);
+    const whole = threads.flatMap(({ process, name }) => [process, name]);
+    const names = new Set([...entries.map((entry) => entry.comm), ...whole]);
     const suggestions = [...names].slice(0, SUGGESTIONS).map((value) => make("option", { value }));
     byId("thread-names", HTMLElement).append(...suggestions);
     for (const path of [...new Set(entries.map((entry) => entry.cgroup))].sort()) {
@@ -35,41 +44,41 @@ export class Filters {
     this.#view.hidden = !hasGoroutines && !entries.some((entry) => entry.verdict === RUNNING);
     this.#idle.checked = page.showIdle || (!page.findings.length && busy < timeOf(first) / 100);
     for (const control of [this.#thread, this.#cgroup, this.#view, this.#idle]) {
-      control.addEventListener("input", () => this.#apply());
+      bind(control, () => this.#apply());
     }
-    this.#only.addEventListener("click", () => this.only(null, ""));
+    this.#only.addEventListener("click", () => this.only(null));
     this.#apply();
   }
 
   /**
-   * Shows only some nodes of the wait-for graph, or all again.
-   * @param {number[]?} nodes
-   * @param {string} label
+   * Shows only the waits of a finding or box, or all again.
+   * @param {Choice?} choice
    */
-  only(nodes, label) {
-    [this.#nodes, this.#reason] = [nodes, null];
-    this.#only.hidden = !nodes;
-    this.#only.textContent = `✕ Only: ${label}`;
+  only(choice) {
+    [this.#choice, this.#reason] = [choice, ""];
     this.#apply();
+    remember("only", choice?.key ?? "");
   }
 
   #apply() {
-    const [isNamed, cgroup, nodes] = [this.#threadTest(), this.#cgroup.value, this.#nodes];
+    const [isNamed, cgroup, choice] = [this.#threadTest(), this.#cgroup.value, this.#choice];
     const below = cgroup.endsWith("/") ? cgroup : `${cgroup}/`;
     const [withIdle, view] = [this.#idle.checked, this.#view.value];
     const isInView = (/** @type {Entry} */ { verdict }) =>
       verdict === RUNNING ? view !== "off-cpu" : view !== "on-cpu" && (withIdle || verdict !== IDLE);
-    const passing = entries.filter(
-      (entry) =>
-        (nodes ? nodes.includes(entry.node) : isSubjectOf(entry, view) && isInView(entry)) &&
-        (!cgroup || entry.cgroup === cgroup || entry.cgroup.startsWith(below)) &&
-        isNamed(entry),
-    );
+    const isWanted = (/** @type {Entry} */ entry) =>
+      (!cgroup || entry.cgroup === cgroup || entry.cgroup.startsWith(below)) && isNamed(entry);
+    const all = choice ? entriesOf(choice) : entries.filter((it) => isSubjectOf(it, view) && isInView(it));
+    const passing = all.filter(isWanted);
     const reasons = reasonsOf(passing);
-    if (!reasons.some(({ reason }) => reason === this.#reason)) this.#reason = null;
+    const chosen = reasons.find(({ name }) => name === this.#reason);
+    this.#reason = chosen?.name ?? "";
     this.#drawLegend(reasons);
-    const chosen = this.#reason;
-    this.#show(chosen === null ? passing : passing.filter((entry) => entry.reason === chosen));
+    this.#only.hidden = !choice;
+    this.#only.textContent = choice && `✕ Only: ${choice.label}`;
+    const shown = chosen ? passing.filter((entry) => entry.reason === chosen.reason) : passing;
+    this.#show({ shown, choice, isWanted });
+    remember("reason", this.#reason);
   }
 
   /**
@@ -91,11 +100,11 @@ export class Filters {
     const legend = byId("legend", HTMLElement);
     const buttons = reasons.map(({ reason, name, time }, index) => {
       const onclick = () => {
-        this.#reason = this.#reason === reason ? null : reason;
+        this.#reason = this.#reason === name ? "" : name;
         this.#apply();
         legend.querySelectorAll("button")[index].focus();
       };
-      const properties = { onclick, ariaPressed: `${reason === this.#reason}` };
+      const properties = { onclick, ariaPressed: `${name === this.#reason}` };
       return tinted(reason, make("button", properties, name, make("small", {}, ` ${duration(time)}`)));
     });
     legend.replaceChildren(...buttons);

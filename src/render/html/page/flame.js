@@ -1,7 +1,8 @@
 // The flame graph, with its root at the top.
-import { page } from "./data.js";
+import { entries, page } from "./data.js";
 import { byId, counted, duration, fitText, keepDrawn, make, percent } from "./dom.js";
 import { surface, withKeys, withTooltip } from "./dom.js";
+import { bind, recallAll, remember } from "./state.js";
 import { Call } from "./tree.js";
 /** @import { Entry } from "./data.js" */
 
@@ -9,6 +10,8 @@ const FRAME_HEIGHT = 18;
 /** Narrower frames are drawn as one with their narrow siblings. */
 const LEAST_WIDTH = 1.5;
 const [INK, MIXED, FOUND] = ["#14181f", "#c3c9d4", "#ffe14d"];
+/** How far a frame that is out of the way fades: enough for the theme's text to be legible on it. */
+const FADE = 0.72;
 
 /** @typedef {{call: Call, x: number, width: number, isRest?: boolean}} Box */
 
@@ -29,6 +32,8 @@ export class Flame {
   #rows = [];
   /** @type {((call: Call) => boolean)?} */
   #isFound = null;
+  /** The zoom that the address asks for. It holds for what is shown first. */
+  #wanted = recallAll("zoom");
 
   constructor() {
     const canvas = this.#canvas;
@@ -37,9 +42,9 @@ export class Flame {
       if (!this.#group.value) this.#group.add(new Option(`By ${page.by}`, "key", true, true));
     }
     for (const control of [this.#bottomUp, this.#kernel, this.#group]) {
-      control.addEventListener("input", () => this.show(this.#entries));
+      bind(control, () => this.show(this.#entries));
     }
-    this.#search.addEventListener("input", () => this.#find());
+    bind(this.#search, () => this.#find());
     this.#search.addEventListener("keydown", ({ key }) => key === "Enter" && canvas.focus());
     canvas.addEventListener("click", ({ offsetX, offsetY }) => this.#zoom(this.#at(offsetX, offsetY)));
     for (const type of ["focus", "blur"]) canvas.addEventListener(type, () => this.#draw());
@@ -63,12 +68,12 @@ export class Flame {
     const [bottomUp, kernel] = [this.#bottomUp.checked, this.#kernel.checked];
     this.#entries = shown;
     this.#root = Call.root(shown, { group: this.#group.value, bottomUp, kernel });
-    this.#zoomed = this.#cursor = this.#root;
+    this.#zoomed = this.#cursor = this.#root.descend(this.#wanted.splice(0));
     this.#find();
   }
 
   #find() {
-    const found = this.#search.value ? this.#root.search(patternOf(this.#search.value)) : null;
+    const found = this.#search.value ? this.#root.search(this.#search.value) : null;
     const share = found && `${duration(found.time)}, ${percent(found.time, this.#root.time)}`;
     byId("matched", HTMLElement).textContent = share;
     this.#isFound = found && found.has;
@@ -110,11 +115,13 @@ export class Flame {
   }
 
   /** @param {Call} call */
-  #describe({ time, mix }) {
+  #describe({ time, mix, counts }) {
     const shares = mix.reasons.slice(0, 3).map((sum) => `${sum.name} ${percent(sum.time, time)}`);
     if (mix.idle > 0) shares.push(`${percent(mix.idle, time)} idle`);
-    const amount = `${duration(time)}, ${percent(time, this.#root.time)} of all`;
-    return [mix.count ? `${amount}, ${counted(mix.count, "wait")}` : amount, shares.join(", ")];
+    const amounts = [duration(time), `${percent(time, this.#root.time)} of all`];
+    if (counts.waits > 0) amounts.push(counted(counts.waits, "wait"));
+    if (counts.threads > 0) amounts.push(counted(counts.threads, "thread"));
+    return [amounts.join(", "), shares.join(", ")];
   }
 
   /** @param {number} fullWidth */
@@ -143,20 +150,21 @@ export class Flame {
   #draw() {
     this.#rows = this.#layOut(this.#canvas.clientWidth);
     const { pen, theme } = surface(this.#canvas, this.#rows.length * FRAME_HEIGHT);
-    for (const box of this.#rows.flat()) this.#paint(pen, box, theme.line);
+    for (const box of this.#rows.flat()) this.#paint(pen, box, theme);
     const cursor = this.#rows[this.#cursor.depth]?.find((box) => box.call === this.#cursor);
     if (cursor && this.#canvas.matches(":focus")) {
-      [pen.globalAlpha, pen.lineWidth, pen.strokeStyle] = [1, 2, theme.text];
+      [pen.lineWidth, pen.strokeStyle] = [2, theme.text];
       const y = this.#cursor.depth * FRAME_HEIGHT;
       pen.strokeRect(cursor.x + 1, y + 1, Math.max(1, cursor.width - 3), FRAME_HEIGHT - 3);
     }
     const about = [make("b", {}, this.#cursor.name), `: ${this.#describe(this.#cursor).join(" · ")}`];
-    const none = ["No wait passes the filters."];
+    const none = [entries.length > 0 ? "No wait passes the filters." : "There is no wait to draw."];
     byId("flame-status", HTMLElement).replaceChildren(...(this.#root.time > 0 ? about : none));
+    remember("zoom", ...this.#zoomed.names);
   }
 
-  /** @param {CanvasRenderingContext2D} pen @param {Box} box @param {string} restColour */
-  #paint(pen, { call, x, width: whole, isRest }, restColour) {
+  /** @param {CanvasRenderingContext2D} pen @param {Box} box @param {Record<string, string>} theme */
+  #paint(pen, { call, x, width: whole, isRest }, theme) {
     const [y, height] = [call.depth * FRAME_HEIGHT, FRAME_HEIGHT - 1];
     const width = whole > 3 ? whole - 1 : whole;
     const fill = (/** @type {string} */ colour) => {
@@ -166,8 +174,7 @@ export class Flame {
       pen.fill();
     };
     const isFound = this.#isFound?.(call);
-    pen.globalAlpha = isFound === false || call.depth < this.#zoomed.depth ? 0.55 : 1;
-    if (isRest) return fill(restColour);
+    if (isRest) return fill(theme.line);
 
     const { reasons, idle } = call.mix;
     const share = reasons[0].time / call.time;
@@ -180,19 +187,9 @@ export class Flame {
       pen.fillRect(left, y + height - 3, (width * time) / call.time, 3);
       left += (width * time) / call.time;
     }
-    pen.fillStyle = INK;
+    const isFaded = isFound === false || call.depth < this.#zoomed.depth;
+    if (isFaded) fill(`${theme.card}${Math.round(FADE * 255).toString(16)}`);
+    pen.fillStyle = isFaded ? theme.text : INK;
     fitText(pen, call.name, x + 4, y + height / 2, width - 7);
-  }
-}
-
-/**
- * A regular expression, or the text itself if it is not one.
- * @param {string} text
- */
-function patternOf(text) {
-  try {
-    return new RegExp(text, "i");
-  } catch {
-    return new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
   }
 }

@@ -1,33 +1,58 @@
 // The wait-for graph. Arrows run from left to right, from waiters to what their wakers waited for.
-import { page } from "./data.js";
+import { boxChoices, choosing, markChoice } from "./choices.js";
+import { entries, page } from "./data.js";
 import { byId, counted, duration, keepDrawn, make, tinted } from "./dom.js";
-/** @import { GraphNode } from "./data.js" */
+/** @import { Choice, Choose } from "./choices.js" */
+/** @import { GraphNode, Part } from "./data.js" */
 
 const NODE = { least: 165, most: 250, height: 58, gapX: 66, gapY: 16, end: 120 };
 
-/** @typedef {{node: GraphNode, column: number, row: number}} Cell */
+/** @typedef {{node: GraphNode, button: HTMLButtonElement, column: number, row: number}} Cell */
 
-/** @param {(nodes: number[], label: string) => void} choose */
-export function showGraph(choose) {
-  const pane = byId("graph", HTMLElement);
-  const cells = arrange(page.graph.nodes);
-  const omitted = `Not drawn: ${counted(page.graph.omitted, "smaller group")}, and idle ones.`;
-  const note = make("p", { className: "empty", hidden: page.graph.omitted === 0 }, omitted);
-  const draw = () => pane.replaceChildren(drawing(cells, pane.clientWidth - 16, choose), note);
-  if (cells.size === 0) {
-    pane.append(make("p", { className: "empty" }, "All waits are idle or small."));
-    return;
+export class WaitGraph {
+  #pane = byId("graph", HTMLElement);
+  #cells;
+
+  /** @param {Choose} choose */
+  constructor(choose) {
+    const boxes = page.graph.nodes.map((node, index) => {
+      const button = make("button", { className: `node ${node.verdict}` });
+      return { node, button: choosing(button, boxChoices[index], choose), column: 0, row: -1 };
+    });
+    const [pane, cells] = [this.#pane, arrange(boxes)];
+    this.#cells = cells;
+    const omitted = `Not drawn: ${counted(page.graph.omitted, "smaller group")}, and idle ones.`;
+    const note = make("p", { className: "empty", hidden: page.graph.omitted === 0 }, omitted);
+    const draw = () => pane.replaceChildren(drawing(cells, pane.clientWidth - 16), note);
+    if (cells.size === 0) {
+      const why = entries.length > 0 ? "The waits on this page are idle or small." : "There is no wait to draw.";
+      pane.append(make("p", { className: "empty" }, why));
+      return;
+    }
+    draw();
+    keepDrawn(pane, draw);
   }
-  draw();
-  keepDrawn(pane, draw);
+
+  /**
+   * Marks the choice. Findings can tell of different threads of one box, and it shows the chosen.
+   * @param {Choice?} choice
+   */
+  follow(choice) {
+    markChoice(this.#pane, choice);
+    for (const cell of this.#cells.values()) {
+      const chosen = choice?.parts.find((part) => part.node === cell.node.part.node);
+      cell.button.classList.toggle("chosen", chosen !== undefined);
+      describe(cell, chosen ?? cell.node.part);
+    }
+  }
 }
 
 /**
  * Puts each node to the right of those that point at it, except where that closes a cycle.
- * @param {GraphNode[]} nodes
+ * @param {Cell[]} boxes
  */
-function arrange(nodes) {
-  const cells = new Map(nodes.map((node) => [node.id, { node, column: 0, row: -1 }]));
+function arrange(boxes) {
+  const cells = new Map(boxes.map((cell) => [cell.node.part.node, cell]));
   const targets = (/** @type {Cell} */ { node }) => node.arrows.flatMap(([to]) => cells.get(to) ?? []);
   const seen = new Set();
   /** @type {Cell[]} */
@@ -60,9 +85,8 @@ function arrange(nodes) {
 /**
  * @param {Map<number, Cell>} cells
  * @param {number} room
- * @param {(nodes: number[], label: string) => void} choose
  */
-function drawing(cells, room, choose) {
+function drawing(cells, room) {
   const all = [...cells.values()];
   const columns = Math.max(...all.map((cell) => cell.column)) + 1;
   const hasEnds = all.some((cell) => cell.column === columns - 1 && cell.node.end);
@@ -78,7 +102,7 @@ function drawing(cells, room, choose) {
     const { node } = cell;
     const [x, y] = [left(cell) + width, middle(cell)];
     const box = `left:${left(cell)}px;top:${y - NODE.height / 2}px;width:${width}px;height:${NODE.height}px`;
-    area.append(tinted(node.reason, styled(box, nodeButton(node, choose))));
+    area.append(tinted(node.reason, styled(box, cell.button)));
     for (const [to, share] of node.arrows) {
       const target = cells.get(to) ?? cell;
       const isAhead = target.column > cell.column;
@@ -97,15 +121,12 @@ function drawing(cells, room, choose) {
   return area;
 }
 
-/** @param {GraphNode} node @param {(nodes: number[], label: string) => void} choose */
-function nodeButton({ id, who, what, site, time, verdict }, choose) {
+/** @param {Cell} cell @param {Part} part */
+function describe({ node: { what, site, verdict }, button }, { who, time }) {
   const waited = `${duration(time)} for ${what}`;
-  const properties = {
-    className: `node ${verdict}`,
-    title: `${who} waited ${waited} (${verdict})\n${site}`,
-    onclick: () => choose([id], `${who}, ${what}`),
-  };
-  return make("button", properties, make("b", {}, who), make("span", {}, waited), make("small", {}, site));
+  const absent = button.disabled ? "\nThe filters leave these waits out" : "";
+  button.title = `${who} waited ${waited} (${verdict})\n${site}${absent}`;
+  button.replaceChildren(make("b", {}, who), make("span", {}, waited), make("small", {}, site));
 }
 
 /** @param {number[]} from @param {number[]} to @param {number} weight @param {string} label */

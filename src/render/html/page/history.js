@@ -1,7 +1,9 @@
 // The daemon's chart of stall time by reason, on which one drags out the window to report on.
+import { askForJson, messageOf, queryFor } from "./daemon.js";
 import { page } from "./data.js";
 import { byId, clockTicks, keepDrawn, localTime, make, surface, tinted } from "./dom.js";
 import { withDrag, withKeys, withTooltip } from "./dom.js";
+import { recall, remember, visit } from "./state.js";
 /** @import { History } from "./data.js" */
 
 /**
@@ -12,6 +14,7 @@ import { withDrag, withKeys, withTooltip } from "./dom.js";
 
 const PLOT = { left: 42, top: 6, height: 100, axis: 20, steps: 240 };
 const HOUR = 3600e3;
+/** @type {Record<string, number>} */
 const REACHES = { "15 min": HOUR / 4, "1 h": HOUR, "6 h": 6 * HOUR, "24 h": 24 * HOUR, all: Infinity };
 
 /** Times are milliseconds since 1970. */
@@ -20,6 +23,9 @@ export class Chart {
   #status = byId("chart-status", HTMLElement);
   #history;
   #start = 0;
+  #end = 1;
+  /** How often history has been asked for. Only the last answer is drawn. */
+  #loads = 0;
   #step = 1;
   /** @type {(number[] | null)[]} the mean number of stalled threads, by step and reason */
   #steps = [];
@@ -31,16 +37,23 @@ export class Chart {
   constructor(history) {
     this.#history = history;
     [this.#since, this.#until] = history.window;
-    byId("history", HTMLElement).hidden = false;
-    const buttons = Object.entries(REACHES).map(([label, reach]) =>
-      make("button", { onclick: () => this.#load(history.now - reach) }, label),
-    );
-    byId("windows", HTMLElement).append(...buttons, make("a", { href: linkTo("", "") }, "Now"));
+    const buttons = Object.keys(REACHES).map((label) => {
+      const onclick = () => {
+        this.#load(label);
+        remember("reach", label);
+      };
+      return make("button", { onclick }, label);
+    });
+    byId("windows", HTMLElement).append(...buttons, make("a", { href: queryFor([]) }, "Now"));
     const quarter = () => (this.#until - this.#since) / 4;
-    const shift = (/** @type {number} */ by) => this.#select(this.#since + by, this.#until + by);
+    const shift = (/** @type {number} */ way) => {
+      this.#select(this.#since, this.#until);
+      const by = way * Math.min(quarter(), way < 0 ? this.#since - this.#start : this.#end - this.#until);
+      this.#select(this.#since + by, this.#until + by);
+    };
     withKeys(this.#canvas, {
-      ArrowLeft: () => shift(-Math.min(quarter(), this.#since - this.#start)),
-      ArrowRight: () => shift(Math.min(quarter(), history.now - this.#until)),
+      ArrowLeft: () => shift(-1),
+      ArrowRight: () => shift(1),
       "+": () => this.#select(this.#since + quarter(), this.#until - quarter()),
       "-": () => this.#select(this.#since - 2 * quarter(), this.#until + 2 * quarter()),
       Enter: () => this.#open(),
@@ -54,30 +67,47 @@ export class Chart {
     });
     withTooltip(this.#canvas, (x) => this.#describe(this.#time(x)));
     keepDrawn(this.#canvas, () => this.#draw());
-    this.#load(Math.min(history.now - HOUR, this.#since));
+    // Back can bring the page again as it was left, with the next window dragged out.
+    addEventListener("pageshow", ({ persisted }) => {
+      if (!persisted) return;
+      [this.#since, this.#until] = history.window;
+      this.#tell();
+    });
+    this.#load(recall("reach"));
   }
 
-  /** @param {number} from */
-  async #load(from) {
+  /**
+   * A stretch of history that ends now if the selection then lies in it, and else is around that.
+   * @param {number} reach
+   */
+  #stretch(reach) {
     const { oldest, now } = this.#history;
-    const start = Math.min(Math.max(oldest, from), now - 1000);
+    const around = Math.max(this.#until, (this.#since + this.#until + reach) / 2, oldest + reach);
+    const end = this.#since >= now - reach ? now : Math.min(now, Math.round(around));
+    return [Math.min(Math.max(oldest, end - reach), end - 1000), end];
+  }
+
+  /** @param {string} label that of a reach. Without one, the chart reaches back to the window. */
+  async #load(label) {
+    const usual = Math.max(HOUR, this.#history.now - this.#since);
+    const [start, end] = this.#stretch(Object.hasOwn(REACHES, label) ? REACHES[label] : usual);
+    for (const button of byId("windows", HTMLElement).querySelectorAll("button")) {
+      button.ariaPressed = `${button.textContent === label}`;
+    }
     // Finer steps than the daemon's drains would show nothing more.
-    const count = Math.min(PLOT.steps, Math.ceil((now - start) / 1000));
-    const url = new URL(`stalls${linkTo(stamp(start), stamp(now))}&steps=${count}`, location.href);
-    [url.username, url.password] = ["", ""];
+    const count = Math.min(PLOT.steps, Math.ceil((end - start) / 1000));
+    const turn = ++this.#loads;
     this.#status.textContent = "Reading the history…";
-    try {
-      const answer = await fetch(url);
-      if (!answer.ok) throw new Error(await answer.text());
-      const { recorded, reasons } = /** @type {Stalls} */ (await answer.json());
-      this.#steps = recorded.map((seconds, index) =>
-        seconds > 0 ? page.reasons.map(([name]) => (reasons[name]?.[index] ?? 0) / seconds) : null,
-      );
-    } catch (error) {
-      this.#status.textContent = `No chart: ${error instanceof Error ? error.message : error}`;
+    const stalls = await stallsOf(start, end, count);
+    if (turn !== this.#loads) return;
+    if (typeof stalls === "string") {
+      this.#status.textContent = `No chart: ${stalls}`;
       return;
     }
-    [this.#start, this.#step] = [start, (now - start) / count];
+    this.#steps = stalls.recorded.map((seconds, index) =>
+      seconds > 0 ? page.reasons.map(([name]) => (stalls.reasons[name]?.[index] ?? 0) / seconds) : null,
+    );
+    [this.#start, this.#end, this.#step] = [start, end, (end - start) / count];
     const sums = this.#steps.map((means) => (means ?? []).reduce((a, b) => a + b, 0));
     this.#peak = Math.max(0.01, ...sums);
     const legend = page.reasons.flatMap(([name], reason) => {
@@ -85,19 +115,19 @@ export class Chart {
       return shows ? tinted(reason, make("span", {}, name)) : [];
     });
     byId("history-legend", HTMLElement).replaceChildren(...legend);
-    this.#select(this.#since, this.#until);
+    this.#tell();
   }
 
   /** @param {number} time */
   #x(time) {
-    const share = (time - this.#start) / (this.#history.now - this.#start);
+    const share = (time - this.#start) / (this.#end - this.#start);
     return Math.round(PLOT.left + share * (this.#canvas.clientWidth - PLOT.left));
   }
 
   /** @param {number} x */
   #time(x) {
     const share = Math.min(1, Math.max(0, (x - PLOT.left) / (this.#canvas.clientWidth - PLOT.left)));
-    return this.#start + share * (this.#history.now - this.#start);
+    return this.#start + share * (this.#end - this.#start);
   }
 
   /** @param {number} time */
@@ -110,22 +140,27 @@ export class Chart {
 
   /** @param {number} from @param {number} to */
   #select(from, to) {
-    this.#since = Math.min(Math.max(this.#start, from), this.#history.now - 100);
-    this.#until = Math.max(Math.min(this.#history.now, to), this.#since + 100);
+    this.#since = Math.min(Math.max(this.#start, from), this.#end - 100);
+    this.#until = Math.max(Math.min(this.#end, to), this.#since + 100);
+    this.#tell();
+  }
+
+  #tell() {
     const [since, until] = [this.#since, this.#until].map((time) => localTime(time).slice(0, 19));
-    this.#status.textContent = `${since} to ${until}. Drag to choose a window.`;
+    const selection = page.served?.fault ? "" : `${since} to ${until}. `;
+    this.#status.textContent = `${selection}Drag to choose a window.`;
     this.#draw();
   }
 
   #open() {
-    if (this.#steps.length > 0) location.assign(linkTo(stamp(this.#since), stamp(this.#until)));
+    if (this.#steps.length > 0) visit(queryFor([this.#since, this.#until]));
   }
 
   #draw() {
     const floor = PLOT.top + PLOT.height;
     const { pen, width, theme } = surface(this.#canvas, floor + PLOT.axis);
     if (this.#steps.length === 0) return;
-    const [left, right] = [this.#x(this.#since), this.#x(this.#until)];
+    const [left, right] = [Math.max(PLOT.left, this.#x(this.#since)), Math.min(width, this.#x(this.#until))];
     this.#steps.forEach((means, index) => {
       const [x, next] = [index, index + 1].map((at) => this.#x(this.#start + at * this.#step));
       const isChosen = next > left && x < right;
@@ -143,28 +178,24 @@ export class Chart {
     [pen.globalAlpha, pen.fillStyle] = [1, theme.soft];
     pen.fillText(this.#peak.toFixed(this.#peak < 10 ? 2 : 0), 0, PLOT.top + 2);
     pen.fillText("0", 0, floor - 2);
-    for (const { at, label } of clockTicks(this.#start, this.#history.now, width - PLOT.left)) {
+    for (const { at, label } of clockTicks(this.#start, this.#end, width - PLOT.left)) {
       pen.fillRect(this.#x(at), floor, 1, 14);
       pen.fillText(label, this.#x(at) + 5, floor + 11);
     }
     [pen.strokeStyle, pen.lineWidth] = [theme.accent, 1.5];
-    pen.strokeRect(left + 0.5, 1.5, right - left - 1, floor - 2);
+    if (left <= right) pen.strokeRect(left + 0.5, 1.5, right - left - 1, floor - 2);
   }
 }
 
-/** @param {number} millis */
-function stamp(millis) {
-  return new Date(millis).toISOString();
-}
-
 /**
- * The query for another window, with the same filters. An empty time is the daemon's default.
- * @param {string} since
- * @param {string} until
+ * The steps between two times, or why they cannot be had. A gap in history has steps too.
+ * @param {number} start
+ * @param {number} end
+ * @param {number} count
+ * @returns {Promise<Stalls | string>}
  */
-function linkTo(since, until) {
-  const query = new URLSearchParams(location.search);
-  query.set("since", since);
-  query.set("until", until);
-  return `?${query}`;
+function stallsOf(start, end, count) {
+  const gap = { recorded: Array(count).fill(0), reasons: {} };
+  const answer = askForJson(`stalls${queryFor([start, end])}&steps=${count}`);
+  return answer.catch((error) => (error.cause === 404 ? gap : messageOf(error)));
 }

@@ -1,7 +1,8 @@
 // A row for each thread, with the waits whose place in time is known.
-import { IDLE, VERDICTS, page, threads } from "./data.js";
+import { IDLE, VERDICTS, page, threads, threadsIn } from "./data.js";
 import { byId, clockTicks, counted, duration, factList, fitText, keepDrawn } from "./dom.js";
 import { localTime, make, stackList, surface, withDrag, withKeys, withTooltip } from "./dom.js";
+import { recall, remember } from "./state.js";
 /** @import { Entry, Wait } from "./data.js" */
 
 const [LANE, AXIS, NAMES, VISIBLE_LANES] = [20, 22, 170, 21];
@@ -18,6 +19,8 @@ export class Timeline {
   #to = Math.max(page.length, LEAST_SPAN);
   /** @type {{lane: number, wait: Wait}?} */
   #chosen = null;
+  /** The wait that the address asks for. It holds for what is shown first. */
+  #wanted = recall("wait");
 
   constructor() {
     const canvas = this.#canvas;
@@ -44,10 +47,8 @@ export class Timeline {
       Escape: () => this.#zoom(0, page.length),
     });
     keepDrawn(canvas, () => this.#draw());
-    const direct = page.threshold ? `Waits of ${duration(page.threshold)} or more` : "Direct waits";
-    const leftOff = page.leftOffTimeline ? ` The shortest ${counted(page.leftOffTimeline, "wait")} did not fit.` : "";
-    const note = `${direct}, and each stack's longest.${leftOff} Drag to zoom.`;
-    byId("timeline-note", HTMLElement).textContent = note;
+    const [from, to] = recall("span").split("-").map(Number);
+    if (from < Math.min(to, page.length)) this.#zoom(from, to);
   }
 
   /** @param {Entry[]} shown */
@@ -57,7 +58,13 @@ export class Timeline {
       .map(({ name, waits }) => ({ name, waits: waits.filter((wait) => passing.has(wait.entry)) }))
       .filter((lane) => lane.waits.length > 0);
     byId("lanes-height", HTMLElement).style.height = `${AXIS + this.#lanes.length * LANE}px`;
-    this.#choose(undefined);
+    byId("timeline-note", HTMLElement).textContent = noteOn(this.#lanes.length, threadsIn(shown));
+    const isWanted = (/** @type {Wait} */ wait) => keyOf(wait) === this.#wanted;
+    const lane = this.#wanted ? this.#lanes.findIndex(({ waits }) => waits.some(isWanted)) : -1;
+    const wait = this.#lanes[lane]?.waits.find(isWanted);
+    this.#wanted = "";
+    if (wait) this.#scrollTo(lane);
+    this.#choose(wait && { lane, wait });
   }
 
   /** @param {number} time */
@@ -72,10 +79,11 @@ export class Timeline {
 
   /** @param {number} from @param {number} to */
   #zoom(from, to) {
-    this.#from = Math.max(0, from);
-    this.#to = Math.max(this.#from + LEAST_SPAN, Math.min(page.length, to));
+    this.#from = Math.max(0, Math.round(from));
+    this.#to = Math.max(this.#from + LEAST_SPAN, Math.min(page.length, Math.round(to)));
     this.#unzoom.hidden = this.#from === 0 && this.#to >= page.length;
     this.#draw();
+    remember("span", this.#unzoom.hidden ? "" : `${this.#from}-${this.#to}`);
   }
 
   /** @param {number} x @param {number} y */
@@ -101,9 +109,14 @@ export class Timeline {
     if (!wait) return;
     const half = (this.#to - this.#from) / 2;
     if (wait.end < this.#from || wait.start > this.#to) this.#zoom(wait.start - half, wait.start + half);
+    this.#scrollTo(lane);
+    this.#choose({ lane, wait });
+  }
+
+  /** @param {number} lane */
+  #scrollTo(lane) {
     const [lowest, highest] = [(lane + 1 - VISIBLE_LANES) * LANE, lane * LANE];
     this.#scroller.scrollTop = Math.min(highest, Math.max(lowest, this.#scroller.scrollTop));
-    this.#choose({ lane, wait });
   }
 
   /** @param {{lane: number, wait: Wait} | undefined} chosen */
@@ -111,6 +124,7 @@ export class Timeline {
     this.#chosen = chosen ?? null;
     byId("wait", HTMLElement).replaceChildren(...(chosen ? detailsOf(chosen.wait) : []));
     this.#draw();
+    remember("wait", chosen ? keyOf(chosen.wait) : "");
   }
 
   /** @param {number[]} [dragged] */
@@ -192,6 +206,20 @@ export class Timeline {
     pen.arc(woken, y0, 3.5, 0, 2 * Math.PI);
     pen.fill();
   }
+}
+
+/** @param {number} lanes @param {number} all the threads that pass the filters */
+function noteOn(lanes, all) {
+  const direct = page.threshold ? `Waits of ${duration(page.threshold)} or more` : "Direct waits";
+  const shortest = counted(page.leftOffTimeline, "wait");
+  const leftOff = page.leftOffTimeline ? ` The shortest ${shortest} did not fit.` : "";
+  const some = lanes < all ? `, which ${lanes} of ${counted(all, "thread")} had` : "";
+  return `${direct}, and each stack's longest${some}.${leftOff} Drag to zoom.`;
+}
+
+/** @param {Wait} wait */
+function keyOf({ entry, start }) {
+  return `${threads[entry.thread].tid}-${start}`;
 }
 
 /** @param {Wait[]} waits at least one @param {number} time */

@@ -1,6 +1,6 @@
 // The flame graph's call tree. A node finds its children only once it is wide enough to be drawn,
 // so the work follows the pixels and not the number of stacks.
-import { IDLE, page, pathOf, reasonsOf, threads, timeOf } from "./data.js";
+import { IDLE, page, pathOf, reasonsOf, threads, threadsIn, timeOf, waitsIn } from "./data.js";
 /** @import { Entry } from "./data.js" */
 
 /** @typedef {{group: string, bottomUp: boolean, kernel: boolean}} Shape */
@@ -19,8 +19,10 @@ const GROUPS = {
 export class Call {
   /** @type {Call[] | undefined} */
   #children;
-  /** @type {{reasons: ReturnType<typeof reasonsOf>, idle: number, count: number} | undefined} */
+  /** @type {{reasons: ReturnType<typeof reasonsOf>, idle: number} | undefined} */
   #mix;
+  /** @type {{waits: number, threads: number} | undefined} */
+  #counts;
   #strands;
   #bottomUp;
 
@@ -79,27 +81,52 @@ export class Call {
   }
 
   /**
-   * Its time by reason, how much of that is idle, and the number of waits.
-   * @returns {{reasons: ReturnType<typeof reasonsOf>, idle: number, count: number}}
+   * Its time by reason, and how much of that is idle.
+   * @returns {{reasons: ReturnType<typeof reasonsOf>, idle: number}}
    */
   get mix() {
     if (this.parent && this.parent.#strands.length === this.#strands.length) return this.parent.mix;
     if (!this.#mix) {
       const own = this.#strands.map((strand) => strand.entry);
       const idle = timeOf(own.filter((entry) => entry.verdict === IDLE));
-      const count = own.reduce((sum, entry) => sum + entry.count, 0);
-      this.#mix = { reasons: reasonsOf(own), idle, count };
+      this.#mix = { reasons: reasonsOf(own), idle };
     }
     return this.#mix;
   }
 
+  get counts() {
+    if (!this.#counts) {
+      const own = this.#strands.map((strand) => strand.entry);
+      this.#counts = { waits: waitsIn(own), threads: threadsIn(own) };
+    }
+    return this.#counts;
+  }
+
   /**
-   * Which names a pattern matches, and the time of the stacks that hold one, each counted once.
-   * @param {RegExp} pattern
+   * The names that lead to it from the root.
+   * @returns {string[]}
    */
-  search(pattern) {
-    const frames = page.frames.map(([name]) => pattern.test(name));
+  get names() {
+    return this.parent ? [...this.parent.names, this.name] : [];
+  }
+
+  /**
+   * The call that some names lead to, as far as they do.
+   * @param {string[]} names
+   * @returns {Call}
+   */
+  descend([name, ...rest]) {
+    return this.children.find((child) => child.name === name)?.descend(rest) ?? this;
+  }
+
+  /**
+   * Which names a search matches, and the time of the stacks that hold one, each counted once.
+   * @param {string} text
+   */
+  search(text) {
     const labels = new Set(this.#strands.map((strand) => strand.label));
+    const pattern = patternOf(text, [...page.frames.map(([name]) => name), ...labels]);
+    const frames = page.frames.map(([name]) => pattern.test(name));
     for (const label of labels) if (!pattern.test(label)) labels.delete(label);
     let time = 0;
     for (const { entry, label, path, length } of this.#strands) {
@@ -108,5 +135,19 @@ export class Call {
     }
     const has = (/** @type {Call} */ { key }) => (typeof key === "string" ? labels.has(key) : frames[key]);
     return { has, time };
+  }
+}
+
+/**
+ * The text itself if a name holds it or it is no regular expression, and otherwise that expression.
+ * @param {string} text
+ * @param {string[]} names
+ */
+function patternOf(text, names) {
+  const literal = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+  try {
+    return names.some((name) => literal.test(name)) ? literal : new RegExp(text, "i");
+  } catch {
+    return literal;
   }
 }

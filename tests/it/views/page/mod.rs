@@ -1,5 +1,9 @@
 //! The HTML report in a browser.
 
+mod choices;
+mod front;
+mod served;
+
 use super::{contention, read_time, written};
 use crate::support::assert_within;
 use crate::support::browser::{Browser, key};
@@ -9,6 +13,8 @@ use crate::support::offcpud::record;
 use crate::support::process::Process;
 use crate::support::wait_until;
 use crate::support::workload::workload;
+use front::Front;
+use serde_json::Value;
 use std::time::Duration;
 
 /// The name and time of the flame graph's current frame.
@@ -16,6 +22,31 @@ fn cursor(browser: &Browser) -> (String, Duration) {
     let status = browser.text("#flame-status");
     let (name, time) = status.split_once(": ").expect(&status);
     (name.to_owned(), read_time(time))
+}
+
+/// Gives a field or a menu a value.
+fn set(browser: &Browser, css: &str, value: &str) {
+    let event = |kind| format!("$({css:?}).dispatchEvent(new Event('{kind}'))");
+    browser.eval(&format!(
+        "($({css:?}).value = {value:?}, {}, {})",
+        event("input"),
+        event("change")
+    ));
+}
+
+/// What the controls below the findings say, and what is drawn for them.
+fn view(browser: &Browser) -> Value {
+    browser.eval(
+        "(document.activeElement.blur(), {
+            controls: [...document.querySelectorAll('#filters :is(input, select), #search, #kernel, #group')]
+                .map((it) => (it.type === 'checkbox' ? it.checked : it.value)),
+            pressed: [...document.querySelectorAll('[aria-pressed=true]')].map((it) => it.textContent),
+            texts: ['#origin', '#only', '#matched', '#flame-status', '#wait'].map((it) => $(it).textContent),
+            theme: document.documentElement.dataset.theme,
+            pictures: ['#flame', '#timeline'].map((it) =>
+                [...$(it).toDataURL()].reduce((sum, c) => (sum * 31 + c.charCodeAt(0)) | 0, 0)),
+        })",
+    )
 }
 
 /// How many pixels of a canvas have the colour that the legend gives to a reason.
@@ -135,7 +166,8 @@ fn the_daemon_serves_the_page_under_a_chart_on_which_one_drags_a_window() {
     let daemon = home.watch(&target);
     let locked = || daemon.http.folded("since=1h&reason=lock").total();
     wait_until("there is some history", || locked() > Duration::from_secs(3));
-    let browser = Browser::at(&format!("http://127.0.0.1:{}/?comm=waiter", daemon.http.0));
+    let front = Front::of(daemon.http);
+    let browser = Browser::at(&format!("http://127.0.0.1:{}/?comm=waiter", front.port));
     browser.await_text("#chart-status", "Drag to choose");
     assert!(browser.text("#history-legend").contains("lock"));
     assert!(pixels(&browser, "#chart", "lock") > 1000);
@@ -152,5 +184,5 @@ fn the_daemon_serves_the_page_under_a_chart_on_which_one_drags_a_window() {
     browser.assert_no_errors();
 
     assert!(daemon.http.get("/?since=2h&until=1h").text().contains("\"oldest\""));
-    daemon.http.get("/?sense=1h").refused(400, "since");
+    daemon.http.get("/?sense=1h").refused(400, "is none of since");
 }
