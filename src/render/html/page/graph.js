@@ -123,10 +123,10 @@ function drawing(cells, room) {
 
 /** @param {Cell} cell @param {Part} part */
 function describe({ node: { what, site, verdict }, button }, { who, time }) {
-  const waited = `${duration(time)} for ${what}`;
+  const spent = `${duration(time)} ${verdict === "running" ? "on a CPU" : `for ${what}`}`;
   const absent = button.disabled ? "\nThe filters leave these waits out" : "";
-  button.title = `${who} waited ${waited} (${verdict})\n${site}${absent}`;
-  button.replaceChildren(make("b", {}, who), make("span", {}, waited), make("small", {}, site));
+  button.title = `${who}: ${spent} (${verdict})\n${site}${absent}`;
+  button.replaceChildren(make("b", {}, who), make("span", {}, spent), make("small", {}, site));
 }
 
 /** @param {number[]} from @param {number[]} to @param {number} weight @param {string} label */
