@@ -122,7 +122,7 @@ impl ProfileBuilder {
         });
         let (header, health, left_off_timeline) =
             (self.header, self.health, self.left_off_timeline);
-        let (unfinished, summarized, cut_off) = Default::default();
+        let (unfinished, summarized, cut_off, unrecorded) = Default::default();
         let recording = Recording {
             header,
             start,
@@ -133,6 +133,7 @@ impl ProfileBuilder {
             unfinished,
             summarized,
             cut_off,
+            unrecorded,
         };
         let aside = entries.extract_if(.., |entry| entry.class.reason == Reason::Running).collect();
         let (view, hidden, why_empty, demands, baseline) = Default::default();

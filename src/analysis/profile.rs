@@ -50,6 +50,8 @@ pub struct Recording {
     pub summarized: bool,
     /// There was no time to read the window to its end.
     pub cut_off: bool,
+    /// How much of the window that was asked for lies before `start` or after `end`, if that is much.
+    pub unrecorded: Duration,
 }
 
 /// The blocked time, or the run-queue time, of the waits that agree in all of these fields. Or else

@@ -15,6 +15,8 @@ use std::time::{Duration, SystemTime};
 
 /// In a window so many times as long as a segment, an edge may cut through that segment's summary.
 const ROUGH_EDGES_FROM: u32 = 15;
+/// History trails the present by a period, which is no gap.
+const USUAL_LAG: Duration = Duration::from_secs(15);
 /// A chart reads segments up to this size in all.
 const CHART_BYTES: u64 = 512 << 10;
 
@@ -66,6 +68,19 @@ impl Past {
 
     /// The profile of the updates that `take` lets through.
     pub fn profile<I: Iterator<Item = Update>>(
+        &self,
+        rules: Rules,
+        detail: Detail,
+        take: impl Fn(Window) -> I,
+    ) -> Result<Profile> {
+        let mut profile = self.affordable_profile(rules, detail, take)?;
+        let (recording, end) = (&mut profile.recording, self.range.end.min(SystemTime::now()));
+        let ends = [recording.start.duration_since(self.range.start), end.duration_since(recording.end)];
+        recording.unrecorded = ends.into_iter().flatten().filter(|&gap| gap > USUAL_LAG).sum();
+        Ok(profile)
+    }
+
+    fn affordable_profile<I: Iterator<Item = Update>>(
         &self,
         rules: Rules,
         detail: Detail,

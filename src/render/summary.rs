@@ -80,6 +80,10 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     if gaps >= LEAST_GAP {
         caveats.push(format!("{} between its start and end is not recorded", duration(gaps)));
     }
+    if !recording.unrecorded.is_zero() && !recording.cut_off {
+        let missing = duration(recording.unrecorded);
+        caveats.push(format!("history lacks {missing} at the ends of this window"));
+    }
     if profile.entries.iter().any(|entry| entry.stats.sampled) {
         caveats.push("short waits were sampled".to_owned());
     }

@@ -46,7 +46,10 @@ pub fn gaps(profile: &Profile) -> Vec<String> {
         ),
         (profile.evidence.omitted > 0, "not all waiting connections could be counted"),
         (profile.recording.health.untracked_threads > 0, "some threads went untracked"),
-        (profile.recording.cut_off, "the window was not read to its end"),
+        (
+            profile.recording.cut_off || !profile.recording.unrecorded.is_zero(),
+            "only a part of the window is seen",
+        ),
     ];
     let times = times.chain(super::goroutines::doubts(profile));
     times.chain(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned())).collect()

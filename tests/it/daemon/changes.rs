@@ -30,6 +30,9 @@ fn a_report_and_a_diff_say_what_is_new_against_the_time_before() {
     assert_is_the_hang(first);
     assert_eq!(first["reason"], "lock");
     assert!(daemon.http.get(&window).text().contains("Changed against"));
+    assert!(daemon.http.get(&window.replace("/profile", "/")).text().contains(first["text"].as_str().unwrap().split(": ").last().unwrap()));
+    let lacks = |target: &str| daemon.http.get(target).text().contains("history lacks");
+    assert_eq!((lacks(&window), lacks("/profile?since=1h")), (false, true));
     assert_eq!(json("&baseline=none").get("changes"), None);
     let itself = json(&format!("&baseline={began}..{ended}"));
     assert_eq!(itself["changes"]["items"], serde_json::json!([]));
@@ -46,7 +49,7 @@ fn a_report_and_a_diff_say_what_is_new_against_the_time_before() {
     let (since, until) = (began.to_string(), ended.to_string());
     for flags in [&[&*before, &after][..], &["--since", &since, "--until", &until]] {
         let json: Value = serde_json::from_str(&stdout_of(&mut diff(flags))).unwrap();
-        assert_is_the_hang(&json["stacks"][0]);
+        assert_is_the_hang(json["stacks"].as_array().unwrap().iter().find(|it| it["reason"] == "lock").unwrap());
     }
     run(&mut diff(&["soon..later", &after])).failed_saying(&["neither a file nor a window"]);
     run(&mut diff(&[&before, &after, "--since", "1m"])).failed_saying(&["name both sides"]);
