@@ -45,6 +45,20 @@ pub fn compact(reader: Reader, rules: &Rules, out: &mut Vec<u8>) -> Result<Optio
     Ok(end)
 }
 
+/// The same without compaction.
+pub fn copy(reader: Reader, out: &mut Vec<u8>) -> Result<Option<SystemTime>> {
+    let mut writer = Writer::with_layout(out, reader.header(), Layout::WithoutSamples)?;
+    let (mut gatherer, mut end) = (Gatherer::default(), None);
+    for update in reader {
+        if let Some(period) = gatherer.add(update?) {
+            end = end.max(Some(period.drain.end_wall));
+            period.into_stream().try_for_each(|update| writer.write(update))?;
+        }
+    }
+    writer.finish()?;
+    Ok(end)
+}
+
 #[derive(Default)]
 struct Series {
     share: f64,

@@ -1,8 +1,8 @@
 //! Writes periods to the open segment, closes segments, and deletes old ones.
 
-use super::compact::compact;
+use super::compact::{compact, copy};
 use super::disk::Disk;
-use super::files::{self, Segment, Stage, millis};
+use super::files::{self, Segment, Stage, from_millis, millis};
 use crate::analysis::Rules;
 use crate::model::Header;
 use crate::model::period::Period;
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use rustix::fs::{FlockOperation, flock};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -39,6 +40,14 @@ impl Default for Limits {
     }
 }
 
+/// What compaction leaves as it is.
+#[derive(Default)]
+pub struct Spared {
+    pub stretches: Vec<Range<SystemTime>>,
+    /// How long after its start a stretch may become known.
+    pub notice: Duration,
+}
+
 /// The state directory, locked against a second daemon.
 pub struct Store {
     directory: PathBuf,
@@ -46,6 +55,9 @@ pub struct Store {
     /// All files but the open segment, oldest first.
     segments: Vec<Segment>,
     open: Option<Open>,
+    pub spared: Spared,
+    /// Whether the last full segment is still to be closed.
+    holds_one: bool,
     /// Whether it has said that the disk bounds history.
     warned_of_disk: bool,
 }
@@ -76,8 +88,15 @@ impl Store {
             }
             locked => locked.with_context(|| format!("cannot lock {shown}"))?,
         }
-        let directory = directory.to_owned();
-        Ok(Self { directory, _lock: lock, segments, open: None, warned_of_disk: false })
+        let (directory, (open, spared, holds_one, warned_of_disk)) =
+            (directory.to_owned(), Default::default());
+        Ok(Self { directory, _lock: lock, segments, open, spared, holds_one, warned_of_disk })
+    }
+
+    /// When history begins.
+    pub fn oldest(&self) -> Option<SystemTime> {
+        let open = self.open.iter().map(|open| &open.segment);
+        self.segments.iter().chain(open).next().map(|segment| from_millis(segment.start))
     }
 
     /// The size of all segments.
@@ -138,13 +157,24 @@ impl Store {
                 || open.segment.size >= most_size
                 || open.writer.definitions() >= SEGMENT_DEFINITIONS
         };
-        if let Some(Open { segment, .. }) = self.open.take_if(due) {
+        // A full segment waits to learn whether it is to be spared, unless room is short.
+        let may_wait = !stopping && most_size == SEGMENT_SIZE;
+        let wait = if may_wait { self.spared.notice.min(most_length / 2) } else { Duration::ZERO };
+        let full = self.open.take_if(due);
+        let has_waited = self.open.as_ref().is_none_or(|open| open.length >= wait);
+        if has_waited && std::mem::take(&mut self.holds_one) {
+            self.close_all(rules);
+        }
+        if let Some(Open { segment, .. }) = full {
             // A fresh list leaves out what others have deleted.
             match files::list(&self.directory) {
                 Ok(segments) => self.segments = segments,
                 Err(_) => self.segments.push(segment),
             }
-            self.close_all(rules);
+            self.holds_one = !wait.is_zero();
+            if !self.holds_one {
+                self.close_all(rules);
+            }
         }
         let oldest = millis(now.checked_sub(limits.max_age).unwrap_or(SystemTime::UNIX_EPOCH));
         // Room is kept for the open segment to grow into.
@@ -207,8 +237,7 @@ impl Store {
             return Ok(None);
         }
         let mut plain = Vec::new();
-        let reader = Reader::open_part(&segment.path(&self.directory))?;
-        let Some(end) = compact(reader, rules, &mut plain)? else { return Ok(None) };
+        let Some(end) = self.rewrite(segment, rules, &mut plain)? else { return Ok(None) };
         let compressed = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?;
         let closing = Segment { stage: Stage::Closing, ..segment };
         let stage = Stage::Closed(millis(end) + 1);
@@ -223,6 +252,25 @@ impl Store {
         Ok(Some(closed))
     }
 
+    /// Compacts a segment unless it is spared. Returns when it ends, if it holds any period.
+    fn rewrite(
+        &self,
+        segment: Segment,
+        rules: &Rules,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<SystemTime>> {
+        let read = || Reader::open_part(&segment.path(&self.directory));
+        let later = self.spared.stretches.iter().filter(|it| it.end > from_millis(segment.start));
+        if let Some(first) = later.map(|stretch| stretch.start).min() {
+            let end = copy(read()?, out)?;
+            if end > Some(first) {
+                return Ok(end);
+            }
+            out.clear();
+        }
+        compact(read()?, rules, out)
+    }
+
     fn create(&self, segment: Segment) -> io::Result<File> {
         File::options().write(true).create_new(true).mode(0o600).open(segment.path(&self.directory))
     }
@@ -234,5 +282,36 @@ impl Store {
         {
             tracing::warn!("cannot delete {}: {error}", path.display());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::history::tests::{header, incident_with_dormant_waits};
+    use crate::model::period::periods;
+    use crate::model::period::tests::wall;
+
+    #[test]
+    fn segments_in_a_stretch_that_becomes_known_late_keep_every_period_as_it_was() {
+        let directory = tempfile::tempdir().unwrap();
+        let (mut store, rules) = (Store::open(directory.path()).unwrap(), Rules::default());
+        let limits = Limits { segment_length: Duration::from_secs(15), ..Limits::default() };
+        store.spared.notice = Duration::from_secs(6);
+        let written = incident_with_dormant_waits();
+        for period in &written {
+            let now = period.drain.end_wall;
+            store.append(&header(), period).unwrap();
+            store.spared.stretches.extend((now == wall(33_000)).then(|| wall(29_000)..now));
+            store.maintain(&limits, &rules, now, now == wall(60_000));
+        }
+        let counts = |period: Period| period.unfolded().waits().count();
+        let is_whole = |(segment, written): (&Segment, &[Period])| {
+            assert!(matches!(segment.stage, Stage::Closed(_)));
+            let reader = Reader::open_part(&segment.path(directory.path())).unwrap();
+            periods(reader.map(Result::unwrap)).map(counts).eq(written.iter().cloned().map(counts))
+        };
+        let whole: Vec<_> = store.segments.iter().zip(written.chunks(5)).map(is_whole).collect();
+        assert_eq!(whole, [false, true, true, false]);
     }
 }
