@@ -5,6 +5,7 @@ mod destination;
 mod diff;
 mod hints;
 mod history;
+mod incidents;
 mod input;
 mod log;
 mod manual;
@@ -50,6 +51,7 @@ enum Command {
     Trace(trace::Args),
     Check(check::Args),
     Serve(serve::Args),
+    Incidents(incidents::Args),
     Completions(manual::CompletionsArgs),
     Man(manual::ManArgs),
 }
@@ -65,6 +67,7 @@ pub fn run() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Report(args) => report::run(args),
         Command::Serve(args) => serve::run(args),
+        Command::Incidents(args) => incidents::run(args),
         Command::Trace(args) => trace::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Top(args) => top::run(args),

@@ -1,11 +1,13 @@
-//! The two threads that see every period.
+//! The threads of metrics and of history, which see every period.
 
+use super::incidents::{Clerk, Readings};
 use super::metrics::Tallier;
 use super::{Daemon, process};
 use crate::history::Store;
 use crate::model::period::Period;
 use anyhow::{Result, anyhow};
 use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, TrySendError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 use tokio::sync::{broadcast, mpsc};
@@ -18,8 +20,12 @@ const STALLED_AFTER: u32 = 5;
 const CLOSING_LIMIT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(5);
 
-/// Adds periods to the metrics.
-pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
+/// Adds periods to the metrics, and passes them on with what that has shown of their services.
+pub fn count(
+    daemon: &Daemon,
+    mut periods: mpsc::Receiver<Arc<Period>>,
+    detector: SyncSender<(Arc<Period>, Readings)>,
+) {
     let mut settings = daemon.settings.subscribe();
     let mut tallier = Tallier::new(settings.borrow_and_update().rules.clone());
     let mut trimmed = None::<Instant>;
@@ -28,7 +34,9 @@ pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
         if settings.has_changed().unwrap_or(false) {
             tallier = Tallier::new(settings.borrow_and_update().rules.clone());
         }
-        let tally = tallier.tally(&period);
+        let mut tally = tallier.tally(&period);
+        let programs = tally.programs.drain().map(|(program, time)| (program, time.stalled));
+        let readings = Readings::of(&period, programs);
         let limits = &daemon.settings().config.metrics;
         daemon.metrics().add(tally, &period.drain, limits, Instant::now());
         // The directory is read without the lock, which scrapes need.
@@ -36,7 +44,11 @@ pub fn count(daemon: &Daemon, mut periods: mpsc::Receiver<Arc<Period>>) {
             let pods = super::metrics::pods(&limits.pod_logs);
             daemon.metrics().name_pods(&pods);
         }
-        drop(period);
+        match detector.try_send((period, readings)) {
+            Ok(()) => {}
+            Err(TrySendError::Full(_)) => daemon.metrics().unexamined_periods += 1,
+            Err(TrySendError::Disconnected(_)) => return,
+        }
         if stored.borrow_and_update().has_changed() {
             stored_at = Instant::now();
         }
@@ -95,8 +107,10 @@ impl Keeper {
 /// Writes periods to history. Those that it cannot write, or falls too far behind for, are counted.
 fn keep(daemon: &Daemon, mut store: Store, mut periods: broadcast::Receiver<Arc<Period>>) {
     let directory = daemon.initial.config.state_dir.display();
-    let maintain = |store: &mut Store, stopping| {
+    let mut clerk = Clerk::new(&daemon.incidents, &daemon.initial.config.state_dir);
+    let mut maintain = |store: &mut Store, stopping| {
         let settings = daemon.settings();
+        clerk.follow(store, settings.config.incidents.enabled);
         store.maintain(
             &settings.config.history.limits(),
             &settings.rules,

@@ -1,11 +1,12 @@
 //! The always-on daemon. One capture feeds metrics, history and live profiles, a period at a time.
 //!
-//! Metrics and history each have a thread, so a stalled disk delays neither scrapes nor capture.
-//! A stop waits for history only so long.
+//! Metrics, incidents and history each have a thread, so neither a stalled disk nor an analysis
+//! delays scrapes or capture. A stop waits for history only so long.
 
 pub mod config;
 mod consumers;
 mod http;
+pub mod incidents;
 pub mod metrics;
 mod process;
 pub mod query;
@@ -22,6 +23,7 @@ use consumers::Keeper;
 use metrics::Metrics;
 use sd_notify::NotifyState;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Child;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -31,6 +33,8 @@ use tokio::sync::{broadcast, mpsc, watch};
 
 /// How many periods history or a live profile may fall behind before it misses some.
 const BACKLOG: usize = 16;
+/// The same for the detection of incidents.
+const DETECTION_BACKLOG: usize = 2;
 /// Capture counts as stuck after this long without a drain.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
@@ -43,6 +47,7 @@ struct Daemon {
     initial: Arc<Settings>,
     settings: watch::Sender<Arc<Settings>>,
     metrics: Mutex<Metrics>,
+    incidents: watch::Sender<incidents::List>,
     periods: broadcast::WeakSender<Arc<Period>>,
     /// The end of the last period that history has dealt with.
     stored_until: watch::Sender<SystemTime>,
@@ -60,6 +65,12 @@ impl Daemon {
 
     fn is_capturing(&self) -> bool {
         self.metrics().last_arrival().unwrap_or(self.started).elapsed() < STUCK_AFTER
+    }
+
+    fn abandon_incidents(&self) {
+        if self.incidents.borrow().all().iter().any(incidents::Incident::is_open) {
+            self.incidents.send_modify(incidents::List::abandon);
+        }
     }
 
     fn reload(&self, flags: &Flags) {
@@ -87,6 +98,7 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
     let settings = Arc::new(Settings::load(flags)?);
     let config = &settings.config;
     let store = config.history.enabled.then(|| Store::open(&config.state_dir)).transpose()?;
+    let earlier = store.as_ref().map_or_else(Vec::new, |_| earlier_incidents(&config.state_dir));
     let listener = std::net::TcpListener::bind(config.listen).with_context(|| {
         format!("cannot listen on {}; choose another address with --listen", config.listen)
     })?;
@@ -104,6 +116,7 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
         started: Instant::now(),
         settings: watch::Sender::new(settings.clone()),
         metrics: Mutex::new(Metrics::new(settings.capture.drain_every)),
+        incidents: watch::Sender::new(incidents::List::new(earlier)),
         periods: periods.downgrade(),
         stored_until: watch::Sender::new(live.header.start_wall),
         capture: live.stopper.clone(),
@@ -116,7 +129,10 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
 
     std::thread::scope(|threads| -> Result<()> {
         let metrics = std::thread::Builder::new().name("metrics".into());
-        metrics.spawn_scoped(threads, || consumers::count(&daemon, for_metrics))?;
+        let (to_detector, for_detector) = std::sync::mpsc::sync_channel(DETECTION_BACKLOG);
+        metrics.spawn_scoped(threads, || consumers::count(&daemon, for_metrics, to_detector))?;
+        let detector = std::thread::Builder::new().name("incidents".into());
+        detector.spawn_scoped(threads, || incidents::watch(&daemon, for_detector))?;
         announce(&daemon);
         runtime.block_on(pump(&daemon, &mut live, flags, reloads, (to_metrics, periods)))
     })?;
@@ -128,6 +144,13 @@ pub fn run(flags: &Flags) -> Result<Option<Child>> {
     let captured = live.finish();
     keeper.map_or(Ok(()), Keeper::finish)?;
     captured.map(|()| child)
+}
+
+fn earlier_incidents(state_dir: &Path) -> Vec<incidents::Incident> {
+    incidents::read(state_dir, SystemTime::now()).unwrap_or_else(|error| {
+        tracing::warn!("cannot read the incidents in {}: {error}", state_dir.display());
+        Vec::new()
+    })
 }
 
 fn announce(daemon: &Daemon) {
@@ -154,6 +177,7 @@ async fn pump(
             count = live.updates.recv_many(&mut updates, 1024) => {
                 if count == 0 {
                     tracing::info!("The capture has ended");
+                    daemon.abandon_incidents();
                     return Ok(());
                 }
                 for period in updates.drain(..).filter_map(|update| gatherer.add(update)) {

@@ -38,6 +38,8 @@ pub struct Config {
     pub listen: SocketAddr,
     #[serde(deserialize_with = "values::path")]
     pub token_file: Option<PathBuf>,
+    #[serde(deserialize_with = "values::switch")]
+    pub token_on_loopback: bool,
     #[serde(deserialize_with = "values::path")]
     pub state_dir: PathBuf,
     #[serde(deserialize_with = "values::list")]
@@ -46,6 +48,7 @@ pub struct Config {
     pub program_rules: bool,
     pub capture: Capture,
     pub history: History,
+    pub incidents: Incidents,
     pub metrics: Metrics,
 }
 
@@ -97,6 +100,19 @@ pub struct History {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Incidents {
+    #[serde(deserialize_with = "values::switch")]
+    pub enabled: bool,
+    #[serde(deserialize_with = "values::client_wait")]
+    pub client_wait: Option<Duration>,
+    #[serde(deserialize_with = "values::threads")]
+    pub stalled_threads: Option<f64>,
+    #[serde(deserialize_with = "values::duration::<_, 30_000, { 30 * DAY }>")]
+    pub usual_after: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Metrics {
     #[serde(deserialize_with = "values::count")]
     pub max_cgroups: usize,
@@ -111,11 +127,13 @@ impl Default for Config {
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             token_file: None,
+            token_on_loopback: false,
             state_dir: DEFAULT_STATE_DIR.into(),
             rules: Vec::new(),
             program_rules: true,
             capture: Capture::default(),
             history: History::default(),
+            incidents: Incidents::default(),
             metrics: Metrics::default(),
         }
     }
@@ -155,6 +173,13 @@ impl History {
     pub fn limits(&self) -> Limits {
         let Self { max_age, max_size, segment_length, .. } = *self;
         Limits { max_age, max_size, segment_length }
+    }
+}
+
+impl Default for Incidents {
+    fn default() -> Self {
+        let usual_after = Duration::from_secs(3600);
+        Self { enabled: true, client_wait: None, stalled_threads: None, usual_after }
     }
 }
 
@@ -211,6 +236,10 @@ impl Settings {
         let token = config.token_file.as_deref().map(|path| {
             read_token(path).with_context(|| format!("cannot use the token {}", path.display()))
         });
+        ensure!(
+            token.is_some() || !config.token_on_loopback,
+            "token_on_loopback is set, but there is no token; name one with token_file"
+        );
         ensure!(
             config.state_dir.metadata().map_or(true, |found| found.is_dir()),
             "cannot keep history in {}: it is no directory; choose one with --state-dir",

@@ -1,6 +1,6 @@
 //! A configuration as the file that would give it.
 
-use super::{Capture, Config, History, Metrics};
+use super::{Capture, Config, History, Incidents, Metrics};
 use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,14 +8,25 @@ use toml::Value;
 
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { listen, token_file, state_dir, rules, program_rules, capture, history, metrics } =
-            self;
+        let Self {
+            listen,
+            token_file,
+            token_on_loopback,
+            state_dir,
+            rules,
+            program_rules,
+            capture,
+            history,
+            incidents,
+            metrics,
+        } = self;
         let path = |path: &PathBuf| Value::from(path.display().to_string());
         let paths = |all: &[PathBuf]| Value::Array(all.iter().map(path).collect());
         let time = |time: &Duration| Value::from(humantime::format_duration(*time).to_string());
 
         writeln!(f, "listen = \"{listen}\"")?;
         token_file.iter().try_for_each(|file| writeln!(f, "token_file = {}", path(file)))?;
+        writeln!(f, "token_on_loopback = {token_on_loopback}")?;
         writeln!(f, "state_dir = {}\nrules = {}", path(state_dir), paths(rules))?;
         writeln!(f, "program_rules = {program_rules}")?;
 
@@ -48,6 +59,13 @@ impl fmt::Display for Config {
         let History { enabled, max_age, max_size, segment_length } = history;
         writeln!(f, "\n[history]\nenabled = {enabled}\nmax_age = {}", time(max_age))?;
         writeln!(f, "max_size = {max_size}\nsegment_length = {}", time(segment_length))?;
+
+        let Incidents { enabled, client_wait, stalled_threads, usual_after } = incidents;
+        writeln!(f, "\n[incidents]\nenabled = {enabled}\nusual_after = {}", time(usual_after))?;
+        client_wait.iter().try_for_each(|wait| writeln!(f, "client_wait = {}", time(wait)))?;
+        stalled_threads
+            .iter()
+            .try_for_each(|threads| writeln!(f, "stalled_threads = {threads}"))?;
 
         let Metrics { max_cgroups, expire_after, pod_logs } = metrics;
         writeln!(f, "\n[metrics]\nmax_cgroups = {max_cgroups}")?;

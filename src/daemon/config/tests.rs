@@ -12,6 +12,9 @@ exact = true
 [history]
 max_age = \"30m\"
 max_size = \"2GiB\"
+[incidents]
+client_wait = \"250ms\"
+stalled_threads = 1.5
 ";
 
 fn load(bytes: &[u8]) -> Result<Config> {
@@ -27,7 +30,8 @@ fn a_file_as_people_save_it_means_the_same() {
     assert_eq!(expected.history.max_age, Duration::from_secs(1800));
     assert_eq!((expected.history.max_size, expected.capture.exact), (2 << 30, true));
     let loose = "\u{feff}  listen = \" LocalHost:9000 \"  \r\n[ capture ]\r\nunits = [\" nginx\"]\r\n\
-                 exact\u{a0}= TRUE\r\r\n[history]\r\n\tmax_age=\"30 Min\"\r\nmax_size = '2 gib' # two";
+                 exact\u{a0}= TRUE\r\r\n[history]\r\n\tmax_age=\"30 Min\"\r\nmax_size = '2 gib' # two\r\n\
+                 [incidents]\r\nclient_wait = '250 MS'\r\nstalled_threads = ' 1.50'";
     assert_eq!(load(loose.as_bytes()).unwrap(), expected);
     let utf16: Vec<_> = loose.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(load(&utf16).unwrap(), expected);
@@ -53,6 +57,8 @@ fn an_unknown_key_or_a_bad_value_is_named_with_its_line() {
         ("exact = true", "names = [\" \"]", 4, "empty"),
         ("2GiB", "1,5GB", 7, "with its unit"),
         ("\"2GiB\"", "500", 7, "at least"),
+        ("250ms", "1ms", 9, "give from 50ms"),
+        ("1.5", "nan", 10, "from 0.1"),
         ("127.0.0.1:9000", "example.org", 1, "an IP address and a port"),
         ("true", "\"maybe\"", 4, "true or false"),
     ] {

@@ -62,6 +62,21 @@ pub fn duration<'de, D: Deserializer<'de>, const LEAST: u64, const MOST: u64>(
     scalar(deserializer, |text| within(text, Duration::from_millis(LEAST), MOST))
 }
 
+/// Clients that wait for less than 50 ms make no finding.
+pub fn client_wait<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration::<_, 50, 3600>(deserializer).map(Some)
+}
+
+/// A mean number of threads.
+pub fn threads<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
+    scalar(deserializer, |text| {
+        let number = text.parse().ok().filter(|number| (0.1..=1e6).contains(number));
+        number.map(Some).context("give a number from 0.1 to 1000000")
+    })
+}
+
 /// The age beyond which history is deleted, where a month must not be taken for a minute.
 pub fn age<'de, D: Deserializer<'de>, const MOST: u64>(
     deserializer: D,

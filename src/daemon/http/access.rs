@@ -15,7 +15,7 @@ use subtle::ConstantTimeEq;
 /// The longest path and query.
 const TARGET_LIMIT: usize = 2048;
 
-/// Whether a request bore the token, and so may see addresses.
+/// Whether a request bore the token, and so may see addresses and processes' titles.
 #[derive(Clone, Copy)]
 pub struct Trusted(pub bool);
 
@@ -56,13 +56,15 @@ pub async fn guard_stacks(
     next: Next,
 ) -> Result<Response, Refusal> {
     let offered = request.headers().get(AUTHORIZATION).and_then(offered_token);
-    let trusted = match (offered, &daemon.settings().token) {
+    let settings = daemon.settings();
+    let trusted = match (offered, &settings.token) {
         (Some(offered), Some(token)) => {
             if !bool::from(offered.ct_eq(token.as_bytes())) {
                 return Err(Refusal::new(StatusCode::UNAUTHORIZED, "the token is wrong"));
             }
             true
         }
+        _ if settings.config.token_on_loopback => return Err(needs_token(&daemon, "this route")),
         _ if is_loopback(daemon.address.ip()) => false,
         _ => return Err(needs_token(&daemon, "off loopback, this route")),
     };

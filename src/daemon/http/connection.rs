@@ -1,5 +1,9 @@
-//! Connections, with limits on their number and on slow clients. Each carries one request.
+//! Connections, each of which carries one request.
+//!
+//! One that waits for its client does so in a [`Room`], so slow clients only push each other out.
+//! One whose answer is being made is in none: that is quick, or else it is one of the few jobs.
 
+use super::room::Room;
 use axum::Router;
 use axum::http::StatusCode;
 use hyper::server::conn::http1;
@@ -10,10 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+/// How many connections may wait for their requests, and as many for their clients to hang up.
 const CONNECTION_LIMIT: usize = 256;
+/// How many may hold an answer that is not taken yet.
+const ANSWERS_LIMIT: usize = 64;
 const HEAD_LIMIT: usize = 16 << 10;
 /// The time that a client has to send its request, and to take the answer.
 const REQUEST_TIME: Duration = Duration::from_secs(5);
@@ -21,9 +28,16 @@ const ANSWER_TIME: Duration = Duration::from_secs(30);
 /// Closing a socket with unread data resets it, which can destroy the answer on its way.
 const LINGER: Duration = Duration::from_millis(500);
 
+struct Rooms {
+    asking: Room,
+    taking: Room,
+    leaving: Room,
+}
+
 pub async fn accept(listener: TcpListener, router: Router) {
-    let places = Arc::new(Semaphore::new(CONNECTION_LIMIT));
-    let refusals = Arc::new(Semaphore::new(CONNECTION_LIMIT));
+    let [asking, taking, leaving] =
+        [CONNECTION_LIMIT, ANSWERS_LIMIT, CONNECTION_LIMIT].map(Room::new);
+    let rooms = Arc::new(Rooms { asking, taking, leaving });
     loop {
         let mut stream = match listener.accept().await {
             Ok((stream, _)) => stream,
@@ -33,24 +47,25 @@ pub async fn accept(listener: TcpListener, router: Router) {
                 continue;
             }
         };
-        let place = places.clone().try_acquire_owned().map(|place| (place, Some(router.clone())));
-        let refusal = |_| refusals.clone().try_acquire_owned().map(|place| (place, None));
-        let Ok((place, router)) = place.or_else(refusal) else { continue };
+        let (router, rooms) = (router.clone(), rooms.clone());
         tokio::spawn(async move {
-            let refusal = match router {
-                Some(router) => converse(&mut stream, router).await,
-                None => Some(StatusCode::TOO_MANY_REQUESTS),
-            };
-            let _ = timeout(LINGER, close(stream, refusal)).await;
-            drop(place);
+            let refusal = converse(&mut stream, router, &rooms).await;
+            tokio::select! {
+                _ = timeout(LINGER, close(stream, refusal)) => {}
+                () = rooms.leaving.stay() => {}
+            }
         });
+        // A request that has come with its connection is read before others can push it out.
+        tokio::task::yield_now().await;
     }
 }
 
 /// Returns the status that is still to be sent, if any.
-async fn converse(stream: &mut TcpStream, router: Router) -> Option<StatusCode> {
-    let (router, answered) = (TowerToHyperService::new(router), &Notify::new());
+async fn converse(stream: &mut TcpStream, router: Router, rooms: &Rooms) -> Option<StatusCode> {
+    let router = TowerToHyperService::new(router);
+    let (asked, answered) = (&Notify::new(), &Notify::new());
     let service = service_fn(|request| {
+        asked.notify_one();
         let response = router.call(request);
         async move { response.await.inspect(|_| answered.notify_one()) }
     });
@@ -61,12 +76,19 @@ async fn converse(stream: &mut TcpStream, router: Router) -> Option<StatusCode> 
         .keep_alive(false)
         .serve_connection(TokioIo::new(stream), service);
     let overdue = async {
+        tokio::select! {
+            biased;
+            () = asked.notified() => {}
+            () = rooms.asking.stay() => return Some(StatusCode::TOO_MANY_REQUESTS),
+        }
         answered.notified().await;
-        sleep(ANSWER_TIME).await;
+        let _ = timeout(ANSWER_TIME, rooms.taking.stay()).await;
+        None
     };
     tokio::select! {
+        biased;
         outcome = connection => outcome.err()?.is_timeout().then_some(StatusCode::REQUEST_TIMEOUT),
-        () = overdue => None,
+        refusal = overdue => refusal,
     }
 }
 

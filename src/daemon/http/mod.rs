@@ -2,9 +2,11 @@
 
 mod access;
 mod connection;
+mod incidents;
 mod job;
 mod page;
 mod profile;
+mod room;
 mod stalls;
 
 pub use access::is_loopback;
@@ -22,17 +24,20 @@ use std::sync::Arc;
 use std::time::Instant;
 use tokio::net::TcpListener;
 
-const ROUTES: &str = "/, /metrics, /profile, /debug/pprof/offcpu, /debug/pprof/store, /stalls, \
-                      /healthz and /readyz";
+const ROUTES: &str = "/, /metrics, /incidents, /profile, /debug/pprof/offcpu, /debug/pprof/store, \
+                      /stalls, /healthz and /readyz";
 
 /// Serves until the runtime ends.
 pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
     let router = Router::new()
         .route("/", get(page::page))
-        .route("/debug/pprof/offcpu", get(profile::live))
-        .route("/debug/pprof/store", get(profile::for_store))
         .route("/profile", get(profile::past))
         .route("/stalls", get(stalls::series))
+        // The routes above take a window.
+        .route_layer(from_fn_with_state(daemon.clone(), incidents::choose_window))
+        .route("/incidents", get(incidents::list))
+        .route("/debug/pprof/offcpu", get(profile::live))
+        .route("/debug/pprof/store", get(profile::for_store))
         // The routes above show stacks or what is derived from them.
         .route_layer(from_fn_with_state(daemon.clone(), access::guard_stacks))
         .route("/metrics", get(scrape))
@@ -46,8 +51,9 @@ pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
 
 async fn scrape(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
     let locked = daemon.metrics();
-    let (snapshot, now) = (locked.clone(), Instant::now());
+    let (mut snapshot, now) = (locked.clone(), Instant::now());
     drop(locked);
+    snapshot.incidents = metrics::incidents::Figures::of(&daemon.incidents.borrow());
     ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics::exposition(snapshot, now))
 }
 

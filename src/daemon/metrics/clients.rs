@@ -11,8 +11,16 @@ const MAX_SERVICES: usize = 100;
 /// A cgroup, a port or path, and a cause.
 pub type Labels = (Name, String, &'static str);
 
-/// The mean number of waiting clients, and of those that were not accepted.
-pub type Clients = BTreeMap<Labels, (f64, f64)>;
+/// The mean numbers of a service's waiting clients, and its workers if all of them were busy.
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    pub waiting: f64,
+    pub unaccepted: f64,
+    pub unanswered: f64,
+    pub saturated: f64,
+}
+
+pub type Clients = BTreeMap<Labels, Figures>;
 
 /// A period is only summed up if its survey has found clients waiting.
 pub fn clients(period: &Period, rules: &Rules) -> Clients {
@@ -41,9 +49,11 @@ pub fn clients(period: &Period, rules: &Rules) -> Clients {
         let cgroup = profile.passing().find(|it| of_its(it.thread.pid)).map(|it| &it.cgroup.path);
         let cause = graph.causes_for(demand).roots.first().map_or("unseen", cause);
         let labels = (cgroup.cloned().unwrap_or_default(), endpoint_label(&demand.service), cause);
-        let (waiting, queued) = clients.entry(labels).or_default();
-        *waiting += evidence.mean(demand.all().time);
-        *queued += evidence.mean(demand.queued.time);
+        let figures = clients.entry(labels).or_default();
+        figures.waiting += evidence.mean(demand.all().time);
+        figures.unaccepted += evidence.mean(demand.queued.time);
+        figures.unanswered += evidence.mean(demand.unanswered.time);
+        figures.saturated += graph.full_pool(demand).unwrap_or(0) as f64;
     }
     clients
 }

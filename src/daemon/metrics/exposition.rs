@@ -1,5 +1,6 @@
 //! The metrics in Prometheus's text format.
 
+use super::clients::Figures;
 use super::tally::HANGS;
 use super::{Metrics, Rising, RisingHistogram};
 use crate::analysis::Reason;
@@ -45,6 +46,7 @@ impl Collector for Scrape {
         self.histogram(&mut out, "runqueue_latency_seconds", help, runqueue)?;
         self.open_waits(&mut out)?;
         self.clients(&mut out)?;
+        self.incidents(&mut out)?;
         self.goroutines(&mut out)?;
         self.identities(&mut out)?;
         self.health(&mut out)
@@ -134,16 +136,50 @@ impl Scrape {
     }
 
     fn clients(&self, out: &mut DescriptorEncoder) -> Result {
-        for (name, help, only_queued) in [
-            ("waiting_clients", "Clients kept waiting at a time, in the last period.", false),
-            ("unaccepted_clients", "Those of them that were in an accept queue.", true),
-        ] {
+        type Figure = fn(&Figures) -> f64;
+        let figures: [(_, _, Figure); 4] = [
+            ("waiting_clients", "Clients kept waiting at a time, in the last period.", |it| {
+                it.waiting
+            }),
+            ("unaccepted_clients", "Those of them that were in an accept queue.", |it| {
+                it.unaccepted
+            }),
+            ("unanswered_clients", "Those that were accepted and unattended.", |it| it.unanswered),
+            ("saturated_workers", "Their pool's workers, if all were busy.", |it| it.saturated),
+        ];
+        for (name, help, figure) in figures {
             let mut family = gauges(out, name, help)?;
-            for ((cgroup, service, cause), (waiting, queued)) in &self.metrics.clients {
+            for ((cgroup, service, cause), figures) in &self.metrics.clients {
                 let labels = [("cgroup", &**cgroup), ("service", service), ("cause", cause)];
-                let value = if only_queued { queued } else { waiting };
-                family.encode_family(&labels)?.encode_gauge(value)?;
+                family.encode_family(&labels)?.encode_gauge(&figure(figures))?;
             }
+        }
+        Ok(())
+    }
+
+    fn incidents(&self, out: &mut DescriptorEncoder) -> Result {
+        let Metrics { incidents, services_over_limit, unexamined_periods, .. } = &self.metrics;
+        for (name, help, value) in [
+            ("incidents", "Incidents that were opened.", incidents.opened),
+            (
+                "unexamined_periods",
+                "Periods that the detection fell behind for.",
+                *unexamined_periods,
+            ),
+        ] {
+            count(out.encode_descriptor(name, help, None, MetricType::Counter)?, value as f64)?;
+        }
+        for (name, help, value) in [
+            ("open_incidents", "Incidents that are open.", incidents.open),
+            ("services_over_limit", "Services not watched for incidents.", *services_over_limit),
+        ] {
+            gauges(out, name, help)?.encode_gauge(&(value as f64))?;
+        }
+        let help = "When each open incident began.";
+        let mut family = gauges(out, "incident_start_timestamp_seconds", help)?;
+        for it in &incidents.shown {
+            let labels = [("incident", &*it.id), ("cgroup", &it.cgroup), ("service", &it.service)];
+            family.encode_family(&labels)?.encode_gauge(&(it.start as f64))?;
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod clients;
 mod exposition;
 pub mod identity;
+pub mod incidents;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -95,6 +96,10 @@ pub struct Metrics {
     goroutine_spacing: f64,
     pub history: HistoryHealth,
     pub reload_failed: bool,
+    /// What the detection of incidents had no room or time for.
+    pub services_over_limit: usize,
+    pub unexamined_periods: u64,
+    pub incidents: incidents::Figures,
 }
 
 impl Metrics {

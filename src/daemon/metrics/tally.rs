@@ -40,10 +40,19 @@ pub struct Share {
     pub longest_open: [f64; HANGS.len()],
 }
 
+/// The seconds of a program's threads and goroutines in a period.
+#[derive(Clone, Copy, Default)]
+pub struct ProgramTime {
+    waited: f64,
+    pub stalled: f64,
+}
+
 /// A period's waits, summed. Times are in seconds.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub cgroups: FxHashMap<Name, Share>,
+    /// By cgroup and process name.
+    pub programs: FxHashMap<(Name, Name), ProgramTime>,
     pub clients: Clients,
     pub all: f64,
     pub complete: f64,
@@ -74,7 +83,8 @@ impl Tallier {
         let (mut tally, seconds) = (self.rate.clone(), period.length().as_secs_f64());
         let counters = tally.cgroups.values_mut().flat_map(|share| share.counters.iter_mut());
         let totals = [&mut tally.all, &mut tally.complete, &mut tally.lost];
-        counters.chain(totals).for_each(|counter| *counter *= seconds);
+        let stalled = tally.programs.values_mut().map(|time| &mut time.stalled);
+        counters.chain(totals).chain(stalled).for_each(|counter| *counter *= seconds);
         for hang in self.hangs.values() {
             tally.add(&hang.going_on_through(&period.drain), 0.0, &mut self.classifier);
         }
@@ -105,6 +115,7 @@ impl Tallier {
                 self.hangs.insert(Arc::as_ptr(wait).addr(), wait.clone());
             }
         }
+        self.rate.programs.retain(|_, time| time.waited > 0.0);
         self.rate.cgroups.retain(|_, share| {
             share.longest_open = Default::default();
             share.counters.seconds.iter().any(|&threads| threads > 0.0)
@@ -118,9 +129,13 @@ impl Tally {
         let counters = &mut self.cgroups.entry(census.cgroup.path.clone()).or_default().counters;
         for crowd in &census.crowds {
             let class = classifier.classify_crowd(census, crowd);
+            let seconds = census.span.as_secs_f64() * crowd.mean as f64 / 1000.0;
             counters.goroutines[class.reason as usize]
-                [usize::from(class.verdict == Verdict::Idle)] +=
-                census.span.as_secs_f64() * crowd.mean as f64 / 1000.0;
+                [usize::from(class.verdict == Verdict::Idle)] += seconds;
+            if class.verdict == Verdict::Stall {
+                let program = (census.cgroup.path.clone(), crowd.kind.process.clone());
+                self.programs.entry(program).or_default().stalled += seconds;
+            }
         }
     }
 
@@ -136,8 +151,14 @@ impl Tally {
         let share = self.cgroups.entry(wait.cgroup.path.clone()).or_default();
         share.counters.seconds[wait.state as usize] += seconds;
         share.counters.waits[wait.state as usize] += times * wait.count as f64;
+        let program = (wait.cgroup.path.clone(), wait.thread.process.clone());
+        let program = self.programs.entry(program).or_default();
+        program.waited += seconds;
         let mut is_hang = false;
         for part in classifier.parts(wait) {
+            if part.class.verdict == Verdict::Stall {
+                program.stalled += times * part.duration.as_secs_f64();
+            }
             let (reason, idle) = (part.class.reason, part.class.verdict == Verdict::Idle);
             share.counters.reasons[reason as usize][usize::from(idle)] +=
                 times * part.duration.as_secs_f64();

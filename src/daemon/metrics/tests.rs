@@ -117,7 +117,9 @@ fn dormant_waits_count_as_their_pieces_would() {
     let figures = |mut tally: Tally| {
         let share = tally.cgroups.values_mut().next().unwrap();
         let counters = share.counters.iter_mut().map(|counter| *counter);
-        counters.chain(share.longest_open).chain([tally.all, tally.complete]).collect::<Vec<_>>()
+        let stalled = tally.programs.values().map(|time| time.stalled);
+        let totals = stalled.chain([tally.all, tally.complete]);
+        counters.chain(share.longest_open).chain(totals).collect::<Vec<_>>()
     };
     let periods = crate::history::tests::incident_with_dormant_waits();
     assert!(periods.iter().filter(|period| !period.dormant.0.is_empty()).count() > 10);

@@ -3,8 +3,8 @@
 use super::words::{rounded, some_of};
 use super::{Teller, deadlock_story, doubts};
 use crate::analysis::{
-    Demand, Finding, Graph, Profile, Reason, Stall, Verdict, endpoint_label, ratio, symbol_label,
-    time_of_its_threads,
+    Deadlock, Demand, Finding, Graph, Profile, Reason, Stall, Verdict, endpoint_label, ratio,
+    symbol_label, time_of_its_threads,
 };
 use crate::model::{Pid, Sight, Turn};
 use crate::render::Options;
@@ -46,16 +46,9 @@ pub fn lead<'a>(
             teller.symptom_and_cause(stall).into_iter().chain(teller.pile(stall)).collect()
         }
         Some(Finding::Deadlock(cycle)) => {
-            let paragraphs = deadlock_story(cycle, options).paragraphs;
             let symptom =
                 graph.demands.iter().find(|it| it.is_explained()).map(|it| teller.symptom(it));
-            let own = cycle.waits.iter().filter_map(|it| it.class.site.application.as_ref());
-            let own: BTreeSet<_> =
-                own.map(|it| format!("`{}`", symbol_label(it, options.lines))).collect();
-            let places = (!own.is_empty()).then(|| format!(", in {}", some_of(own)));
-            let cause =
-                format!("There is a {}{}.", paragraphs[0].headline, places.unwrap_or_default());
-            symptom.into_iter().chain([cause]).collect()
+            symptom.into_iter().chain([teller.deadlock(cycle)]).collect()
         }
         None => Vec::new(),
     };
@@ -126,7 +119,16 @@ impl<'a> Teller<'a, '_> {
         }
     }
 
-    fn symptom(self, demand: &Demand) -> String {
+    pub(super) fn deadlock(self, cycle: &Deadlock<'a>) -> String {
+        let paragraphs = deadlock_story(cycle, self.options).paragraphs;
+        let own = cycle.waits.iter().filter_map(|it| it.class.site.application.as_ref());
+        let own: BTreeSet<_> =
+            own.map(|it| format!("`{}`", symbol_label(it, self.options.lines))).collect();
+        let places = (!own.is_empty()).then(|| format!(", in {}", some_of(own)));
+        format!("There is a {}{}.", paragraphs[0].headline, places.unwrap_or_default())
+    }
+
+    pub(super) fn symptom(self, demand: &Demand) -> String {
         let service = endpoint_label(&demand.service);
         let text = format!("Clients of {service} were kept waiting, {}", self.how_many(demand));
         let is_backed_up = demand.queued.time > demand.all().time / 4;
@@ -138,7 +140,7 @@ impl<'a> Teller<'a, '_> {
         }
     }
 
-    fn symptom_and_cause(self, stall: &Stall<'a>) -> Vec<String> {
+    pub(super) fn symptom_and_cause(self, stall: &Stall<'a>) -> Vec<String> {
         let (root, head) = (stall.root(), &stall.root().chain[0].part);
         let symptom = match stall.clients {
             Some(demand) => self.symptom(demand),

@@ -5,11 +5,13 @@
 mod cause;
 mod doubts;
 mod goroutines;
+mod incident;
 mod lead;
 mod link;
 mod words;
 
 pub use cause::cause_label;
+pub use incident::{of_deadlock, of_stall, of_unexplained};
 pub use lead::{Lead, Status, lead};
 pub use words::{about, lengths, longest_length, pool_of, site_label, waker_label};
 

@@ -1,0 +1,132 @@
+//! One service, from calm to suspicion and back.
+
+use super::readings::{Levels, Measure};
+use super::usual::Usual;
+use crate::daemon::config;
+use crate::model::{Drain, Timestamp};
+use std::time::{Duration, SystemTime};
+
+/// For this long, all that a new service does is usual.
+const WARM_UP: Duration = Duration::from_secs(12);
+/// A suspicion is examined once its service has been unusual for this long. A calm reading takes
+/// half of its time off that, and one reading counts for no more than the second figure.
+const PERSISTENCE: Duration = Duration::from_secs(7);
+pub const LONGEST_STEP: Duration = Duration::from_secs(4);
+/// One that comes and goes is examined after this long.
+const NAGGING: Duration = Duration::from_secs(15);
+/// What has led to no finding by then is usual.
+const GIVEN_UP: Duration = Duration::from_secs(30);
+
+pub struct Track {
+    usual: [Usual; Measure::ALL.len()],
+    first_read: Timestamp,
+    pub last_read: Timestamp,
+    /// Whether the last reading was unusual, and whether a threshold made it so.
+    pub is_raised: bool,
+    pub is_over_threshold: bool,
+    /// Whether it was gone when it could last have been read.
+    pub is_missing: bool,
+    /// The highest levels of its suspicion or incident.
+    peak: Levels,
+    mood: Mood,
+}
+
+enum Mood {
+    Calm,
+    Suspected { since: Timestamp, since_wall: SystemTime, weight: Duration },
+    InIncident,
+}
+
+impl Track {
+    pub fn new(now: Timestamp) -> Self {
+        let (usual, peak, is_raised, is_over_threshold, is_missing) = Default::default();
+        let (first_read, last_read, mood) = (now, now, Mood::Calm);
+        Self { usual, first_read, last_read, is_raised, is_over_threshold, is_missing, peak, mood }
+    }
+
+    /// Takes the levels of the period that `drain` ends. It learns from none inside an incident.
+    pub fn read(&mut self, levels: Levels, drain: &Drain, config: &config::Incidents) {
+        let is_warm = self.last_read.since(self.first_read) >= WARM_UP;
+        let time = drain.end.since(std::mem::replace(&mut self.last_read, drain.end));
+        (self.is_raised, self.is_over_threshold, self.is_missing) = Default::default();
+        for ((usual, measure), level) in self.usual.iter().zip(Measure::ALL).zip(levels) {
+            match measure.threshold(config) {
+                Some(threshold) => self.is_over_threshold |= level > threshold,
+                None => self.is_raised |= is_warm && level > usual.bar(measure),
+            }
+        }
+        self.is_raised |= self.is_over_threshold;
+        if let Mood::Calm = self.mood {
+            if !self.is_raised {
+                return self.learn(levels, time, is_warm);
+            }
+            let since_wall = drain.end_wall - drain.end.since(drain.start);
+            self.mood = Mood::Suspected { since: drain.start, since_wall, weight: Duration::ZERO };
+            self.peak = levels;
+        }
+        self.peak.iter_mut().zip(levels).for_each(|(peak, level)| *peak = peak.max(level));
+        let Mood::Suspected { since, weight, .. } = &mut self.mood else { return };
+        let step = time.min(LONGEST_STEP);
+        *weight = if self.is_raised { *weight + step } else { weight.saturating_sub(step / 2) };
+        if !self.is_raised && (weight.is_zero() || drain.start.since(*since) >= GIVEN_UP) {
+            self.mood = Mood::Calm;
+            self.learn(self.peak, step, is_warm);
+        }
+    }
+
+    /// The service is gone, at least for now.
+    pub fn miss(&mut self) {
+        (self.is_raised, self.is_over_threshold, self.is_missing) = (false, false, true);
+        if !self.is_in_incident() {
+            self.mood = Mood::Calm;
+        }
+    }
+
+    fn learn(&mut self, levels: Levels, time: Duration, is_warm: bool) {
+        for ((usual, measure), level) in self.usual.iter_mut().zip(Measure::ALL).zip(levels) {
+            usual.learn(measure, level, time.min(WARM_UP).as_secs_f64(), is_warm);
+        }
+    }
+
+    /// When its suspicion began, if it is under one.
+    pub fn suspected_since(&self) -> Option<SystemTime> {
+        match self.mood {
+            Mood::Suspected { since_wall, .. } => Some(since_wall),
+            _ => None,
+        }
+    }
+
+    /// Whether its suspicion has lasted long enough to be examined.
+    pub fn is_due(&self) -> bool {
+        matches!(self.mood, Mood::Suspected { since, weight, .. }
+            if self.is_raised && (weight >= PERSISTENCE || self.last_read.since(since) >= NAGGING))
+    }
+
+    pub fn is_in_incident(&self) -> bool {
+        matches!(self.mood, Mood::InIncident)
+    }
+
+    /// An examination has found nothing.
+    pub fn acquit(&mut self) {
+        if matches!(self.mood, Mood::Suspected { since, .. } if self.last_read.since(since) >= GIVEN_UP)
+        {
+            self.release(true);
+        }
+    }
+
+    pub fn enter_incident(&mut self) {
+        if let Mood::Calm = std::mem::replace(&mut self.mood, Mood::InIncident) {
+            self.peak = Levels::default();
+        }
+    }
+
+    /// Ends its suspicion or incident, whose levels may be usual from now on.
+    pub fn release(&mut self, is_usual: bool) {
+        (self.mood, self.is_raised) = (Mood::Calm, false);
+        for ((usual, measure), peak) in self.usual.iter_mut().zip(Measure::ALL).zip(self.peak) {
+            if is_usual {
+                usual.adopt(measure, peak);
+            }
+        }
+    }
+}
