@@ -35,7 +35,7 @@ class Recorder:
 class Stage:
     """What a scene builds on. `cleanup` undoes all of it."""
 
-    def __init__(self, cleanup: ExitStack, recorder: Recorder) -> None:
+    def __init__(self, cleanup: ExitStack, recorder: Recorder, parent: Cgroup | None = None) -> None:
         self._cleanup = cleanup
         self._recorder = recorder
         self._processes: list[tuple[str, Process]] = []
@@ -46,7 +46,7 @@ class Stage:
         self.directory.mkdir()
         cleanup.callback(shutil.rmtree, self.directory)
         self.directory.chmod(0o755)
-        self.cgroup = Cgroup(name)
+        self.cgroup = Cgroup(f"{parent.name}/{name}" if parent else name)
         cleanup.callback(self.cgroup.remove)
         self._elsewhere = Cgroup(f"{name}-remote")
         cleanup.callback(self._elsewhere.remove)

@@ -33,6 +33,8 @@ class Load:
     """Clients with one request open at a time, in threads of this process."""
 
     def __init__(self, count: int, client: Client, every: float) -> None:
+        # Every client asks so many times as often.
+        self.pace = 1.0
         self._timings: list[Timing] = []
         self._failure: Exception | None = None
         self._stopped = threading.Event()
@@ -65,6 +67,6 @@ class Load:
                 self._timings.append(timing)
                 request()
                 timing.answered = time.monotonic()
-                due = timing.sent + every * random.uniform(0.5, 1.5)
+                due = timing.sent + every / self.pace * random.uniform(0.5, 1.5)
         except Exception as error:
             self._failure = error

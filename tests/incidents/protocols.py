@@ -53,7 +53,8 @@ class Connection:
 class Http(Connection):
     def get(self, path: str, connection: str = "keep-alive") -> bytes:
         """The body of the response, which must be a 200 that states its length."""
-        self.send(f"GET {path} HTTP/1.1\r\nHost: shop\r\nConnection: {connection}\r\n\r\n".encode())
+        head = f"GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: {connection}\r\n\r\n"
+        self.send(head.encode())
         status = self._line().decode()
         headers = dict(line.lower().partition(b":")[::2] for line in iter(self._line, b""))
         if status.split()[1] != "200":
