@@ -5,6 +5,28 @@ rule_files:
 tests:
   - interval: 1m
     input_series:
+      - series: offcpud_incident_start_timestamp_seconds{instance="a:9747",incident="1-1",cgroup="/db",service=":5432"}
+        values: 9 9 9 stale
+      - series: offcpud_incident_start_timestamp_seconds{instance="b",address="10.1.0.7:9747",incident="2-1",cgroup="/job",service="cron"}
+        values: _ _ _ 99 99
+    alert_rule_test:
+      - alertname: IncidentOpen
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "a:9747", incident: 1-1, cgroup: /db, service: ":5432"}
+            exp_annotations:
+              summary: ":5432 in /db on a:9747 is held up"
+              page: http://a:9747/?incident=1-1
+      - alertname: IncidentOpen
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b, address: "10.1.0.7:9747", incident: 2-1, cgroup: /job, service: cron}
+            exp_annotations:
+              summary: cron in /job on b is held up
+              page: http://10.1.0.7:9747/?incident=2-1
+
+  - interval: 1m
+    input_series:
       - series: offcpud_wait_reason_seconds_total{instance="a",cgroup="/tight",reason="throttled",idle="false"}
         values: 0+30x30
       - series: offcpud_wait_reason_seconds_total{instance="a",cgroup="/roomy",reason="throttled",idle="false"}

@@ -15,3 +15,12 @@ scrape_configs:
         action: keep
       - source_labels: [__meta_kubernetes_pod_node_name]
         target_label: instance
+      - source_labels: [__address__]
+        target_label: pod_address
+    # Only incidents keep the pod's address, for the link in their alert.
+    metric_relabel_configs:
+      - source_labels: [__name__, pod_address]
+        regex: offcpud_incident_start_timestamp_seconds;(.*)
+        target_label: address
+      - regex: pod_address
+        action: labeldrop

@@ -9,6 +9,14 @@ groups:
 
   - name: offcpud-alerts
     rules:
+      # The daemon has already waited for it to last. `address` is for an instance that is none.
+      - alert: IncidentOpen
+        expr: offcpud_incident_start_timestamp_seconds
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} in {{ $labels.cgroup }} on {{ $labels.instance }} is held up"
+          page: "http://{{ or $labels.address $labels.instance }}/?incident={{ $labels.incident }}"
+
       - alert: CgroupThrottled
         expr: cgroup_reason:offcpud_stalled_threads:rate5m{reason="throttled"} > 0.25
         for: 10m

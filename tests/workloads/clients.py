@@ -100,6 +100,14 @@ def server():
     threading.Event().wait()
 
 
+def titled_server(title):
+    """The same, with a title in place of its arguments."""
+    with open("/proc/self/stat") as stat:
+        first, end = map(int, stat.read().rpartition(")")[2].split()[45:47])
+    ctypes.memmove(first, title.encode().ljust(end - first, b"\0"), end - first)
+    server()
+
+
 def client(port):
     """Six clients, each of which asks again as soon as it has an answer."""
 

@@ -100,3 +100,49 @@ async fn close(mut stream: TcpStream, refusal: Option<StatusCode>) -> std::io::R
     stream.shutdown().await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use axum::routing::get;
+    use std::net::SocketAddr;
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpSocket;
+
+    /// More than the buffers of these connections hold.
+    static LARGE: [u8; 1 << 17] = [0; 1 << 17];
+
+    async fn send(server: SocketAddr, request: &str) -> TcpStream {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_recv_buffer_size(4096).unwrap();
+        let mut stream = socket.connect(server).await.unwrap();
+        stream.write_all(request.as_bytes()).await.unwrap();
+        stream
+    }
+
+    async fn answer(mut stream: TcpStream) -> String {
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        text
+    }
+
+    #[tokio::test]
+    async fn clients_that_are_slow_to_ask_or_to_read_only_push_each_other_out() {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_send_buffer_size(4096).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (server, listener) = (socket.local_addr().unwrap(), socket.listen(512).unwrap());
+        let router = Router::new().route("/", get(async || &LARGE[..]));
+        tokio::spawn(accept(listener, router.route("/healthz", get(async || "ok"))));
+        for (request, status) in [("GET / HT", " 429 "), ("GET / HTTP/1.0\r\n\r\n", " 200 ")] {
+            let mut slow = Vec::new();
+            for _ in 0..CONNECTION_LIMIT + 40 {
+                slow.push(send(server, request).await);
+            }
+            let health = answer(send(server, "GET /healthz HTTP/1.0\r\n\r\n").await).await;
+            assert!(health.ends_with("ok"), "{health}");
+            let oldest = answer(slow.swap_remove(0)).await;
+            assert!(oldest[..20].contains(status) && oldest.len() < LARGE.len());
+        }
+    }
+}

@@ -4,6 +4,7 @@ mod access;
 mod crowd;
 mod disks;
 mod history;
+mod incidents;
 mod metrics;
 mod priority;
 mod profiles;

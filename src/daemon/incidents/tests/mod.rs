@@ -1,0 +1,3 @@
+mod detection;
+mod examination;
+mod storage;
