@@ -35,7 +35,7 @@ pub struct Args {
     /// Where to keep history [default: /var/lib/offcpud]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// A file with the bearer token for addresses, perf.data and stacks off loopback
+    /// A file with the bearer token for addresses, titles, perf.data and stacks off loopback
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]

@@ -35,7 +35,9 @@ class Recorder:
 class Stage:
     """What a scene builds on. `cleanup` undoes all of it."""
 
-    def __init__(self, cleanup: ExitStack, recorder: Recorder, parent: Cgroup | None = None) -> None:
+    def __init__(
+        self, cleanup: ExitStack, recorder: Recorder, parent: Cgroup | None = None
+    ) -> None:
         self._cleanup = cleanup
         self._recorder = recorder
         self._processes: list[tuple[str, Process]] = []

@@ -7,21 +7,20 @@ mod job;
 mod page;
 mod profile;
 mod room;
+mod scrape;
 mod stalls;
 
 pub use access::is_loopback;
 
-use super::{Daemon, metrics};
+use super::Daemon;
 use axum::Router;
 use axum::extract::State;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use prometheus_client::encoding::prometheus_text;
 use std::sync::Arc;
-use std::time::Instant;
 use tokio::net::TcpListener;
 
 const ROUTES: &str = "/, /metrics, /incidents, /profile, /debug/pprof/offcpu, /debug/pprof/store, \
@@ -40,21 +39,13 @@ pub(super) async fn serve(listener: TcpListener, daemon: Arc<Daemon>) {
         .route("/debug/pprof/store", get(profile::for_store))
         // The routes above show stacks or what is derived from them.
         .route_layer(from_fn_with_state(daemon.clone(), access::guard_stacks))
-        .route("/metrics", get(scrape))
+        .route("/metrics", get(scrape::scrape))
         .route("/healthz", get(health))
         .route("/readyz", get(readiness))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, format!("there are {ROUTES}")))
         .layer(from_fn_with_state(daemon.clone(), access::guard_all))
         .with_state(daemon);
     connection::accept(listener, router).await;
-}
-
-async fn scrape(State(daemon): State<Arc<Daemon>>) -> impl IntoResponse {
-    let locked = daemon.metrics();
-    let (mut snapshot, now) = (locked.clone(), Instant::now());
-    drop(locked);
-    snapshot.incidents = metrics::incidents::Figures::of(&daemon.incidents.borrow());
-    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics::exposition(snapshot, now))
 }
 
 async fn health(State(daemon): State<Arc<Daemon>>) -> Result<&'static str, Refusal> {

@@ -114,7 +114,9 @@ impl Archive {
     }
 
     fn write(&self, incident: &Incident) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.directory)?;
+        if !self.directory.is_dir() {
+            DirBuilder::new().mode(0o700).create(&self.directory)?;
+        }
         let unfinished = self.directory.join(UNFINISHED);
         let mut options = File::options();
         let mut file =

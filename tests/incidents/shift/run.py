@@ -142,11 +142,12 @@ def main() -> int:
     for number in STOP_SIGNALS:
         signal.signal(number, stop)
     print(f"A shift of {args.seconds} s, with --seed {args.seed}", flush=True)
+    is_right = False
     with ExitStack() as cleanup:
         try:
-            return 0 if run(cleanup, args.offcpud, args.seconds, args.seed) else 1
+            is_right = run(cleanup, args.offcpud, args.seconds, args.seed)
         except (SceneError, OSError) as error:
             print(error, file=sys.stderr)
-            return 1
         finally:
             shield_teardown()
+    return 0 if is_right else 1

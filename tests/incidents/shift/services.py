@@ -68,7 +68,7 @@ def cache(stage: Stage) -> Service:
     @contextmanager
     def keys() -> Iterator[list[str]]:
         hog = stage.clients(1, lambda: partial(Redis(server).call, "EVAL", search, "0"), 0.3)
-        yield ["redis-server", "running"]
+        yield ["redis-server", "keysCommand"]
         hog.stop()
 
     load = stage.clients(8, lambda: partial(Redis(server).call, "GET", "session:7"), every=0.2)
