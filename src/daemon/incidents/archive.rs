@@ -78,8 +78,8 @@ fn read_file(path: &Path, id: &str) -> Result<Incident> {
 /// Keeps the directory in step with the daemon's list.
 pub struct Archive {
     directory: PathBuf,
-    /// What each file says: its state, and when it was last seen.
-    written: FxHashMap<String, (State, u64)>,
+    /// What each file says, as far as that is known.
+    written: FxHashMap<String, Incident>,
 }
 
 impl Archive {
@@ -87,8 +87,8 @@ impl Archive {
     pub fn new(state_dir: &Path, known: &[Incident]) -> Self {
         // One that is unknown may still be open in its file, and one that is open has no file yet.
         let state = |it: &Incident| if it.state == State::Unknown { State::Open } else { it.state };
-        let closed = known.iter().filter(|it| !it.is_open());
-        let written = closed.map(|it| (it.id.clone(), (state(it), it.seen))).collect();
+        let in_file = |it: &Incident| (it.id.clone(), Incident { state: state(it), ..it.clone() });
+        let written = known.iter().filter(|it| !it.is_open()).map(in_file).collect();
         Self { directory: state_dir.join(DIRECTORY), written }
     }
 
@@ -102,12 +102,13 @@ impl Archive {
                     .is_err_and(|error| error.kind() != ErrorKind::NotFound)
         });
         for incident in incidents {
-            let is_current = |&(state, seen): &(State, u64)| {
-                state == incident.state && incident.seen < seen + REFRESH
+            let is_current = |file: &Incident| {
+                (file.state, &file.public) == (incident.state, &incident.public)
+                    && incident.seen < file.seen + REFRESH
             };
             if !self.written.get(&incident.id).is_some_and(is_current) {
                 self.write(incident)?;
-                self.written.insert(incident.id.clone(), (incident.state, incident.seen));
+                self.written.insert(incident.id.clone(), incident.clone());
             }
         }
         Ok(())

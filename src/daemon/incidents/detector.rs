@@ -33,6 +33,8 @@ struct Open {
     /// All that its cause holds up, or passes through. Each is in no other incident.
     services: Vec<Service>,
     opened: Timestamp,
+    /// When it got its words.
+    told: Timestamp,
     /// When one of them was last unusual.
     seen: Timestamp,
 }
@@ -55,7 +57,7 @@ impl Detector {
             self.examined = drain.end;
             examine(&due).into_iter().for_each(|case| self.take(case, drain));
             for service in &due {
-                self.tracks.get_mut(service).into_iter().for_each(Track::acquit);
+                self.tracks.get_mut(service).into_iter().for_each(Track::note_examination);
             }
         }
         self.open.iter_mut().for_each(|open| open.follow(&mut self.tracks, drain, config));
@@ -66,7 +68,7 @@ impl Detector {
 
     /// Whether an examination may follow soon.
     pub fn has_suspects(&self) -> bool {
-        self.tracks.values().any(|track| track.suspected_since().is_some())
+        self.tracks.values().any(Track::is_suspect)
     }
 
     fn read(&mut self, drain: &Drain, readings: Readings, config: &config::Incidents) {
@@ -91,7 +93,8 @@ impl Detector {
         }
     }
 
-    /// Opens an incident for a finding, or adds its services to the one that has any of them.
+    /// Opens an incident for a finding, or adds its services to the one that has any of them. If
+    /// that has grown far worse, the finding's words replace its own.
     fn take(&mut self, case: Case, drain: &Drain) {
         let since = |service: &Service| self.tracks.get(service)?.suspected_since();
         let is_raised = |it: &Service| self.tracks.get(it).is_some_and(|track| track.is_raised);
@@ -99,10 +102,19 @@ impl Detector {
         let known = self.open.iter().position(|open| open.services.iter().any(is_in_it));
         // A service that is always slow always has a finding.
         let start = case.victims.iter().filter(|it| is_raised(it)).filter_map(since).min();
+        let has_worsened =
+            case.victims.iter().any(|it| self.tracks.get(it).is_some_and(Track::has_worsened));
         let beside = case.beside.into_iter().filter(|it| since(it).is_some());
         let services: Vec<_> = case.victims.into_iter().chain(case.chain).chain(beside).collect();
         let at = match (known, start) {
-            (Some(at), _) => at,
+            (Some(at), _) => {
+                let open = &mut self.open[at];
+                if has_worsened && open.told < drain.end {
+                    (open.incident.public, open.incident.trusted) = (case.public, case.trusted);
+                    open.told = drain.end;
+                }
+                at
+            }
             (None, None) => return,
             (None, Some(start)) => {
                 self.opened += 1;
@@ -117,8 +129,8 @@ impl Detector {
                     public: case.public,
                     trusted: case.trusted,
                 };
-                let (opened, seen) = (drain.end, drain.end);
-                self.open.push(Open { incident, services: Vec::new(), opened, seen });
+                let [opened, told, seen] = [drain.end; 3];
+                self.open.push(Open { incident, services: Vec::new(), opened, told, seen });
                 self.open.len() - 1
             }
         };

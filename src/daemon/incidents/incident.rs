@@ -38,7 +38,7 @@ pub enum State {
     Unknown,
 }
 
-/// What a report said when the incident opened.
+/// What a report said when the incident opened, or when it last grew far worse.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Words {
     pub symptom: Name,

@@ -25,11 +25,11 @@ impl List {
         &self.all
     }
 
-    /// Adds or updates an incident, and logs it if it opens or closes. Returns whether it did.
+    /// Adds or updates an incident, and logs it unless it merely goes on. Returns whether it did.
     pub fn put(&mut self, incident: Incident) -> bool {
         match self.all.iter_mut().rfind(|known| known.id == incident.id) {
             Some(known) if !known.is_open() => return false,
-            Some(known) if incident.is_open() => {
+            Some(known) if incident.is_open() && incident.public == known.public => {
                 *known = incident;
                 return false;
             }

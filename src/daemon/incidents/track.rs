@@ -16,6 +16,10 @@ pub const LONGEST_STEP: Duration = Duration::from_secs(4);
 const NAGGING: Duration = Duration::from_secs(15);
 /// What has led to no finding by then is usual.
 const GIVEN_UP: Duration = Duration::from_secs(30);
+/// An incident is examined again when waits are so many times as long for two readings. They count
+/// up to so many seconds, since those of a hang grow by themselves.
+const WORSE: f64 = 5.0;
+const LONGEST_WAIT: f64 = 10.0;
 
 pub struct Track {
     usual: [Usual; Measure::ALL.len()],
@@ -33,8 +37,16 @@ pub struct Track {
 
 enum Mood {
     Calm,
-    Suspected { since: Timestamp, since_wall: SystemTime, weight: Duration },
-    InIncident,
+    Suspected {
+        since: Timestamp,
+        since_wall: SystemTime,
+        weight: Duration,
+    },
+    /// The longest wait when it was last examined, and how many readings on end were far worse.
+    InIncident {
+        examined: f64,
+        worse: u32,
+    },
 }
 
 impl Track {
@@ -65,6 +77,10 @@ impl Track {
             self.peak = levels;
         }
         self.peak.iter_mut().zip(levels).for_each(|(peak, level)| *peak = peak.max(level));
+        if let Mood::InIncident { examined, worse } = &mut self.mood {
+            let is_worse = self.is_raised && longest_wait(levels) > WORSE * *examined;
+            *worse = if is_worse { *worse + 1 } else { 0 };
+        }
         let Mood::Suspected { since, weight, .. } = &mut self.mood else { return };
         let step = time.min(LONGEST_STEP);
         *weight = if self.is_raised { *weight + step } else { weight.saturating_sub(step / 2) };
@@ -96,28 +112,41 @@ impl Track {
         }
     }
 
-    /// Whether its suspicion has lasted long enough to be examined.
+    /// Whether it is to be examined.
     pub fn is_due(&self) -> bool {
-        matches!(self.mood, Mood::Suspected { since, weight, .. }
-            if self.is_raised && (weight >= PERSISTENCE || self.last_read.since(since) >= NAGGING))
+        let Mood::Suspected { since, weight, .. } = self.mood else { return self.has_worsened() };
+        self.is_raised && (weight >= PERSISTENCE || self.last_read.since(since) >= NAGGING)
+    }
+
+    /// Whether an examination may follow soon.
+    pub fn is_suspect(&self) -> bool {
+        matches!(self.mood, Mood::Suspected { .. } | Mood::InIncident { worse: 1.., .. })
+    }
+
+    pub fn has_worsened(&self) -> bool {
+        matches!(self.mood, Mood::InIncident { worse: 2.., .. })
     }
 
     pub fn is_in_incident(&self) -> bool {
-        matches!(self.mood, Mood::InIncident)
+        matches!(self.mood, Mood::InIncident { .. })
     }
 
-    /// An examination has found nothing.
-    pub fn acquit(&mut self) {
-        if matches!(self.mood, Mood::Suspected { since, .. } if self.last_read.since(since) >= GIVEN_UP)
-        {
-            self.release(true);
+    /// Follows each examination that it was due for.
+    pub fn note_examination(&mut self) {
+        match self.mood {
+            Mood::InIncident { .. } => self.enter_incident(),
+            Mood::Suspected { since, .. } if self.last_read.since(since) >= GIVEN_UP => {
+                self.release(true);
+            }
+            _ => {}
         }
     }
 
     pub fn enter_incident(&mut self) {
-        if let Mood::Calm = std::mem::replace(&mut self.mood, Mood::InIncident) {
+        if let Mood::Calm = self.mood {
             self.peak = Levels::default();
         }
+        self.mood = Mood::InIncident { examined: longest_wait(self.peak), worse: 0 };
     }
 
     /// Ends its suspicion or incident, whose levels may be usual from now on.
@@ -129,4 +158,8 @@ impl Track {
             }
         }
     }
+}
+
+fn longest_wait(levels: Levels) -> f64 {
+    levels[Measure::Neglect as usize].max(levels[Measure::Watch as usize]).min(LONGEST_WAIT)
 }

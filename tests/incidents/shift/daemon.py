@@ -32,6 +32,7 @@ class Daemon:
         command += ["--listen", str(self._address), "--state-dir", str(stage.directory / "state")]
         with (stage.directory / "offcpud.log").open("wb") as log:
             process = subprocess.Popen([*command, "--cgroup", str(scope.directory)], stderr=log)
+        cleanup.callback(end, process, signal.SIGKILL)
         cleanup.callback(end, process, signal.SIGTERM)
         self._process = process
         stage.wait_until("the daemon", self.poll)

@@ -90,6 +90,22 @@ fn neither_an_incident_nor_a_hiccup_teaches_it_to_miss_the_next() {
 }
 
 #[test]
+fn an_incident_gets_new_words_when_waits_grow_far_worse_but_not_as_a_hang_goes_on() {
+    let mut bench = Bench::new();
+    bench.pass(30, CALM);
+    let phases = [("mild", 0.1), ("more", 0.4), ("hang", 3.0), ("later", 60.0)];
+    let causes = phases.map(|(cause, wait)| {
+        bench.cases[0].public.cause = cause.into();
+        bench.pass(30, waiting(2.0, wait));
+        bench.incidents.values().map(|it| it.public.cause.to_string()).collect::<String>()
+    });
+    assert_eq!(
+        (causes, bench.examinations),
+        (["mild", "mild", "hang", "hang"].map(String::from), 2)
+    );
+}
+
+#[test]
 fn a_service_that_is_always_slow_has_an_incident_only_once_it_is_far_slower() {
     let mut bench = Bench::new();
     bench.pass(120, waiting(1.5, 0.4)).pass(120, waiting(9.0, 0.5));
