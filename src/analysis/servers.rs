@@ -41,7 +41,7 @@ impl<'a> Graph<'a> {
     }
 
     /// The service at an address, if it is in the recording and has clients waiting.
-    pub(super) fn server_at(&self, peer: &Endpoint) -> Option<&'a Demand> {
+    pub fn server_at(&self, peer: &Endpoint) -> Option<&'a Demand> {
         self.demands.iter().find(|demand| demand.addresses.iter().any(|it| leads_to(peer, it)))
     }
 

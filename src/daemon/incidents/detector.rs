@@ -72,11 +72,12 @@ impl Detector {
     }
 
     fn read(&mut self, drain: &Drain, readings: Readings, config: &config::Incidents) {
-        let Readings { mut levels, has_look } = readings;
+        let Readings { mut levels, looks } = readings;
+        let looks_at = |service: &Service| matches!(service, Service::Port(_)).then_some(looks);
         self.tracks.retain(|service, track| {
             if let Some(levels) = levels.remove(service) {
-                track.read(levels, drain, config);
-            } else if has_look || matches!(service, Service::Program(..)) {
+                track.read(levels, looks_at(service), drain, config);
+            } else if looks_at(service) != Some(0) {
                 track.miss();
                 return track.is_in_incident()
                     || drain.end.since(track.last_read) < FORGOTTEN_AFTER;
@@ -86,10 +87,9 @@ impl Detector {
         let room = MAX_SERVICES - self.tracks.len();
         self.over_limit = levels.len().saturating_sub(room);
         for (service, levels) in levels.into_iter().take(room) {
-            self.tracks
-                .entry(service)
-                .or_insert(Track::new(drain.start))
-                .read(levels, drain, config);
+            let mut track = Track::new(drain.start);
+            track.read(levels, looks_at(&service), drain, config);
+            self.tracks.insert(service, track);
         }
     }
 

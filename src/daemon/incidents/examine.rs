@@ -20,7 +20,7 @@ const UNACCEPTED: f64 = 1.0;
 pub struct Case {
     /// Those that it holds up.
     pub victims: Vec<Service>,
-    /// The programs on the way to its main cause, and to its smaller ones.
+    /// The services on the way to its main cause, and to its smaller ones.
     pub chain: Vec<Service>,
     pub beside: Vec<Service>,
     /// As in an incident.
@@ -45,7 +45,7 @@ pub fn profile<'a>(
     builder.finish()
 }
 
-/// The cases that bear on `suspects`, in a report's order. A stall for which no client waits must
+/// The cases that bear on `suspects`, the most telling first. A stall for which no client waits must
 /// hold up `least_threads` on average.
 pub fn cases(profile: &Profile, suspects: &FxHashSet<Service>, least_threads: f64) -> Vec<Case> {
     let graph = Graph::new(profile);
@@ -59,7 +59,11 @@ pub fn cases(profile: &Profile, suspects: &FxHashSet<Service>, least_threads: f6
         Finding::Stall(stall) => examiner.of_threads(stall, least_threads),
     });
     let unexplained = examiner.roots.iter().filter(|(_, root)| root.is_none());
-    found.chain(unexplained.filter_map(|(demand, _)| examiner.of_queue(demand))).collect()
+    let mut cases: Vec<_> =
+        found.chain(unexplained.filter_map(|(demand, _)| examiner.of_queue(demand))).collect();
+    // A chain that ends at a port whose clients wait says less than that port's own.
+    cases.sort_by_key(|case| matches!(case.chain.last(), Some(Service::Port(_))));
+    cases
 }
 
 struct Examiner<'a, 'g> {
@@ -114,7 +118,10 @@ impl<'a> Examiner<'a, '_> {
         let visited =
             stall.causes.visited.iter().map(|&at| program(self.graph.nodes[at].entries[0]));
         let beside = visited.chain(self.graph.demands.iter().filter(is_on_the_way).map(port));
-        let (chain, beside) = (steps().map(program).collect(), beside.collect());
+        let peers = self.graph.peers_of(&stall.root().last().part);
+        let server = peers.first().and_then(|peer| self.graph.server_at(&peer.of));
+        let (chain, beside) =
+            (steps().map(program).chain(server.map(port)).collect(), beside.collect());
         let case = Case { victims, chain, beside, ..Case::default() };
         self.told(case, stall.clients, steps().next(), |options| {
             story::of_stall(self.graph, stall, options)

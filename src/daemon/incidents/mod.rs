@@ -34,14 +34,17 @@ use std::time::Duration;
 
 /// How far back an examination reaches. The period in which an incident began would dilute it.
 const EXAMINED: Duration = Duration::from_millis(5500);
-/// After a long period with a suspect, the next is ended this early.
+/// After a long period with a suspect, the next is ended this early. So is one more, if that had no
+/// look.
 const HURRIED: Duration = Duration::from_millis(3100);
 
 /// Opens and closes incidents until `periods` closes.
 pub(super) fn watch(daemon: &Daemon, periods: Receiver<(Arc<Period>, Readings)>) {
     let (mut detector, mut recent) = (Detector::default(), VecDeque::<Arc<Period>>::new());
+    let mut had_look = false;
     loop {
-        let is_slow = recent.back().is_some_and(|last| last.length() > track::LONGEST_STEP);
+        let mut last = recent.iter().rev().take(if had_look { 1 } else { 2 });
+        let is_slow = last.any(|period| period.length() > track::LONGEST_STEP);
         let patience = if is_slow { HURRIED } else { Duration::MAX };
         let next = periods.recv_timeout(patience).or_else(|error| {
             if error == RecvTimeoutError::Timeout {
@@ -50,6 +53,7 @@ pub(super) fn watch(daemon: &Daemon, periods: Receiver<(Arc<Period>, Readings)>)
             periods.recv()
         });
         let Ok((period, readings)) = next else { return };
+        had_look = readings.looks > 0;
         let settings = daemon.settings();
         let config = &settings.config.incidents;
         if !config.enabled {

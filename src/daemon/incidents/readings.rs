@@ -38,7 +38,7 @@ pub type Levels = [f64; Measure::ALL.len()];
 pub struct Readings {
     pub levels: FxHashMap<Service, Levels>,
     /// Without a look, it says nothing of ports.
-    pub has_look: bool,
+    pub looks: u32,
 }
 
 impl Readings {
@@ -48,13 +48,13 @@ impl Readings {
         let program = |((cgroup, name), seconds): (_, f64)| {
             (Service::Program(cgroup, name), [0.0, 0.0, 0.0, seconds.max(0.0) / length])
         };
-        let mut readings = Self { levels: stalled.map(program).collect(), has_look: false };
+        let mut readings = Self { levels: stalled.map(program).collect(), looks: 0 };
         let survey = period.updates.iter().rev().find_map(|update| match update {
             Update::Survey(survey) if !survey.span.is_zero() => Some(survey),
             _ => None,
         });
         let Some(survey) = survey else { return readings };
-        readings.has_look = true;
+        readings.looks = survey.looks;
         for listener in survey.listeners.iter().filter(|it| !matches!(it.at, Endpoint::Udp(_))) {
             readings.levels.entry(Service::Port(listener.at.clone())).or_default();
         }

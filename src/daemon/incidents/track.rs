@@ -6,8 +6,10 @@ use crate::daemon::config;
 use crate::model::{Drain, Timestamp};
 use std::time::{Duration, SystemTime};
 
-/// For this long, all that a new service does is usual.
+/// For this long, all that a new service does is usual. A port must also have had so many looks,
+/// which can be far apart.
 const WARM_UP: Duration = Duration::from_secs(12);
+const WARM_UP_LOOKS: u32 = 8;
 /// A suspicion is examined once its service has been unusual for this long. A calm reading takes
 /// half of its time off that, and one reading counts for no more than the second figure.
 const PERSISTENCE: Duration = Duration::from_secs(7);
@@ -24,6 +26,7 @@ const LONGEST_WAIT: f64 = 10.0;
 pub struct Track {
     usual: [Usual; Measure::ALL.len()],
     first_read: Timestamp,
+    looks: u32,
     pub last_read: Timestamp,
     /// Whether the last reading was unusual, and whether a threshold made it so.
     pub is_raised: bool,
@@ -51,14 +54,33 @@ enum Mood {
 
 impl Track {
     pub fn new(now: Timestamp) -> Self {
-        let (usual, peak, is_raised, is_over_threshold, is_missing) = Default::default();
+        let (usual, looks, peak, is_raised, is_over_threshold, is_missing) = Default::default();
         let (first_read, last_read, mood) = (now, now, Mood::Calm);
-        Self { usual, first_read, last_read, is_raised, is_over_threshold, is_missing, peak, mood }
+        Self {
+            usual,
+            first_read,
+            looks,
+            last_read,
+            is_raised,
+            is_over_threshold,
+            is_missing,
+            peak,
+            mood,
+        }
     }
 
-    /// Takes the levels of the period that `drain` ends. It learns from none inside an incident.
-    pub fn read(&mut self, levels: Levels, drain: &Drain, config: &config::Incidents) {
-        let is_warm = self.last_read.since(self.first_read) >= WARM_UP;
+    /// Takes the levels of the period that `drain` ends, and the looks if they come from those. It
+    /// learns from none inside an incident.
+    pub fn read(
+        &mut self,
+        levels: Levels,
+        looks: Option<u32>,
+        drain: &Drain,
+        config: &config::Incidents,
+    ) {
+        let is_warm = self.last_read.since(self.first_read) >= WARM_UP
+            && (looks.is_none() || self.looks >= WARM_UP_LOOKS);
+        self.looks = self.looks.saturating_add(looks.unwrap_or(0));
         let time = drain.end.since(std::mem::replace(&mut self.last_read, drain.end));
         (self.is_raised, self.is_over_threshold, self.is_missing) = Default::default();
         for ((usual, measure), level) in self.usual.iter().zip(Measure::ALL).zip(levels) {

@@ -27,7 +27,8 @@ struct Bench {
     /// In seconds.
     now: u64,
     interval: u64,
-    has_looks: bool,
+    /// In each period.
+    looks: u32,
     /// What any examination finds.
     cases: Vec<Case>,
     examinations: usize,
@@ -39,14 +40,14 @@ impl Bench {
     fn new() -> Self {
         let (detector, config, now, examinations, incidents) = Default::default();
         let cases = vec![Case { victims: vec![port("a")], ..Case::default() }];
-        Self { detector, config, now, interval: 3, has_looks: true, cases, examinations, incidents }
+        Self { detector, config, now, interval: 3, looks: 2, cases, examinations, incidents }
     }
 
     fn pass_with(&mut self, seconds: u64, services: &[(Service, Levels)]) -> &mut Self {
         for _ in 0..seconds / self.interval {
             let drain = period(self.now * 1000, (self.now + self.interval) * 1000, vec![]).drain;
             let readings =
-                Readings { levels: services.iter().cloned().collect(), has_look: self.has_looks };
+                Readings { levels: services.iter().cloned().collect(), looks: self.looks };
             let incidents = self.detector.add(&drain, readings, &self.config, |_| {
                 self.examinations += 1;
                 self.cases.clone()
@@ -176,10 +177,16 @@ fn services_with_one_cause_share_an_incident_and_others_do_not() {
 #[test]
 fn periods_without_a_look_are_no_recovery_and_neither_is_a_service_that_is_gone() {
     let mut bench = Bench::new();
-    bench.pass(30, CALM).pass(9, waiting(5.0, 1.0)).has_looks = false;
+    bench.pass(30, CALM).pass(9, waiting(5.0, 1.0)).looks = 0;
     assert_eq!(bench.pass_with(30, &[]).told()[0].0, State::Open);
-    bench.has_looks = true;
+    bench.looks = 2;
     assert_eq!(bench.pass_with(15, &[]).told()[0].0, State::Unknown);
+}
+
+#[test]
+fn a_few_looks_that_found_nobody_waiting_do_not_settle_what_is_usual() {
+    let mut bench = Bench { interval: 10, looks: 1, ..Bench::new() };
+    assert_eq!(bench.pass(30, CALM).pass(300, waiting(2.0, 0.15)).told(), []);
 }
 
 #[test]
