@@ -75,7 +75,8 @@ impl Past {
     ) -> Result<Profile> {
         let mut profile = self.affordable_profile(rules, detail, take)?;
         let (recording, end) = (&mut profile.recording, self.range.end.min(SystemTime::now()));
-        let ends = [recording.start.duration_since(self.range.start), end.duration_since(recording.end)];
+        let ends =
+            [recording.start.duration_since(self.range.start), end.duration_since(recording.end)];
         recording.unrecorded = ends.into_iter().flatten().filter(|&gap| gap > USUAL_LAG).sum();
         Ok(profile)
     }

@@ -5,6 +5,7 @@ mod changes;
 mod crowd;
 mod disks;
 mod history;
+mod incidents;
 mod metrics;
 mod priority;
 mod profiles;
