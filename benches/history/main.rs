@@ -19,7 +19,7 @@ struct Settings {
     /// The cases to run, one after another [default: all]
     cases: Vec<Case>,
     /// How long to record
-    #[arg(long, default_value = "6m 10s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     record: Duration,
     /// How much history to make of that
     #[arg(long, default_value = "25h", value_parser = humantime::parse_duration)]
@@ -56,7 +56,11 @@ fn measure(case: Case, settings: &Settings) {
     let start = || Daemon::start(&mut home.command(&["-G", cgroup.argument()]));
     let (state, daemon) = (home.path("state"), start());
     std::thread::sleep(settings.record);
+    await_summaries(&state, Duration::from_secs(15));
     daemon.stop();
+    // The last segment is short and has no summary yet.
+    let segments = std::fs::read_dir(&state).unwrap().flatten().map(|entry| entry.path());
+    std::fs::remove_file(segments.filter(|path| path.is_file()).max().unwrap()).unwrap();
     repeat_backwards(&state, settings.length, Duration::ZERO);
 
     let (daemon, began) = (start(), Instant::now());

@@ -34,14 +34,17 @@ pub struct Detail {
     pub entries: usize,
     /// The size of the summary that it gets instead.
     pub rows: usize,
+    /// Whether that must reach to its edges, which take longest to read.
+    pub has_edges: bool,
 }
 
 impl Detail {
-    pub const FULL: Self = Self { bytes: u64::MAX, entries: usize::MAX, rows: 0 };
-    pub const REPORT: Self = Self { bytes: 12 << 20, entries: 120_000, rows: 24_000 };
-    pub const ANSWER: Self = Self { bytes: 6 << 20, entries: 50_000, rows: 16_000 };
-    pub const PAGE: Self = Self { bytes: 2 << 20, entries: 30_000, rows: 8000 };
-    pub const BASELINE: Self = Self { bytes: 1 << 20, entries: 20_000, rows: 8000 };
+    pub const FULL: Self = Self { bytes: u64::MAX, entries: usize::MAX, rows: 0, has_edges: true };
+    pub const REPORT: Self = Self { bytes: 12 << 20, entries: 120_000, rows: 24_000, ..Self::FULL };
+    pub const ANSWER: Self = Self { bytes: 6 << 20, entries: 50_000, rows: 16_000, ..Self::FULL };
+    pub const PAGE: Self = Self { bytes: 2 << 20, entries: 30_000, rows: 8000, ..Self::FULL };
+    pub const BASELINE: Self =
+        Self { bytes: 1 << 20, entries: 20_000, rows: 8000, has_edges: false };
 }
 
 /// A stretch of time in a state directory.
@@ -54,16 +57,15 @@ pub struct Past {
 impl Past {
     /// All of its updates.
     pub fn open(&self) -> Result<Window> {
-        self.window(Content::Profile, |_| false)
+        self.window(self.parts(Content::Profile, |_| false)?)
     }
 
     /// Its stalls at least, placed to within `step`.
     pub fn open_for_chart(&self, step: Duration) -> Result<Window> {
         let is_large = self.cost()? > CHART_BYTES;
         // No chart is finer than those of single segments.
-        self.window(Content::Chart, |it| {
-            is_large && (it.length() / SLOTS <= step || it.segments == 1)
-        })
+        let is_fine = |it: &Summary| it.length() / SLOTS <= step || it.segments == 1;
+        self.window(self.parts(Content::Chart, |it| is_large && is_fine(it))?)
     }
 
     /// The profile of the updates that `take` lets through.
@@ -118,10 +120,15 @@ impl Past {
     ) -> Result<(Header, Vec<Update>)> {
         let Range { start, end } = self.range;
         let length = end.duration_since(start).unwrap_or_default();
-        let window = self.window(Content::Profile, |it| {
-            let is_inside = start + REACH <= it.span().start && it.span().end <= end;
-            is_inside || (it.segments == 1 && it.length() <= length / ROUGH_EDGES_FROM)
-        })?;
+        let is_inside = |it: &Summary| start + REACH <= it.span().start && it.span().end <= end;
+        let is_brief = |it: &Summary| it.segments == 1 && it.length() <= length / ROUGH_EDGES_FROM;
+        let mut parts = self.parts(Content::Profile, |it| is_inside(it) || is_brief(it))?;
+        let is_whole = |part: &Part| matches!(part, Part::Summary(it, _) if is_inside(it));
+        let whole = parts.iter().position(is_whole).zip(parts.iter().rposition(is_whole));
+        if let Some((first, last)) = whole.filter(|_| !detail.has_edges) {
+            parts = parts.drain(first..=last).collect();
+        }
+        let window = self.window(parts)?;
         let (header, mut summarizer) =
             (window.header().clone(), Summarizer::new(rules, detail.rows));
         take(window).for_each(|update| summarizer.add(update));
@@ -148,11 +155,15 @@ impl Past {
         })
     }
 
-    fn window(&self, content: Content, will_do: impl Fn(&Summary) -> bool) -> Result<Window> {
-        let segments = self.segments()?;
-        let mut parts = plan(&segments, &summary::list(&self.directory), content, will_do);
+    fn parts(&self, content: Content, will_do: impl Fn(&Summary) -> bool) -> Result<Vec<Part>> {
+        let mut parts = plan(&self.segments()?, &summary::list(&self.directory), content, will_do);
         parts.retain(|part| part.segments().iter().any(|segment| self.meets(segment)));
+        Ok(parts)
+    }
+
+    fn window(&self, parts: Vec<Part>) -> Result<Window> {
         Window::open(&self.directory, parts, self.range.clone()).ok_or_else(|| {
+            let segments = self.segments().unwrap_or_default();
             let oldest = segments.first().map(|segment| date_and_time(from_millis(segment.start)));
             let oldest =
                 oldest.map_or("is the daemon running?".into(), |t| format!("it begins {t}"));

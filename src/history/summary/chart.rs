@@ -62,7 +62,7 @@ impl Charter {
         for (at, mut table) in std::mem::take(&mut self.slots).into_iter().enumerate() {
             fold(&mut table, &mut self.values, ROWS);
             // Those of a slot in a gap go with the next.
-            waits.extend(table.into_rows().into_iter().map(|row| row.wait));
+            waits.extend(table.into_rows().map(|row| row.wait));
             let stretches = self.recorded.iter().map(|it| intersection(it, &self.slot(at)));
             for Span { start, end } in stretches.filter(|it| !it.is_empty()) {
                 updates
@@ -126,7 +126,11 @@ impl Charter {
             }
             let runqueue = if is_ready { duration } else { Duration::ZERO };
             let (wait, table) = (Wait { duration, runqueue, ..share.clone() }, &mut self.slots[at]);
-            table.add(Row { time: Time::OffCpu, wait, weight: BUSY * duration.as_secs_f64() });
+            table.add(Box::new(Row {
+                time: Time::OffCpu,
+                wait,
+                weight: BUSY * duration.as_secs_f64(),
+            }));
             // Only at this size, so that a table which cannot shrink is not tried at every row.
             if table.size() == ROWS_MEANWHILE {
                 fold(table, &mut self.values, ROWS_MEANWHILE / 2);

@@ -210,7 +210,7 @@ impl<'a> Folding<'a> {
         target
     }
 
-    fn put_back(&mut self, mut row: Row, grain: Grain) {
+    fn put_back(&mut self, mut row: Box<Row>, grain: Grain) {
         let (wait, values) = (&mut row.wait, &mut *self.values);
         wait.thread = values.threads.of(&self.fates.thread(&wait.thread));
         let grain = if wait.thread.pid == everyone() { Grain::Machine } else { grain };

@@ -4,7 +4,6 @@ use super::values::Values;
 use crate::analysis::Verdict;
 use crate::model::{ByAddress, Likeness, Pid, TaskState, Wait};
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
 
 /// How much a second matters, beside an idle one.
 pub const BUSY: f64 = 1e5;
@@ -19,6 +18,7 @@ pub enum Time {
     Tasks(TaskState),
 }
 
+/// It is large and changes its place often, so it lives in a box.
 pub struct Row {
     pub time: Time,
     /// It refers to shared [`Values`] only.
@@ -28,7 +28,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(time: Time, wait: Wait, values: &mut Values) -> Self {
+    pub fn new(time: Time, wait: Wait, values: &mut Values) -> Box<Self> {
         let weigh = |verdict| match verdict {
             Verdict::Stall | Verdict::Running => BUSY,
             Verdict::Unclear => UNCLEAR,
@@ -41,19 +41,19 @@ impl Row {
                 parts.map(|it| weigh(it.class.verdict) * it.duration.as_secs_f64()).sum()
             }
         };
-        Self { time, wait, weight }
+        Box::new(Self { time, wait, weight })
     }
 }
 
 #[derive(Default)]
 pub struct Process {
-    rows: FxHashMap<(Time, Likeness), Row>,
+    rows: FxHashMap<Box<(Time, Likeness)>, Box<Row>>,
     pub weight: f64,
 }
 
 impl Process {
     pub fn rows(&self) -> impl ExactSizeIterator<Item = &Row> {
-        self.rows.values()
+        self.rows.values().map(|row| &**row)
     }
 }
 
@@ -69,19 +69,16 @@ impl Table {
         self.size
     }
 
-    pub fn add(&mut self, row: Row) {
+    pub fn add(&mut self, row: Box<Row>) {
         let process = self.processes.entry(row.wait.thread.pid).or_default();
         process.weight += row.weight;
-        match process.rows.entry((row.time, row.wait.likeness(&mut ByAddress))) {
-            Entry::Occupied(mut like) => {
-                like.get_mut().weight += row.weight;
-                like.get_mut().wait.add_like(row.wait);
-            }
-            Entry::Vacant(place) => {
-                place.insert(row);
-                self.size += 1;
-            }
+        let key = (row.time, row.wait.likeness(&mut ByAddress));
+        if let Some(like) = process.rows.get_mut(&key) {
+            like.weight += row.weight;
+            return like.wait.add_like(row.wait);
         }
+        process.rows.insert(Box::new(key), row);
+        self.size += 1;
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &Row> {
@@ -89,14 +86,14 @@ impl Table {
     }
 
     /// Takes the rows of a process out.
-    pub fn take(&mut self, pid: Pid) -> impl Iterator<Item = Row> + use<> {
+    pub fn take(&mut self, pid: Pid) -> impl Iterator<Item = Box<Row>> + use<> {
         let rows = self.processes.remove(&pid).unwrap_or_default().rows;
         self.size -= rows.len();
         rows.into_values()
     }
 
     /// Takes out the rows that pass a test.
-    pub fn take_if(&mut self, test: impl Fn(&Wait) -> bool) -> Vec<Row> {
+    pub fn take_if(&mut self, test: impl Fn(&Wait) -> bool) -> std::vec::IntoIter<Box<Row>> {
         let mut taken = Vec::new();
         self.processes.retain(|_, process| {
             for (_, row) in process.rows.extract_if(|_, row| test(&row.wait)) {
@@ -106,16 +103,17 @@ impl Table {
             !process.rows.is_empty()
         });
         self.size -= taken.len();
-        taken
+        taken.into_iter()
     }
 
     /// Open waits come last, so that each follows the wait that its thread ended before.
-    pub fn into_rows(self) -> Vec<Row> {
+    pub fn into_rows(self) -> impl Iterator<Item = Row> {
         let rows = self.processes.into_values().flat_map(|process| process.rows.into_values());
         let mut rows = Vec::from_iter(rows);
-        rows.sort_by_cached_key(|Row { wait, .. }| {
+        rows.sort_by_cached_key(|row| {
+            let wait = &row.wait;
             (wait.open, wait.thread.pid, wait.thread.tid, wait.time, wait.duration)
         });
-        rows
+        rows.into_iter().map(|row| *row)
     }
 }

@@ -17,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-const SUMMARY: Detail = Detail { bytes: 0, entries: 0, rows: 200 };
+const SUMMARY: Detail = Detail { bytes: 0, entries: 0, rows: 200, ..Detail::FULL };
 const SEGMENT: u64 = 30_000;
 
 fn summarize(updates: impl IntoIterator<Item = Update>, limit: usize) -> Vec<Update> {

@@ -146,14 +146,14 @@ impl<'a> Teller<'a, '_> {
             Some(demand) => self.symptom(demand),
             None if head.is_goroutines() => self.crowd_symptom(head),
             None => {
-                let threads = head.regulars().len();
+                let threads = head.regulars();
+                let are_many = threads.len() > 1 || threads[0].is_stand_in();
                 let lived = time_of_its_threads(self.graph, head, |_| true);
                 let share = rounded(ratio(head.stats.time, lived).min(1.0));
                 let (who, time) = (self.who(head), duration(head.stats.time));
                 let doubt =
                     if head.class().verdict == Verdict::Stall { "was" } else { "may have been" };
-                let doubt =
-                    if threads > 1 { doubt.replace("was", "were") } else { doubt.to_owned() };
+                let doubt = if are_many { doubt.replace("was", "were") } else { doubt.to_owned() };
                 let what = match head.class().reason {
                     Reason::Sleep => "sleeping".to_owned(),
                     _ => format!("waiting for {}", self.awaited(head)),

@@ -117,7 +117,7 @@ fn look_back(file: &[u8], header: &Header, choice: u8) {
     let _ = compact(open(file).unwrap(), &Rules::default(), &mut compacted);
     for segment in [file, &compacted] {
         std::fs::write(past.directory.join("offcpud-v1-0000000000000.data"), segment).unwrap();
-        for detail in [Detail::FULL, Detail { bytes: 0, entries: 0, rows: 2 }] {
+        for detail in [Detail::FULL, Detail { bytes: 0, entries: 0, rows: 2, ..Detail::FULL }] {
             let _ = past.profile(Rules::default(), detail, |window| window);
         }
     }

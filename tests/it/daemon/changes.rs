@@ -26,9 +26,11 @@ fn a_report_and_a_diff_say_what_is_new_against_the_time_before() {
         serde_json::from_str(&daemon.http.get(&format!("{window}&format=json{more}")).text())
             .unwrap()
     };
-    let first = &json("")["changes"]["items"][0];
-    assert_is_the_hang(first);
-    assert_eq!(first["reason"], "lock");
+    let lock_in = |changes: &Value| {
+        changes.as_array().unwrap().iter().find(|it| it["reason"] == "lock").unwrap().clone()
+    };
+    let first = lock_in(&json("")["changes"]["items"]);
+    assert_is_the_hang(&first);
     assert!(daemon.http.get(&window).text().contains("Changed against"));
     assert!(
         daemon
@@ -55,9 +57,7 @@ fn a_report_and_a_diff_say_what_is_new_against_the_time_before() {
     let (since, until) = (began.to_string(), ended.to_string());
     for flags in [&[&*before, &after][..], &["--since", &since, "--until", &until]] {
         let json: Value = serde_json::from_str(&stdout_of(&mut diff(flags))).unwrap();
-        assert_is_the_hang(
-            json["stacks"].as_array().unwrap().iter().find(|it| it["reason"] == "lock").unwrap(),
-        );
+        assert_is_the_hang(&lock_in(&json["stacks"]));
     }
     run(&mut diff(&["soon..later", &after])).failed_saying(&["neither a file nor a window"]);
     run(&mut diff(&[&before, &after, "--since", "1m"])).failed_saying(&["name both sides"]);

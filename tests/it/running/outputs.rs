@@ -62,18 +62,24 @@ fn the_page_and_diff_switch_between_waiting_running_and_both() {
 fn top_has_a_cpu_column_and_its_detail_starts_with_the_largest_time() {
     let target = Process::spawn(workload("thirds").arg("100000"));
     let top = Terminal::run(&format!("$OFFCPUD top -p {} -i 500ms --by thread", target.pid()));
+    // The verdict above the table can name it too.
+    let table = |screen: &str, title: &str| -> Vec<String> {
+        screen.lines().skip_while(|line| !line.contains(title)).skip(1).map(Into::into).collect()
+    };
     wait_until("the subject is on a CPU for about a third of the time", || {
-        let screen = top.await_screen(&["CPU", "subject/"]);
-        let row = screen.lines().find(|line| line.contains("subject/")).unwrap();
+        let rows = table(&top.await_screen(&["waits/s", "subject/"]), "waits/s");
+        let row = rows.iter().find(|line| line.contains("subject/")).unwrap();
         let load = row[2..].split_whitespace().nth(1).unwrap().trim_end_matches('%');
         load.parse().is_ok_and(|it: f64| (15.0..36.0).contains(&it))
     });
     top.press(&["Space"]);
     let screen = top.await_screen(&["PAUSED"]);
-    let position = screen.lines().skip(4).position(|line| line.contains("subject/")).unwrap();
+    let position =
+        table(&screen, "waits/s").iter().position(|line| line.contains("subject/")).unwrap();
     top.press(&[&vec!["Down"; position][..], &["Enter"]].concat());
     let screen = top.await_screen(&["stacks of subject/", "running compute", "doze"]);
-    let rows = screen.lines().skip(4).take_while(|line| !line.starts_with("Stack"));
+    let rows = table(&screen, "stacks of");
+    let rows = rows.iter().map(String::as_str).take_while(|line| !line.starts_with("Stack"));
     let load = |row: &str| row[1..].split('%').next()?.trim().parse::<f64>().ok();
     let loads: Vec<_> = rows.filter_map(load).collect();
     assert!(loads.len() >= 2 && loads.is_sorted_by(|a, b| a >= b), "{screen}");

@@ -1,7 +1,7 @@
 //! A long history, made of a short one.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
@@ -10,21 +10,41 @@ const TIME_BYTES: usize = 9;
 /// What a record begins with that carries a stretch of the journal.
 const CARRIER: &[u8; 16] = b"\xff\xff\xff\xff\xff\xff\xff\xffoffcpud\0";
 
-/// Puts copies of the closed segments before them, each followed by a gap, until history is so
-/// long. Returns how often each is there then.
-pub fn repeat_backwards(state: &Path, length: Duration, gap: Duration) -> u64 {
-    let parse = |entry: fs::DirEntry| {
-        let name = entry.file_name().into_string().ok()?;
-        let (start, end) =
-            name.strip_prefix("offcpud-v1-")?.strip_suffix(".data.zst")?.split_once('-')?;
+/// A closed segment or a summary, whose name is `PREFIX-START-END` and the rest.
+struct Stored {
+    prefix: PathBuf,
+    start: u64,
+    end: u64,
+    rest: String,
+    plain: Vec<u8>,
+}
+
+fn stored(directory: &Path) -> Vec<Stored> {
+    let read = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok().filter(|name| name.ends_with(".zst"))?;
+        let (prefix, times) = name.split_at("offcpud-v1".len());
+        let [start, end] = [1, 15].map(|at| times[at..][..13].parse().unwrap());
         let plain = zstd::decode_all(fs::File::open(entry.path()).unwrap()).unwrap();
-        Some((start.parse::<u64>().ok()?, end.parse::<u64>().ok()?, plain))
+        Some(Stored {
+            prefix: directory.join(prefix),
+            start,
+            end,
+            rest: times[28..].to_owned(),
+            plain,
+        })
     };
-    let segments: Vec<_> = fs::read_dir(state).unwrap().flatten().filter_map(parse).collect();
-    let first = segments.iter().map(|it| it.0).min().expect("no segment is closed");
-    let cycle = segments.iter().map(|it| it.1).max().unwrap() - first + gap.as_millis() as u64;
+    fs::read_dir(directory).into_iter().flatten().flatten().filter_map(read).collect()
+}
+
+/// Puts copies of the closed segments and their summaries before them, each followed by a gap, until
+/// history is so long. Returns how often each is there then.
+pub fn repeat_backwards(state: &Path, length: Duration, gap: Duration) -> u64 {
+    let segments = stored(state);
+    let first = segments.iter().map(|it| it.start).min().expect("no segment is closed");
+    let cycle = segments.iter().map(|it| it.end).max().unwrap() - first + gap.as_millis() as u64;
     let copies = (length.as_millis() as u64).div_ceil(cycle);
-    for (start, end, mut plain) in segments {
+    let files = segments.into_iter().chain(stored(&state.join("summaries")));
+    for Stored { prefix, start, end, rest, mut plain } in files {
         let own = (start - 1000) * NANOS_PER_MILLI..(end + 1000) * NANOS_PER_MILLI;
         let times = plain.windows(TIME_BYTES).map(decode).enumerate();
         let times: Vec<_> = times
@@ -39,8 +59,9 @@ pub fn repeat_backwards(state: &Path, length: Duration, gap: Duration) -> u64 {
             for &at in &carriers {
                 put_checksum(&mut plain[at..]);
             }
-            let name = format!("offcpud-v1-{:013}-{:013}.data.zst", start - back, end - back);
-            fs::write(state.join(name), zstd::bulk::compress(&plain, 3).unwrap()).unwrap();
+            let path =
+                format!("{}-{:013}-{:013}{rest}", prefix.display(), start - back, end - back);
+            fs::write(path, zstd::bulk::compress(&plain, 3).unwrap()).unwrap();
         }
     }
     copies
