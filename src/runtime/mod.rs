@@ -141,6 +141,12 @@ pub trait Interpreter: Send + Sync {
 
     /// A walker for the threads that sleep at this moment.
     fn sleepers(&self) -> Box<dyn SleeperWalk>;
+
+    /// A copy that has forgotten what it has read of its process, if it remembers anything.
+    #[cfg(any(test, fuzzing))]
+    fn afresh(&self) -> Option<Arc<dyn Interpreter>> {
+        None
+    }
 }
 
 /// Walks the sleeping threads of one process from outside, as the BPF walker does those that wake.

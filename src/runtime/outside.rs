@@ -118,7 +118,8 @@ pub fn fuzz(interpreter: &dyn super::Interpreter, memory: &[u8]) -> usize {
     }
     let words = [0, 8, 16, 24].map(|offset: u64| Memory(&read).word(0, offset).unwrap_or(0));
     let texts = [0, 1, 2].map(|index| read(index * 8, TEXT_BYTES));
-    let record = CodeRecord { words, texts, table: read(32, 64) };
+    let mut record = CodeRecord { words, texts, table: read(32, 64) };
+    interpreter.complete(&read, &mut record);
     assert_eq!(interpreter.code(&record).symbols(1).len(), 1);
     stack.frames.len()
 }

@@ -17,3 +17,12 @@ pub use limits::Limits;
 pub use memory::read_until_hole;
 pub use runtimes::{FoundRuntime, runtimes_in};
 pub use sleepers::Sleepers;
+
+/// Takes any bytes for a command line and for a mutex.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    if let Some(title) = titles::title(bytes) {
+        assert!(!title.contains(['/', '=']) && !title.contains(char::is_control), "{title}");
+    }
+    bytes.first_chunk().copied().and_then(sleepers::mutex_owner);
+}

@@ -116,7 +116,7 @@ impl Inspector for Sleepers {
 
 /// The owner of a locked `pthread_mutex_t` of glibc, as its own PID namespace knows it. glibc's
 /// inner locks, such as a malloc arena's, wait in the same way but are a bare word among other data.
-fn mutex_owner(bytes: [u8; 20]) -> Option<u32> {
+pub(super) fn mutex_owner(bytes: [u8; 20]) -> Option<u32> {
     /// The type, and the flags for robustness, priorities, sharing and elision.
     const KIND_BITS: u32 = 0x3f3;
     let words = bytes.as_chunks().0;

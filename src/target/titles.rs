@@ -23,7 +23,7 @@ pub fn read(deadline: &mut Deadline, pids: Vec<Pid>) -> Vec<Title> {
 
 /// Arguments can hold secrets. So a title must be one string of the form `name: words`, and ends
 /// before any word that may be an option, a path, a URL or a setting.
-fn title(line: &[u8]) -> Option<Name> {
+pub(super) fn title(line: &[u8]) -> Option<Name> {
     let mut strings = line.split(|&byte| byte == 0).filter(|string| !string.is_empty());
     let text = std::str::from_utf8(strings.next()?).ok().filter(|_| strings.next().is_none())?;
     let is_plain = |word: &&str| !word.starts_with('-') && !word.contains(['/', '=', '\'', '"']);

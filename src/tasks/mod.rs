@@ -3,6 +3,8 @@
 //! A runtime is one folder here, which the rest knows only as a [`Scheduler`] in [`ALL`]. The
 //! `sampler` decides when to read whom, and a `roster` turns the readings into a census.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod go;
 mod memory;
 mod places;

@@ -213,7 +213,7 @@ fn has_memory(pid: Pid) -> bool {
 }
 
 /// It may hang, so it never holds the roster while it reads.
-fn look(
+pub(super) fn look(
     host: &Host,
     memory: &dyn Memory,
     list: Option<Box<dyn List>>,

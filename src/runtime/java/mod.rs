@@ -138,4 +138,9 @@ impl Interpreter for Jvm {
     fn sleepers(&self) -> Box<dyn SleeperWalk> {
         Box::new(Walker::new(self.clone()))
     }
+
+    #[cfg(any(test, fuzzing))]
+    fn afresh(&self) -> Option<Arc<dyn Interpreter>> {
+        Some(Arc::new(Self::new(self.0.exports)))
+    }
 }

@@ -160,4 +160,9 @@ impl Interpreter for Node {
     fn sleepers(&self) -> Box<dyn SleeperWalk> {
         outside::sleepers(self.clone())
     }
+
+    #[cfg(any(test, fuzzing))]
+    fn afresh(&self) -> Option<Arc<dyn Interpreter>> {
+        Some(Arc::new(Self::new(self.layout)))
+    }
 }

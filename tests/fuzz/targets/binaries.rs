@@ -3,9 +3,12 @@
 use super::file_of;
 #[cfg(not(test))]
 use crate::arch::{aarch64, x86_64};
+use crate::model::{Mapping, Tid};
 use crate::runtime::{self, Loaded};
 use crate::symbols::sources::Sources;
 use crate::symbols::{Binary, Elf};
+use crate::target::text_copy::{self, Anchor};
+use crate::tasks;
 #[cfg(test)]
 use crate::unwind::arch::{aarch64, x86_64};
 use crate::unwind::{Code, Registers, StackCopy, Unwinder};
@@ -19,13 +22,18 @@ const STACK: u64 = 1 << 40;
 pub fn binary(input: &[u8]) {
     let Some(elf) = Elf::parse(file_of(input)) else { return };
     for runtime in runtime::ALL {
-        let _ =
-            runtime::find(&Loaded { elf: &elf, file_name: &runtime.name.to_lowercase(), bias: 0 });
+        // Some runtimes go by the file's name.
+        let file_name = "libjvm.so.python";
+        if let Some(Ok(interpreter)) = (runtime.find)(&Loaded { elf: &elf, file_name, bias: 0 }) {
+            interpreter.for_the_kernel();
+            interpreter.version();
+        }
     }
     let (first, stride) = (u16::from_le_bytes([input[9], input[10]]), input[11]);
     let places: Vec<_> = (0..PLACES).map(|n| u64::from(first) + n * u64::from(stride)).collect();
 
     let binary = Arc::new(Binary::new("input".into(), elf, None));
+    as_loaded(&binary, input);
     let mut sources = Sources::default();
     for &place in &places {
         sources.file(&binary, place, DWARF_LIMIT);
@@ -51,6 +59,27 @@ pub fn binary(input: &[u8]) {
             assert!(unwound.frames.len() <= 8);
             assert_eq!(unwound.frames.len(), unwound.stack_pointers.len());
         }
+    }
+}
+
+/// Takes the file for the memory of its own process too.
+fn as_loaded(binary: &Arc<Binary>, input: &[u8]) {
+    let read = |address, size: usize| {
+        let offset = binary.elf().and_then(|elf| elf.offset_of(address));
+        let rest = offset.and_then(|offset| input.get(offset as usize..)).unwrap_or_default();
+        rest[..size.min(rest.len())].to_vec()
+    };
+    let module = binary.module().clone();
+    let start = binary.elf().and_then(|elf| elf.address_of(0)).unwrap_or(0);
+    let mapping = Mapping { start, end: u64::MAX, file_offset: 0, module };
+    tasks::fuzz::sample(binary, &Arc::new(mapping), &read);
+
+    let address = input.as_ptr().expose_provenance() as u64;
+    let (own, range) = (Tid(std::process::id()), address..address + input.len() as u64);
+    if let Some((copy, _)) =
+        text_copy::find(own, &range, binary, Anchor { address, file_offset: 0 })
+    {
+        assert!(range.start <= copy.start && copy.start < copy.end && copy.end <= range.end);
     }
 }
 

@@ -3,10 +3,15 @@
 //! offcpud's unit tests include this module too, so it cannot fall behind the parsers.
 
 mod binaries;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, unused_imports))]
+mod processes;
 mod recordings;
 mod texts;
 
 pub use binaries::{binary, runtime};
+pub use processes::process;
+#[cfg(fuzzing)]
+pub use processes::{mutate, record};
 pub use recordings::{journal, recording};
 pub use texts::{query, text};
 
@@ -27,7 +32,7 @@ mod tests {
     #[test]
     fn every_target_takes_a_recording_a_text_and_nothing() {
         let perf = include_bytes!("../../data/perf-7.2.data");
-        for target in [binary, journal, runtime, query, recording, text] {
+        for target in [binary, journal, process, runtime, query, recording, text] {
             for input in [&perf[..], b"since=15m", b""] {
                 target(input);
             }

@@ -2,13 +2,15 @@
 
 use super::file_of;
 use crate::analysis::{Classifier, Filter, Rules};
+use crate::daemon::baseline::Baseline;
 use crate::daemon::metrics::identity::Identity;
 use crate::daemon::when::{self, When};
+use crate::history::Past;
 use crate::model::{Frame, Name, Pid, Stack, Symbol, Timestamp};
 use crate::render::{Format, Options};
 use crate::symbols::kernel::{Part, Table, parse_modules};
 use crate::symbols::{names, perf_map};
-use crate::target::proc_maps;
+use crate::target::{self, proc_maps};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -19,6 +21,7 @@ pub fn text(input: &[u8]) {
     let addresses: Vec<_> = text.lines().filter_map(first_number).take(8).collect();
 
     proc_maps::lines(Pid(1), Timestamp(0), input).for_each(drop);
+    target::fuzz(input);
     parse_modules(&text);
     for table in [Part::Core, Part::Modules].map(|part| Table::parse(input, part)) {
         addresses.iter().for_each(|&address| drop(table.function(address, &(0..u64::MAX))));
@@ -56,6 +59,8 @@ struct Query {
     since: Option<When>,
     #[arg(long)]
     until: Option<When>,
+    #[arg(long)]
+    baseline: Option<Baseline>,
     #[arg(long, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
@@ -69,11 +74,18 @@ pub fn query(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let pairs = text.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     let pairs = pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
-    let Ok(Query { since, until, .. }) = crate::daemon::query::parse(pairs) else { return };
+    let Ok(Query { since, until, baseline, .. }) = crate::daemon::query::parse(pairs) else {
+        return;
+    };
     // The clocks went forward an hour before this.
     let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
     let now = "2026-03-29T02:00:00Z".parse::<jiff::Timestamp>().unwrap().to_zoned_datetime(zone);
-    if let Ok(window) = when::window(since, until, &now) {
-        assert!(window.start <= window.end);
+    let Ok(range) = when::window(since, until, &now) else { return };
+    assert!(range.start <= range.end);
+    let past = Past { directory: "/".into(), range };
+    if let Ok(Some(Past { range, .. })) = baseline.unwrap_or_default().of(&past, &now) {
+        assert!(range.start <= range.end);
+        // The message for a window without history names both ends.
+        let _ = [range.start, range.end].map(crate::render::units::date_and_time);
     }
 }
