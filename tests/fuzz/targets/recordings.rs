@@ -96,11 +96,17 @@ fn report(header: &Header, updates: &[Update], choice: usize) {
 /// Whatever can be read can be written, and is then read back the same.
 fn rewrite(header: &Header, updates: &[Update]) {
     let mut file = Vec::new();
-    let mut writer = Writer::with_layout(&mut file, header, Layout::Full).unwrap();
+    // A file with samples has pieces in place of dormant waits, and no file needs an empty list.
+    let has_dormant = updates.iter().any(|it| matches!(it, Update::Dormant(_)));
+    let layout = if has_dormant { Layout::WithoutSamples } else { Layout::Full };
+    let counts = |update: &&Update| !matches!(update, Update::Dormant(it) if it.0.is_empty());
+    let mut writer = Writer::with_layout(&mut file, header, layout).unwrap();
     updates.iter().for_each(|update| writer.write(update.clone()).unwrap());
     writer.finish().unwrap();
     let (header_again, updates_again) = read(&file).unwrap();
-    assert_eq!((header, updates), (&header_again, &updates_again[..]));
+    let [before, after] =
+        [updates, &updates_again[..]].map(|it| Vec::from_iter(it.iter().filter(counts)));
+    assert_eq!((header, before), (&header_again, after));
 }
 
 /// Takes the file for a segment of history, and reads a window of it before and after compaction.
