@@ -95,20 +95,22 @@ impl Filter {
 
     /// Whether time of this class passes, for an entry or one part of a wait.
     pub fn keeps(&self, thread: &Thread, cgroup: &Cgroup, stack: &Stack, class: &Class) -> bool {
-        fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
-            values.is_empty() || values.iter().any(test)
-        }
+        self.keeps_thread(thread, cgroup)
+            && any(&self.reasons, |&reason| reason == class.reason)
+            && !(self.no_idle && class.verdict == Verdict::Idle)
+            && self.grep.as_ref().is_none_or(|regex| {
+                shown_frames(stack, false).iter().any(|frame| regex.is_match(&frame.name))
+            })
+    }
+
+    /// Whether any time of this thread can pass.
+    pub fn keeps_thread(&self, thread: &Thread, cgroup: &Cgroup) -> bool {
         any(&self.pids, |pids| pids.0.contains(&thread.pid.0))
             && any(&self.tids, |tids| tids.0.contains(&thread.tid.0))
             && any(&self.comms, |name| {
                 is_named(&thread.comm, name) || is_named(&thread.process, name)
             })
             && any(&self.cgroups, |path| lies_under(&cgroup.path, path))
-            && any(&self.reasons, |&reason| reason == class.reason)
-            && !(self.no_idle && class.verdict == Verdict::Idle)
-            && self.grep.as_ref().is_none_or(|regex| {
-                shown_frames(stack, false).iter().any(|frame| regex.is_match(&frame.name))
-            })
     }
 
     /// Each condition that is given, as its flag with values and as a filter of its own.
@@ -138,6 +140,10 @@ impl Filter {
         }
         conditions
     }
+}
+
+fn any<T>(values: &[T], test: impl FnMut(&T) -> bool) -> bool {
+    values.is_empty() || values.iter().any(test)
 }
 
 /// The kernel keeps the first 15 bytes of a name.

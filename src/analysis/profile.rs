@@ -4,7 +4,7 @@ use super::{
     Class, Demand, Evidence, Filter, Goroutines, Moment, OfGoroutines, Reason, Share, Sieve, Site,
     Stats, Verdict, View,
 };
-use crate::model::{Cgroup, Ending, Header, Health, Object, Stack, State, Thread, Waker};
+use crate::model::{Cgroup, Ending, Header, Health, OTHERS, Object, Stack, State, Thread, Waker};
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -50,7 +50,7 @@ pub struct Recording {
     pub summarized: bool,
     /// There was no time to read the window to its end.
     pub cut_off: bool,
-    /// How much of the window that was asked for lies before `start` or after `end`, if that is much.
+    /// How much of the window that was asked for history lacks.
     pub unrecorded: Duration,
 }
 
@@ -213,6 +213,14 @@ impl Profile {
             *sum = sum.saturating_add(entry.stats.time);
         }
         endings
+    }
+
+    /// The time for a reason whose process is not known, or not well enough for the filters.
+    pub fn folded_time(&self, reason: Reason) -> Duration {
+        let nameless = self.entries.iter().filter(|it| &*it.thread.process == OTHERS);
+        let maybe = self.hidden.iter().filter(|it| it.thread.pid.is_stand_in());
+        let folded = nameless.chain(maybe).filter(|it| it.class.reason == reason);
+        super::total(folded.map(|it| it.stats.time))
     }
 
     /// All that passed the filters.

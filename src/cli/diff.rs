@@ -97,7 +97,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let read = |side: &Side| {
         let mut profile = match side {
             Side::File(file) => input::read_profile(std::slice::from_ref(file), rules.clone())?,
-            Side::Window(past) => args.history.read(past, &rules)?,
+            Side::Window(past) => args.history.read(past, &rules, &args.filter)?,
         };
         let is_empty = profile.recording.length.is_zero();
         ensure!(!is_empty, "{} spans no time, so it has no rates; record again", side.name());

@@ -1,7 +1,7 @@
 //! The flags that choose a window of the daemon's history in place of files.
 
 use super::progress::Progress;
-use crate::analysis::{Profile, Rules};
+use crate::analysis::{Filter, Profile, Rules};
 use crate::daemon::baseline::Baseline;
 use crate::daemon::config::Config;
 use crate::daemon::when::{self, When};
@@ -57,9 +57,9 @@ impl Args {
         Ok(Past { directory, range })
     }
 
-    pub fn read(&self, past: &Past, rules: &Rules) -> Result<Profile> {
+    pub fn read(&self, past: &Past, rules: &Rules, filter: &Filter) -> Result<Profile> {
         let _progress = Progress::spinner("Reading the history");
-        let detail = if self.full { Detail::FULL } else { Detail::REPORT };
+        let detail = Detail::REPORT.of(filter, self.full);
         past.profile(rules.clone(), detail, |window| window)
     }
 }

@@ -90,7 +90,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(past) => {
             let baseline =
                 args.history.baseline.unwrap_or_default().if_shown(format, &args.options);
-            baseline.add_to(past, &rules, || args.history.read(past, &rules))?
+            baseline.add_to(past, &rules, &args.filter, || {
+                args.history.read(past, &rules, &args.filter)
+            })?
         }
         None => input::read_profile(&files, rules)?,
     };

@@ -1,7 +1,7 @@
 //! The time that a window of history is compared with.
 
 use super::when::{self, When};
-use crate::analysis::{Profile, Rules};
+use crate::analysis::{Filter, Profile, Rules};
 use crate::history::{Detail, NoHistory, Past};
 use crate::render::{Format, Options};
 use anyhow::{Context, Result, anyhow};
@@ -99,11 +99,12 @@ impl Baseline {
         self,
         past: &Past,
         rules: &Rules,
+        filter: &Filter,
         read: impl FnOnce() -> Result<Profile>,
     ) -> Result<Profile> {
         let Some(other) = self.of(past, &ZonedDateTime::now())? else { return read() };
         let (profile, baseline) = std::thread::scope(|threads| {
-            let baseline = threads.spawn(|| read_briefly(&other, rules.clone()));
+            let baseline = threads.spawn(|| read_briefly(&other, rules.clone(), filter));
             (read(), baseline.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         let mut profile = profile?;
@@ -116,9 +117,11 @@ impl Baseline {
 }
 
 /// Rates need no more than a part of the time, so this stops at a limit.
-fn read_briefly(past: &Past, rules: Rules) -> Result<Profile> {
+fn read_briefly(past: &Past, rules: Rules, filter: &Filter) -> Result<Profile> {
     let start = Instant::now();
-    past.profile(rules, Detail::BASELINE, |window| window.until(|| start.elapsed() > TIME_LIMIT))
+    past.profile(rules, Detail::BASELINE.of(filter, false), |window| {
+        window.until(|| start.elapsed() > TIME_LIMIT)
+    })
 }
 
 #[cfg(test)]

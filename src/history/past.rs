@@ -4,7 +4,7 @@ use super::files::{self, Segment, Stage, from_millis, millis};
 use super::plan::{Part, plan};
 use super::summary::{self, Content, SLOTS, Summarizer, Summary};
 use super::window::Window;
-use crate::analysis::{Profile, ProfileBuilder, Rules};
+use crate::analysis::{Filter, Profile, ProfileBuilder, Rules};
 use crate::model::period::REACH;
 use crate::model::{Header, Update};
 use crate::render::units::date_and_time;
@@ -26,8 +26,8 @@ const CHART_BYTES: u64 = 512 << 10;
 pub struct NoHistory(String);
 
 /// How large a window may be before it is summarized.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Detail {
+#[derive(Clone, Copy)]
+pub struct Detail<'a> {
     /// The size of its segments, compressed.
     pub bytes: u64,
     /// The size of its profile.
@@ -36,15 +36,27 @@ pub struct Detail {
     pub rows: usize,
     /// Whether that must reach to its edges, which take longest to read.
     pub has_edges: bool,
+    /// What is to be shown of it.
+    pub focus: Option<&'a Filter>,
 }
 
-impl Detail {
-    pub const FULL: Self = Self { bytes: u64::MAX, entries: usize::MAX, rows: 0, has_edges: true };
+impl<'a> Detail<'a> {
+    pub const FULL: Self =
+        Self { bytes: u64::MAX, entries: usize::MAX, rows: 0, has_edges: true, focus: None };
     pub const REPORT: Self = Self { bytes: 12 << 20, entries: 120_000, rows: 24_000, ..Self::FULL };
     pub const ANSWER: Self = Self { bytes: 6 << 20, entries: 50_000, rows: 16_000, ..Self::FULL };
     pub const PAGE: Self = Self { bytes: 2 << 20, entries: 30_000, rows: 8000, ..Self::FULL };
     pub const BASELINE: Self =
-        Self { bytes: 1 << 20, entries: 20_000, rows: 8000, has_edges: false };
+        Self { bytes: 1 << 20, entries: 20_000, rows: 8000, has_edges: false, focus: None };
+
+    /// The same unless `is_full`, for the time that passes a filter.
+    pub fn of(self, filter: &'a Filter, is_full: bool) -> Self {
+        if is_full { Self::FULL } else { Self { focus: Some(filter), ..self } }
+    }
+
+    pub fn is_full(self) -> bool {
+        self.bytes == u64::MAX
+    }
 }
 
 /// A stretch of time in a state directory.
@@ -76,10 +88,10 @@ impl Past {
         take: impl Fn(Window) -> I,
     ) -> Result<Profile> {
         let mut profile = self.affordable_profile(rules, detail, take)?;
-        let (recording, end) = (&mut profile.recording, self.range.end.min(SystemTime::now()));
-        let ends =
-            [recording.start.duration_since(self.range.start), end.duration_since(recording.end)];
-        recording.unrecorded = ends.into_iter().flatten().filter(|&gap| gap > USUAL_LAG).sum();
+        let lag = SystemTime::now().checked_sub(USUAL_LAG).unwrap_or(SystemTime::UNIX_EPOCH);
+        let recording = &mut profile.recording;
+        let due = self.range.end.min(lag.max(recording.end)).duration_since(self.range.start);
+        recording.unrecorded = due.unwrap_or_default().saturating_sub(recording.length);
         Ok(profile)
     }
 
@@ -130,7 +142,7 @@ impl Past {
         }
         let window = self.window(parts)?;
         let (header, mut summarizer) =
-            (window.header().clone(), Summarizer::new(rules, detail.rows));
+            (window.header().clone(), Summarizer::new(rules, detail.rows).focused_on(detail.focus));
         take(window).for_each(|update| summarizer.add(update));
         Ok((header, summarizer.finish()))
     }

@@ -52,6 +52,14 @@ impl Window {
         &self.header
     }
 
+    /// In place of its updates: the next period, and whether that only adds waits to earlier ones.
+    /// Then it spans the time in which those lie.
+    pub fn next_period(&mut self) -> Option<(Period, bool)> {
+        let Some(drain) = self.drain.take() else { return self.periods.next() };
+        let updates = std::mem::take(&mut self.ready).into();
+        Some((Period { updates, dormant: Default::default(), drain }, false))
+    }
+
     /// Its updates, up to the first drain at which it `is_late`.
     pub fn until(self, mut is_late: impl FnMut() -> bool) -> impl Iterator<Item = Update> {
         let mut has_stopped = false;
@@ -172,10 +180,7 @@ impl Periods {
                 Ok((header, updates)) => (None, header, Box::new(updates.into_iter().map(Ok))),
                 Err(error) => {
                     let path = summary.path(&self.directory);
-                    tracing::warn!(
-                        "reading segments in place of {}, which can be deleted: {error:#}",
-                        path.display()
-                    );
+                    tracing::warn!("reading segments in place of {}: {error:#}", path.display());
                     segments
                         .into_iter()
                         .rev()

@@ -24,6 +24,7 @@ pub use name::Name;
 pub use running::Running;
 pub use socket::{Peer, Turn};
 pub use stack::{BuildId, Ending, Frame, Language, Mapping, Module, Segment, Stack, Symbol};
+pub use stand_in::OTHERS;
 pub use stream::{Drain, Header, Health, Histogram, KernelImage, Life, LifeEvent, Update};
 pub use survey::{Endpoint, Limit, Listener, Resource, Sight, Sighting, Survey, Title};
 pub use wait::{

@@ -5,6 +5,9 @@ use super::{Name, Pid, Thread, Tid};
 /// Their ids lie between the kernel's, which end at 2²², and those of kinds of task.
 const FIRST: u32 = 1 << 29;
 
+/// The name of the process that stands for those of any name.
+pub const OTHERS: &str = "[other]";
+
 /// FNV-1a, so that every release and every period gives a name the same number.
 pub(super) fn number_of(bytes: impl IntoIterator<Item = u8>) -> u32 {
     let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x100_0193);

@@ -5,7 +5,7 @@ use crate::analysis::{Entry, Profile, Recording, Verdict, View};
 use std::time::Duration;
 
 /// Less than this is a drift of the clocks.
-const LEAST_GAP: Duration = Duration::from_millis(500);
+pub const LEAST_GAP: Duration = Duration::from_millis(500);
 
 /// `30.0 s on db1 from 2025-01-31 03:12:45 CET`.
 pub fn origin(recording: &Recording) -> String {
@@ -80,8 +80,9 @@ pub fn caveats(profile: &Profile) -> Vec<String> {
     if gaps >= LEAST_GAP {
         caveats.push(format!("{} between its start and end is not recorded", duration(gaps)));
     }
-    if !recording.unrecorded.is_zero() && !recording.cut_off {
-        let missing = duration(recording.unrecorded);
+    let at_the_ends = recording.unrecorded.saturating_sub(gaps);
+    if at_the_ends >= LEAST_GAP && !recording.cut_off {
+        let missing = duration(at_the_ends);
         caveats.push(format!("history lacks {missing} at the ends of this window"));
     }
     if profile.entries.iter().any(|entry| entry.stats.sampled) {

@@ -21,7 +21,8 @@ pub async fn list(
     State(daemon): State<Arc<Daemon>>,
     Extension(Trusted(trusted)): Extension<Trusted>,
 ) -> impl IntoResponse {
-    let json = listing(daemon.incidents.borrow().all(), trusted);
+    let mut json = listing(daemon.incidents.borrow().all(), trusted);
+    json["detecting"] = daemon.settings().config.incidents.enabled.into();
     ([(CONTENT_TYPE, "application/json")], format!("{json}\n"))
 }
 

@@ -114,13 +114,19 @@ impl Work {
         self.exceeded.get().is_none()
     }
 
+    /// Whether it must stop reading, and answer with what it has.
+    pub fn is_late(&self) -> bool {
+        self.is_cut_off.set(self.start.elapsed() > TIME_LIMIT);
+        self.is_cut_off()
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off.get()
+    }
+
     /// A window's updates, until a limit is reached.
     pub fn limited(&self, window: Window) -> impl Iterator<Item = Update> {
-        let is_late = || {
-            self.is_cut_off.set(self.start.elapsed() > TIME_LIMIT);
-            self.is_cut_off.get()
-        };
-        let updates = window.until(is_late).enumerate();
+        let updates = window.until(|| self.is_late()).enumerate();
         updates.map_while(|(count, update)| {
             (count % CHECK_EVERY != 0 || self.may_go_on()).then_some(update)
         })

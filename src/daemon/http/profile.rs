@@ -129,12 +129,13 @@ pub async fn past(
     let job = Job::admit()?;
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {
-        let detail = if full { Detail::FULL } else { Detail::ANSWER };
+        let detail = Detail::ANSWER.of(&filter, full);
         if format == Format::Perf {
             return export(&past, rules, detail, &filter, work, out);
         }
         let baseline = baseline.unwrap_or_default().if_shown(format, &options);
-        let mut profile = baseline.add_to(&past, &rules, || work.profile(&past, &rules, detail))?;
+        let mut profile =
+            baseline.add_to(&past, &rules, &filter, || work.profile(&past, &rules, detail))?;
         profile.filter(&filter);
         work.warn(summary::warning(&profile));
         if work.may_go_on() {
@@ -167,7 +168,7 @@ fn export(
         let header = window.header().clone();
         let file =
             perf::export(&header, work.limited(window).map(Ok), &mut selection, &places, limit)?;
-        if file.metadata()?.len() <= limit || detail == Detail::FULL {
+        if file.metadata()?.len() <= limit || detail.is_full() {
             return send(file, selection, false);
         }
     }

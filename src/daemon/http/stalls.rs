@@ -5,8 +5,8 @@ use super::job::{Job, WindowQuery, parse_query};
 use crate::analysis::{Classifier, Filter, Sieve, Verdict, wall_clock};
 use crate::daemon::Daemon;
 use crate::history::whereabouts::{Span, Whereabouts, length_of, placed_part};
-use crate::model::period::periods;
-use crate::model::{Header, Timestamp, Update};
+use crate::model::period::Period;
+use crate::model::{Header, Timestamp};
 use crate::render::summary;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -39,6 +39,8 @@ struct Series {
     /// How much of each step's stall time is a share of a sum.
     estimated: Vec<f64>,
     reasons: BTreeMap<&'static str, Vec<f64>>,
+    /// There was no time to read the later steps.
+    cut_off: bool,
 }
 
 pub async fn series(
@@ -53,10 +55,13 @@ pub async fn series(
     let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
     let answer = job.run(move |work, out| {
         let mut series = Series::new(&past.range, steps.into());
-        let window = past.open_for_chart(Duration::from_secs_f64(series.step))?;
+        let mut window = past.open_for_chart(Duration::from_secs_f64(series.step))?;
         let (header, is_summarized) = (window.header().clone(), window.has_summaries());
         let mut sieve = Sieve::new(&filter);
-        series.add_all(&header, work.limited(window), Classifier::new(rules), &mut sieve);
+        let periods = std::iter::from_fn(|| window.next_period());
+        let periods = periods.take_while(|_| !work.is_late() && work.may_go_on());
+        series.add_all(&header, periods, Classifier::new(rules), &mut sieve);
+        series.cut_off = work.is_cut_off();
         work.warn(summary::both(sieve.why_empty(), work.less_detail(is_summarized)));
         Ok(serde_json::to_writer(out, &series)?)
     });
@@ -68,13 +73,20 @@ impl Series {
         let (start, end) = (epoch_seconds(window.start), epoch_seconds(window.end));
         let step = (end - start) / steps as f64;
         let zeros = vec![0.0; steps];
-        Self { start, step, recorded: zeros.clone(), estimated: zeros, reasons: BTreeMap::new() }
+        Self {
+            start,
+            step,
+            recorded: zeros.clone(),
+            estimated: zeros,
+            reasons: BTreeMap::new(),
+            cut_off: false,
+        }
     }
 
     fn add_all(
         &mut self,
         header: &Header,
-        updates: impl Iterator<Item = Update>,
+        periods: impl Iterator<Item = (Period, bool)>,
         mut classifier: Classifier,
         sieve: &mut Sieve,
     ) {
@@ -83,9 +95,11 @@ impl Series {
             (epoch_seconds(wall_clock(header.start, header.start_wall, time)) - start) / step
         };
         let in_steps = |span: &Span| position(span.start)..position(span.end);
-        for period in periods(updates) {
+        for (period, is_run) in periods {
             let whole = period.drain.start..period.drain.end;
-            spread(&mut self.recorded, in_steps(&whole), period.length());
+            if !is_run {
+                spread(&mut self.recorded, in_steps(&whole), period.length());
+            }
             let threads = LazyCell::new(|| Whereabouts::of([&period]));
             for wait in period.waits() {
                 for part in classifier.parts(wait) {
@@ -145,7 +159,7 @@ mod tests {
         period.updates.extend([born(1, 2100), exited(1, 2900)]);
         let mut series = Series::new(&(wall(0)..wall(4000)), 4);
         let mut sieve = Sieve::new(&Filter::default());
-        series.add_all(&header(), period.into_stream(), Classifier::default(), &mut sieve);
+        series.add_all(&header(), [(period, false)].into_iter(), Classifier::default(), &mut sieve);
         for steps in [&series.reasons["disk"], &series.estimated] {
             let millis: Vec<_> = steps.iter().map(|seconds| (seconds * 1e3).round()).collect();
             assert_eq!(millis, [0.0, 0.0, 500.0, 0.0]);

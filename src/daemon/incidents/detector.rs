@@ -101,7 +101,9 @@ impl Detector {
         let is_in_it = |it: &Service| case.victims.contains(it) || case.chain.contains(it);
         let known = self.open.iter().position(|open| open.services.iter().any(is_in_it));
         // A service that is always slow always has a finding.
-        let start = case.victims.iter().filter(|it| is_raised(it)).filter_map(since).min();
+        let is_over = |it: &&Service| self.tracks.get(it).is_some_and(|it| it.is_over_threshold);
+        let held_up = case.victims.iter().chain(case.chain.first().filter(is_over));
+        let start = held_up.filter(|it| is_raised(it)).filter_map(since).min();
         let has_worsened =
             case.victims.iter().any(|it| self.tracks.get(it).is_some_and(Track::has_worsened));
         let beside = case.beside.into_iter().filter(|it| since(it).is_some());
@@ -161,7 +163,7 @@ impl Open {
             }
         } else if drain.end.since(self.seen) < RECOVERY {
             return;
-        } else if own.all(|track| track.is_missing) {
+        } else if own.next().is_none_or(|victim| victim.is_missing) {
             State::Unknown
         } else {
             State::Recovered

@@ -36,7 +36,8 @@ impl Charter {
         }
     }
 
-    pub fn add(&mut self, period: &Period) {
+    /// A run adds no recorded time.
+    pub fn add(&mut self, period: &Period, is_run: bool) {
         let whole = period.drain.start..period.drain.end;
         for wait in period.waits() {
             let span = placed_part(wait).filter(|_| wait.is_single()).unwrap_or(whole.clone());
@@ -50,6 +51,7 @@ impl Charter {
             }
         }
         match self.recorded.last_mut().filter(|last| last.end == whole.start) {
+            _ if is_run => {}
             Some(stretch) => stretch.end = whole.end,
             None => self.recorded.push(whole),
         }

@@ -85,11 +85,12 @@ impl Summary {
         Some(Self { content, start, end, segments, size }).filter(|found| found.name() == name)
     }
 
-    /// All of it, or an error.
+    /// All of it, or an error. A damaged one is deleted, to be made again.
     pub fn read(&self, state: &Path) -> Result<(Header, Vec<Update>)> {
         let path = self.path(state);
         // A reader stops short of the checksum.
-        zstd::stream::copy_decode(File::open(&path)?, io::sink())?;
+        let checked = zstd::stream::copy_decode(&fs::read(&path)?[..], io::sink());
+        checked.inspect_err(|_| drop(fs::remove_file(&path)))?;
         let reader = Reader::open_part(&path)?;
         Ok((reader.header().clone(), reader.collect::<Result<_>>()?))
     }

@@ -5,7 +5,9 @@
 use super::table::{Row, Table, Time};
 use super::values::Values;
 use crate::analysis::{Verdict, pool_name};
-use crate::model::{Cgroup, CgroupId, Name, Object, Peer, Pid, Thread, Tid, Wait, WaitKind, Waker};
+use crate::model::{
+    Cgroup, CgroupId, Name, OTHERS, Object, Peer, Pid, Thread, Tid, Wait, WaitKind, Waker,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -17,7 +19,6 @@ const GONE_KEPT: usize = 128;
 const DEARER: f64 = 4.0;
 /// Bounds the way from a process to its last stand-in, should two ids clash.
 const MOST_MOVES: usize = 64;
-const OTHERS: &str = "[other]";
 
 /// The steps, each of which includes those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -202,9 +203,9 @@ impl<'a> Folding<'a> {
             _ => pid,
         };
         self.fates.pooled.insert(pid);
-        // It may itself have moved on.
-        let target = self.fates.process(target);
         if target != pid {
+            // Lesser processes may have gone on from there, which is no reason for this one to.
+            self.fates.moved.remove(&target);
             self.fates.moved.insert(pid, target);
         }
         target

@@ -10,7 +10,7 @@ use crate::analysis::Rules;
 use crate::history::Window;
 use crate::history::files::{Segment, readable};
 use crate::history::plan::{Part, plan};
-use crate::model::period::periods;
+use crate::model::Update;
 use anyhow::{Result, ensure};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -60,10 +60,10 @@ impl Maker {
             }
             match self.make(wanted, rules, parts, charts) {
                 Ok(made) => {
-                    let is_replaced = |old: &Summary| {
-                        made.iter().any(|new| *new == Summary { size: new.size, ..*old })
-                    };
-                    summaries.retain(|old| !is_replaced(old));
+                    let names = made.map(|new| new.path(&self.state));
+                    let is_elsewhere = |old: &Summary| old.start != wanted.start;
+                    summaries
+                        .retain(|old| is_elsewhere(old) || !names.contains(&old.path(&self.state)));
                     summaries.extend(made);
                     summaries.sort_unstable();
                 }
@@ -94,11 +94,12 @@ impl Maker {
         let header = window.header().clone();
         let mut summarizer = Summarizer::new(rules.clone(), ROWS);
         let mut charter = Charter::new(rules.clone(), &header, wanted.length());
-        for period in periods(&mut window) {
+        while let Some((period, is_run)) = window.next_period() {
             if is_one_input {
-                charter.add(&period);
+                charter.add(&period, is_run);
             }
-            period.into_stream().for_each(|update| summarizer.add(update));
+            let drain = (!is_run).then_some(Update::Drain(period.drain));
+            period.updates.into_iter().chain(drain).for_each(|update| summarizer.add(update));
         }
         ensure!(window.is_whole(), "a segment is damaged");
         let mut chart_header = header.clone();
@@ -106,7 +107,9 @@ impl Maker {
             window = Window::of_all(&self.state, charts)?;
             chart_header = window.header().clone();
             charter = Charter::new(rules.clone(), &chart_header, wanted.length());
-            periods(&mut window).for_each(|period| charter.add(&period));
+            while let Some((period, is_run)) = window.next_period() {
+                charter.add(&period, is_run);
+            }
             ensure!(window.is_whole(), "a segment is damaged");
         }
         let chart = Summary { content: Content::Chart, ..wanted };

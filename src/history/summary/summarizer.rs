@@ -5,7 +5,7 @@ use super::lives::Lives;
 use super::surveys::Surveys;
 use super::table::{BUSY, Row, Table, Time};
 use super::values::Values;
-use crate::analysis::{Rules, ratio};
+use crate::analysis::{Filter, Rules, ratio};
 use crate::model::{Census, Crowd, Drain, Histogram, Pid, Running, Tid, Update, Wait, WaitKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -14,10 +14,14 @@ use std::time::Duration;
 
 /// Surveys and lives grow even while the rows do not.
 const FOLD_EVERY_DRAINS: usize = 512;
+/// How much more the time matters that was asked for.
+const FOCUS: f64 = 1e9;
 
 /// It takes the updates of a window, which has no dormant waits.
 pub struct Summarizer {
     limit: usize,
+    /// What passes it is folded last.
+    focus: Option<Filter>,
     values: Values,
     table: Table,
     /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
@@ -40,6 +44,7 @@ impl Summarizer {
         let values = Values::new(rules);
         Self {
             limit,
+            focus: None,
             values,
             table,
             open,
@@ -50,6 +55,13 @@ impl Summarizer {
             rows_at_last_fold,
             drains_since_fold,
         }
+    }
+
+    /// Has it keep the processes that a filter names, if it can.
+    pub fn focused_on(self, filter: Option<&Filter>) -> Self {
+        let names_some =
+            |it: &&Filter| it.pids.len() + it.tids.len() + it.comms.len() + it.cgroups.len() > 0;
+        Self { focus: filter.filter(names_some).cloned(), ..self }
     }
 
     pub fn add(&mut self, update: Update) {
@@ -96,7 +108,8 @@ impl Summarizer {
                 Time::Tasks(state) => {
                     let Wait { thread: kind, cgroup, stack, object, longest: oldest, .. } = wait;
                     let (pid, crowds) = (kind.pid, Vec::new());
-                    let (span, sweeps) = self.censuses.get(&pid).copied().unwrap_or_default();
+                    let (span, sweeps) =
+                        self.censuses.get(&pid).copied().unwrap_or((Duration::from_secs(1), 1.0));
                     let spacing =
                         Duration::try_from_secs_f64(span.as_secs_f64() / sweeps).unwrap_or(span);
                     let census = censuses.entry(pid).or_insert(Census {
@@ -129,7 +142,12 @@ impl Summarizer {
     }
 
     fn add_row(&mut self, time: Time, wait: Wait) {
-        self.table.add(Row::new(time, wait, &mut self.values));
+        let mut row = Row::new(time, wait, &mut self.values);
+        if self.focus.as_ref().is_some_and(|it| it.keeps_thread(&row.wait.thread, &row.wait.cgroup))
+        {
+            row.weight *= FOCUS;
+        }
+        self.table.add(row);
     }
 
     fn add_wait(&mut self, mut wait: Wait) {

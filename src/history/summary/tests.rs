@@ -1,9 +1,11 @@
+use super::chart::Charter;
 use super::{Content, Maker, Summarizer, list};
 use crate::analysis::samples::{after, at, piece, stack, thread, wait, waits};
 use crate::analysis::{
-    Classifier, Graph, Profile, ProfileBuilder, Reason, Rules, Verdict, findings, suspects,
+    Classifier, Filter, Graph, IdList, Profile, ProfileBuilder, Reason, Rules, Verdict, findings,
+    suspects,
 };
-use crate::history::tests::header;
+use crate::history::tests::{closed, header};
 use crate::history::{Detail, Limits, Past, Store, files};
 use crate::model::period::tests::{period, wall};
 use crate::model::period::{Period, periods};
@@ -320,4 +322,43 @@ fn a_chart_has_a_stall_where_it_was_to_within_a_slot() {
         [it.drain.start.since(at(0)), time].map(|it| it.as_secs_f64().round() as u64)
     });
     assert_eq!(stalled.collect::<Vec<_>>(), [[600, 4], [615, 5]]);
+}
+
+#[test]
+fn a_run_is_charted_over_all_of_its_time() {
+    let naps = |number: u64| {
+        let sum = waits(&thread(1, "app"), &stack("do_nanosleep", "nap main"), 2700);
+        let sum =
+            Wait { time: at(number * 3000 + 1500), runqueue: Duration::from_millis(10), ..sum };
+        period(number * 3000, number * 3000 + 3000, vec![sum])
+    };
+    let directory = closed(&(0..32).map(naps).collect::<Vec<_>>());
+    let mut window = Past { directory: directory.path().to_owned(), range: wall(0)..wall(96_000) }
+        .open()
+        .unwrap();
+    let mut charter = Charter::new(Rules::default(), &header(), Duration::from_secs(96));
+    while let Some((period, is_run)) = window.next_period() {
+        charter.add(&period, is_run);
+    }
+    let stalled = |slot: Period| slot.waits().map(|wait| wait.duration.as_secs_f64()).sum::<f64>();
+    let millis = periods(charter.finish().into_iter()).map(|slot| (stalled(slot) * 1e3).round());
+    assert_eq!(millis.collect::<Vec<_>>(), [10.0; 32]);
+}
+
+#[test]
+fn a_process_that_is_asked_for_is_folded_last_and_folding_is_no_change() {
+    let crowd = period(0, 10_000, (1..400).map(|id| wait_of(id, id, 1, 2000, 9000)).collect());
+    let filter = Filter { pids: vec![IdList(vec![7])], ..Filter::default() };
+    let mut summarizer = Summarizer::new(Rules::default(), 10).focused_on(Some(&filter));
+    crowd.clone().into_stream().for_each(|update| summarizer.add(update));
+    let mut focused = profile_of(&summarizer.finish());
+    focused.filter(&filter);
+    assert_eq!(focused.totals().time, Duration::from_secs(2));
+
+    for filter in [filter, Filter::default()] {
+        let mut full = profile_of(&stream(vec![crowd.clone()]));
+        full.baseline = Some(profile_of(&summarize(crowd.clone().into_stream(), 10)).into());
+        full.filter(&filter);
+        assert!(crate::render::diff::changes(&full).unwrap().items.is_empty());
+    }
 }

@@ -1,7 +1,8 @@
 //! What a report says of its baseline: the few changes that are large.
 
 use super::{factor, rate};
-use crate::analysis::{Change, Diff, Profile, Reason, symbol_label};
+use crate::analysis::{Change, Diff, Profile, Reason, ratio, symbol_label};
+use crate::model::OTHERS;
 use crate::render::units::{date_and_time, duration, rfc3339};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -53,13 +54,23 @@ pub fn changes(profile: &Profile) -> Option<Changes> {
         let place = Place { process, reason: class.reason, function, object: stack.object };
         *places.entry(place).or_default() += stack.change;
     }
-    let mut large: Vec<_> = places.into_iter().filter(|(_, change)| is_large(change)).collect();
+    // What seems to be missing on one side may have been folded there.
+    let folded = [baseline, profile]
+        .map(|side| Reason::ALL.map(|it| ratio(side.folded_time(it), side.recording.length)));
+    let is_sure = |place: &Place, change: &Change| {
+        let room = folded[usize::from(change.growth() < 0.0)][place.reason as usize];
+        place.process != OTHERS && change.growth().abs() - room >= LEAST_GROWTH
+    };
+    let large =
+        places.into_iter().filter(|(place, change)| is_large(change) && is_sure(place, change));
+    let mut large = Vec::from_iter(large);
     let rank = |change: &Change| {
         (change.growth() < 0.0, std::cmp::Reverse(change.growth().abs().to_bits()))
     };
     large.sort_by(|a, b| (rank(&a.1), &a.0).cmp(&(rank(&b.1), &b.0)));
     let (start, length) = (baseline.recording.start, baseline.recording.length);
-    let against = format!("{} from {}", duration(length), date_and_time(start));
+    let summary = if baseline.recording.summarized { "a summary of " } else { "" };
+    let against = format!("{summary}{} from {}", duration(length), date_and_time(start));
     Some(Changes {
         start: rfc3339(start),
         seconds: length.as_secs_f64(),
@@ -73,7 +84,7 @@ pub fn changes(profile: &Profile) -> Option<Changes> {
 
 fn is_large(change: &Change) -> bool {
     let (before, after) = (change.before.seconds, change.after.seconds);
-    change.growth().abs() >= LEAST_GROWTH && before.max(after) >= LEAST_FACTOR * before.min(after)
+    before.max(after) >= LEAST_FACTOR * before.min(after)
 }
 
 fn item(place: Place, change: &Change) -> Item {

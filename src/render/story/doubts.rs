@@ -6,6 +6,7 @@ use crate::analysis::{
     Blindness, Demand, Node, Profile, Verdict, Waiting, blind_spots, endpoint_label,
 };
 use crate::model::{Pid, Sight};
+use crate::render::summary::LEAST_GAP;
 use crate::render::units::{duration, percent};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
@@ -47,7 +48,7 @@ pub fn gaps(profile: &Profile) -> Vec<String> {
         (profile.evidence.omitted > 0, "not all waiting connections could be counted"),
         (profile.recording.health.untracked_threads > 0, "some threads went untracked"),
         (
-            profile.recording.cut_off || !profile.recording.unrecorded.is_zero(),
+            profile.recording.cut_off || profile.recording.unrecorded >= LEAST_GAP,
             "only a part of the window is seen",
         ),
     ];

@@ -9,7 +9,6 @@ use super::job::Job;
 use super::profile::respond;
 use crate::analysis::ProfileBuilder;
 use crate::daemon::Daemon;
-use crate::daemon::baseline::Baseline;
 use crate::history::files::{self, from_millis, millis};
 use crate::history::{Detail, NoHistory, Past};
 use crate::render::{self, Format, html, summary, units};
@@ -35,12 +34,15 @@ pub async fn page(
     let past = Past { directory, range: from_millis(window.0)..from_millis(window.1) };
     let (rules, newest) = (daemon.settings().rules.clone(), *daemon.stored_until.borrow());
     let answer = job.run(move |work, out| {
-        let Request { filter, filters, end, is_download, fault, typed, .. } = request;
-        let read = || work.profile(&past, &rules, Detail::PAGE);
-        let read = fault.is_none().then(|| Baseline::Before.add_to(&past, &rules, read));
+        let Request { filter, filters, end, is_download, is_full, baseline, fault, typed, .. } =
+            request;
+        let read = || work.profile(&past, &rules, Detail::PAGE.of(&filter, is_full));
+        let read = fault.is_none().then(|| baseline.add_to(&past, &rules, &filter, read));
         let mut profile = match read {
             Some(Ok(profile)) => profile,
-            Some(Err(error)) if !error.is::<NoHistory>() => return Err(error),
+            Some(Err(error)) if !error.chain().next().is_some_and(|it| it.is::<NoHistory>()) => {
+                return Err(error);
+            }
             // There is still the chart, from which to choose another window.
             _ => {
                 let mut empty = ProfileBuilder::default().finish();

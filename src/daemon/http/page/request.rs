@@ -1,6 +1,7 @@
 //! The page's query. A fault in it is told on the page, beside the fields in which to mend it.
 
 use crate::analysis::Filter;
+use crate::daemon::baseline::Baseline;
 use crate::daemon::http::Refusal;
 use crate::daemon::http::job::{WindowQuery, parse_query};
 use crate::daemon::query;
@@ -9,7 +10,7 @@ use anyhow::{Context, Result};
 use std::time::SystemTime;
 
 /// The parameters that are no filters.
-const OWN: [&str; 4] = ["since", "until", "incident", "download"];
+const OWN: [&str; 6] = ["since", "until", "incident", "download", "full", "baseline"];
 
 #[derive(clap::Args)]
 struct PageQuery {
@@ -22,6 +23,10 @@ struct PageQuery {
     incident: Option<String>,
     #[arg(long)]
     download: bool,
+    #[arg(long)]
+    full: bool,
+    #[arg(long)]
+    baseline: Option<Baseline>,
 }
 
 /// What a query asks for. With a `fault`, that is the default window without a filter.
@@ -36,6 +41,8 @@ pub struct Request {
     pub filters: Vec<(String, String)>,
     /// The page is to stand alone.
     pub is_download: bool,
+    pub is_full: bool,
+    pub baseline: Baseline,
     pub fault: Option<String>,
 }
 
@@ -48,10 +55,20 @@ impl Request {
         let typed = (given("since"), given("until"));
         let read = end_of(&typed).and_then(|end| Ok((end, query::parse(pairs.clone())?)));
         let fault = read.as_ref().err().map(|error| format!("{error:#}"));
-        let (end, PageQuery { window, filter, download, .. }) =
+        let (end, PageQuery { window, filter, download, full, baseline, .. }) =
             read.or_else(|_| parse_query(Vec::new()).map(|usual| (SystemTime::now(), usual)))?;
         pairs.retain(|(key, _)| !OWN.contains(&key.as_str()));
-        Ok(Self { window, end, typed, filter, filters: pairs, is_download: download, fault })
+        Ok(Self {
+            window,
+            end,
+            typed,
+            filter,
+            filters: pairs,
+            is_download: download,
+            is_full: full,
+            baseline: baseline.unwrap_or_default(),
+            fault,
+        })
     }
 }
 

@@ -5,6 +5,8 @@ import { page } from "./data.js";
 export const served = page.served?.filters ?? [];
 /** The incident whose window this is. */
 export const incident = new URLSearchParams(location.search).get("incident");
+/** Parameters that another window does not inherit. */
+const OF_THIS_WINDOW = ["incident", "baseline", "full"];
 
 /**
  * The query for a window, or without one for the daemon's default. Times are milliseconds since
@@ -24,7 +26,8 @@ export function queryFor(window, more = served) {
  */
 export function pinnedQuery(filters = served) {
   const window = page.served?.fault ? page.history?.fields : page.history?.window;
-  return queryFor(window ?? [], incident ? [...filters, ["incident", incident]] : filters);
+  const own = [...new URLSearchParams(location.search)].filter(([key]) => OF_THIS_WINDOW.includes(key));
+  return queryFor(window ?? [], [...filters, ...own]);
 }
 
 /**

@@ -10,6 +10,7 @@ import { recall, remember, visit } from "./state.js";
  * @typedef {object} Stalls the answer of /stalls, in seconds
  * @property {number[]} recorded
  * @property {Record<string, number[]>} reasons
+ * @property {boolean} [cut_off]
  */
 
 const PLOT = { left: 42, top: 6, height: 100, axis: 20, steps: 240 };
@@ -116,6 +117,7 @@ export class Chart {
     });
     byId("history-legend", HTMLElement).replaceChildren(...legend);
     this.#tell();
+    if (stalls.cut_off) this.#status.textContent = "There was only time to read the start of this chart.";
   }
 
   /** @param {number} time */

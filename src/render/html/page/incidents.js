@@ -19,11 +19,12 @@ export async function showIncidents() {
   const [status, list] = [byId("incidents-status", HTMLElement), byId("incident-list", HTMLElement)];
   byId("incidents", HTMLElement).hidden = false;
   try {
-    /** @type {{incidents: Incident[]}} */
-    const { incidents } = await askForJson("incidents");
+    /** @type {{incidents: Incident[], detecting?: boolean}} */
+    const { incidents, detecting } = await askForJson("incidents");
     for (const each of incidents) list.append(itemOf(each));
     const open = incidents.filter(({ state }) => state === "open").length;
     status.textContent = incidents.length > 0 ? `${open} open, ${incidents.length} in all.` : "None.";
+    if (detecting === false) status.textContent = "The daemon is set not to look for any.";
   } catch (error) {
     status.textContent = `The list cannot be read: ${messageOf(error)}`;
   }
