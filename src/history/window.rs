@@ -4,7 +4,7 @@ use super::files::{self, Segment};
 use super::plan::Part;
 use crate::history::clip::Origin;
 use crate::history::whereabouts::Whereabouts;
-use crate::model::period::{Period, periods};
+use crate::model::period::{Period, REACH, periods};
 use crate::model::{Drain, Header, Timestamp, Update};
 use crate::perfdata::Reader;
 use anyhow::{Context, Result};
@@ -152,11 +152,12 @@ impl Periods {
             let origin = if is_run || segment.is_none() { Origin::Run } else { Origin::Drain };
             let not_needed = Whereabouts::default();
             let threads = whereabouts.as_ref().unwrap_or(&not_needed);
-            let is_inside = from <= period.drain.start && period.drain.end <= to;
-            let inside = match segment {
-                None if is_inside => Some(period),
-                _ => period.clip(&window, origin, threads),
+            let is_inside = match segment {
+                Some(_) => period.drain.start.since(from).min(to.since(period.drain.end)) > REACH,
+                None => from <= period.drain.start && period.drain.end <= to,
             };
+            let inside =
+                if is_inside { Some(period) } else { period.clip(&window, origin, threads) };
             if let Some(mut period) = inside {
                 let first = self.first.get_or_insert_with(|| header.clone());
                 let step = offset.saturating_sub(clock_offset(first.start, first.start_wall));

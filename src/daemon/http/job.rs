@@ -182,8 +182,8 @@ pub struct WindowQuery {
 }
 
 impl WindowQuery {
-    /// Waits for the drain that closes the window, if that is still to come.
-    pub async fn settle(&self, daemon: &Daemon) -> Result<Past, Refusal> {
+    /// The window, of which history may lack the last seconds.
+    pub fn resolve(&self, daemon: &Daemon) -> Result<Past, Refusal> {
         let config = &daemon.initial.config;
         if !config.history.enabled {
             let message = "history is switched off; set history.enabled in the configuration";
@@ -192,14 +192,20 @@ impl WindowQuery {
         let range = when::window(self.since, self.until, &jiff::ZonedDateTime::now());
         let range = range.map_err(Refusal::bad_request)?;
         let range = range.start..range.end.min(SystemTime::now()).max(range.start);
-        let mut stored = daemon.stored_until.subscribe();
-        if *stored.borrow() < range.end && !range.is_empty() {
-            daemon.capture.hurry();
-            let written = stored.wait_for(|stored| *stored >= range.end);
-            // If the disk is slow, the window ends where history does.
-            let _ = tokio::time::timeout(2 * config.capture.interval, written).await;
-        }
         Ok(Past { directory: config.state_dir.clone(), range })
+    }
+
+    /// Waits for the drain that closes the window, if that is still to come.
+    pub async fn settle(&self, daemon: &Daemon) -> Result<Past, Refusal> {
+        let past = self.resolve(daemon)?;
+        let mut stored = daemon.stored_until.subscribe();
+        if *stored.borrow() < past.range.end && !past.range.is_empty() {
+            daemon.capture.hurry();
+            let written = stored.wait_for(|stored| *stored >= past.range.end);
+            // If the disk is slow, the window ends where history does.
+            let _ = tokio::time::timeout(2 * daemon.initial.config.capture.interval, written).await;
+        }
+        Ok(past)
     }
 }
 

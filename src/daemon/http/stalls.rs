@@ -18,6 +18,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+/// With steps of so many seconds, the last few are not worth waiting for.
+const COARSE_STEP: f64 = 120.0;
+
 #[derive(clap::Args)]
 struct StallsQuery {
     #[command(flatten)]
@@ -52,7 +55,10 @@ pub async fn series(
         return Err(Refusal::bad_request("this chart is of threads; /profile has goroutines"));
     }
     let job = Job::admit()?;
-    let (past, rules) = (window.settle(&daemon).await?, daemon.settings().rules.clone());
+    let (mut past, rules) = (window.resolve(&daemon)?, daemon.settings().rules.clone());
+    if Series::new(&past.range, steps.into()).step < COARSE_STEP {
+        past = window.settle(&daemon).await?;
+    }
     let answer = job.run(move |work, out| {
         let mut series = Series::new(&past.range, steps.into());
         let mut window = past.open_for_chart(Duration::from_secs_f64(series.step))?;
