@@ -41,7 +41,10 @@ fn an_overload_opens_an_incident_that_every_output_tells_and_none_with_titles_bu
     fs::write(home.path("token"), "open-sesame").unwrap();
     let daemon = home.watch(&server);
     let http = daemon.http;
-    assert_eq!(http.get("/incidents").text(), "{\"incidents\":[],\"version\":1}\n");
+    assert_eq!(
+        http.get("/incidents").text(),
+        "{\"detecting\":true,\"incidents\":[],\"version\":1}\n"
+    );
     let _clients = scene(&["client", &port]);
 
     let line = daemon.process.await_stderr("state=open");
