@@ -21,6 +21,8 @@ def start_nginx(stage: Stage, address: Address, location: str, remote: bool = Fa
         events {{ worker_connections 768; }}
         http {{
             access_log {state}/access.log;
+            # The clients never connect again, and would be closed after 1,000 requests.
+            keepalive_requests 1000000;
             {temporaries}
             server {{
                 listen {address};
