@@ -22,7 +22,7 @@ fn shell(script: &str) -> String {
 
 /// `OFFCPUD_GUEST_TESTS` chooses more of them.
 #[test]
-fn the_capture_tests_pass() {
+fn matrix_every_kernel_passes_the_capture_tests() {
     let filter = std::env::var("OFFCPUD_GUEST_TESTS").unwrap_or("record::conservation".into());
     Guest::new(Kernel::chosen()).workloads(record::WORKLOADS).pass_tests(&[&filter]);
 }

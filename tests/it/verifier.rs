@@ -41,17 +41,24 @@ fn verified_instructions(suite: &str) -> BTreeMap<String, Vec<u64>> {
     all
 }
 
+fn assert_half_of_the_limit_is_left(suite: &str, release: &str) {
+    let programs = verified_instructions(suite);
+    let row = |(program, counts)| format!("{release:>6} {program:<20} {counts:?}\n");
+    // Past the test harness, which hides what a passing test prints.
+    let table: String = programs.iter().map(row).collect();
+    write!(std::io::stderr(), "\nVerified instructions:\n{table}").unwrap();
+    assert_eq!(programs["capture_waker"].len(), 1 + runtimes());
+    assert!(programs.len() > 15 && programs.values().all(|counts| counts[0] <= LIMIT / 2));
+}
+
 #[test]
-fn every_program_leaves_half_of_the_verifiers_limit_on_old_kernels() {
-    for (suite, release) in [("bullseye", "5.10"), ("bookworm", "6.1")] {
-        let programs = verified_instructions(suite);
-        let row = |(program, counts)| format!("{release:>6} {program:<20} {counts:?}\n");
-        // Past the test harness, which hides what a passing test prints.
-        let table: String = programs.iter().map(row).collect();
-        write!(std::io::stderr(), "\nVerified instructions:\n{table}").unwrap();
-        assert_eq!(programs["capture_waker"].len(), 1 + runtimes());
-        assert!(programs.len() > 15 && programs.values().all(|counts| counts[0] <= LIMIT / 2));
-    }
+fn all_programs_leave_half_of_the_verifiers_limit_on_linux_5_10() {
+    assert_half_of_the_limit_is_left("bullseye", "5.10");
+}
+
+#[test]
+fn all_programs_leave_half_of_the_verifiers_limit_on_linux_6_1() {
+    assert_half_of_the_limit_is_left("bookworm", "6.1");
 }
 
 /// Makes an instruction that no kernel knows of each `exit` in the object with this function.

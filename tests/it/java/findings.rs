@@ -32,7 +32,7 @@ fn locks_of_both_kinds_lead_to_their_owners() {
 }
 
 #[test]
-fn conda_locks_lead_to_their_owners_in_other_versions() {
+fn matrix_every_version_has_locks_that_lead_to_their_owners() {
     Jdk::conda().iter().for_each(assert_locks_lead_to_their_owners);
 }
 
@@ -75,7 +75,7 @@ fn a_pause_says_whether_it_was_for_a_collection() {
 }
 
 #[test]
-fn conda_a_pause_says_what_it_was_for_in_other_versions() {
+fn matrix_every_version_says_what_a_pause_was_for() {
     Jdk::conda().iter().for_each(assert_pauses_say_what_they_were_for);
 }
 
@@ -99,6 +99,6 @@ fn pools_and_the_jvms_own_threads_are_idle() {
 }
 
 #[test]
-fn conda_pools_are_idle_in_other_versions() {
+fn matrix_every_version_has_idle_pools() {
     Jdk::conda().iter().for_each(assert_pools_and_the_jvms_own_threads_are_idle);
 }
