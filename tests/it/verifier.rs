@@ -46,7 +46,7 @@ fn assert_half_of_the_limit_is_left(suite: &str, release: &str) {
     let row = |(program, counts)| format!("{release:>6} {program:<20} {counts:?}\n");
     // Past the test harness, which hides what a passing test prints.
     let table: String = programs.iter().map(row).collect();
-    write!(std::io::stderr(), "\nVerified instructions:\n{table}").unwrap();
+    std::io::stderr().write_all(format!("\nVerified instructions:\n{table}").as_bytes()).unwrap();
     assert_eq!(programs["capture_waker"].len(), 1 + runtimes());
     assert!(programs.len() > 15 && programs.values().all(|counts| counts[0] <= LIMIT / 2));
 }
