@@ -9,8 +9,8 @@ use super::{
     goroutines, judge,
 };
 use crate::model::{
-    Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, Queueing, Running,
-    Standing, State, ThreadWaker, Tid, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
+    Blocking, Delivery, Dormant, Drain, Header, Health, Meanwhile, Numbering, OpenWaits, Queueing,
+    Running, Standing, State, ThreadWaker, Timestamp, Update, Wait, WaitKind, Waker, WakerTime,
 };
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -32,8 +32,7 @@ pub struct ProfileBuilder {
     known: Interners,
     index: FxHashMap<Key, usize>,
     entries: Vec<Entry>,
-    /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
-    open: FxHashMap<Tid, Wait>,
+    open: OpenWaits,
     dormant: Dormant,
     direct: BinaryHeap<Reverse<(Moment, usize)>>,
     left_off_timeline: u64,
@@ -96,7 +95,7 @@ impl ProfileBuilder {
 
     /// How many entries there are so far.
     pub fn size(&self) -> usize {
-        self.entries.len() + self.open.len()
+        self.entries.len() + self.open.0.len()
     }
 
     /// Ends the input, and revises verdicts by who waits for whom.
@@ -199,25 +198,11 @@ impl ProfileBuilder {
         if !wait.open && !matches!(wait.kind, WaitKind::Piece(_)) {
             return self.charge(wait, false);
         }
-        let mut wait = wait.clone();
-        if let Some(earlier) = self.open.remove(&wait.thread.tid) {
-            if wait.can_take_in(&earlier) {
-                wait.take_in(&earlier);
-            } else if earlier.time > wait.time && !wait.open {
-                self.open.insert(wait.thread.tid, earlier);
-            } else {
-                self.charge(&earlier, false);
-            }
-        }
-        if wait.open {
-            self.open.insert(wait.thread.tid, wait);
-        } else {
-            self.charge(&wait, false);
-        }
+        self.open.add(wait.clone()).for_each(|done| self.charge(&done, false));
     }
 
     fn close_open_waits(&mut self) {
-        let mut open: Vec<_> = std::mem::take(&mut self.open).into_values().collect();
+        let mut open: Vec<_> = std::mem::take(&mut self.open).0.into_values().collect();
         open.sort_by_key(|wait| wait.thread.tid);
         // A piece from an earlier drain belongs to a wait whose end was summed with others.
         let newest = open.iter().map(|wait| wait.time).max().unwrap_or_default();

@@ -10,9 +10,7 @@ use super::brief_runs::BriefRuns;
 use super::series::{Key, Keys};
 use crate::analysis::{Classifier, Rules, Verdict};
 use crate::model::period::{Gatherer, Period};
-use crate::model::{
-    ByAddress, Changes, Delivery, Dormant, Drain, Timestamp, Update, Wait, WaitKind,
-};
+use crate::model::{ByAddress, Changes, Dormant, Drain, Timestamp, Update, Wait};
 use crate::perfdata::{Layout, Reader, Writer};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -220,22 +218,11 @@ impl Run {
         if wait.open { self.open = Some(wait) } else { self.add_to_sums(wait) }
     }
 
-    fn add_to_sums(&mut self, mut wait: Wait) {
+    fn add_to_sums(&mut self, wait: Wait) {
         let likeness = wait.likeness(&mut ByAddress);
-        let Some(sum) = self.sums.iter_mut().find(|sum| sum.likeness(&mut ByAddress) == likeness)
-        else {
-            return self.sums.push(wait);
-        };
-        if wait.longest > sum.longest {
-            std::mem::swap(sum, &mut wait);
-        }
-        (sum.kind, sum.delivery) = (WaitKind::Sum, Delivery::Dumped);
-        sum.duration += wait.duration;
-        sum.runqueue += wait.runqueue;
-        sum.count += wait.count;
-        sum.sampled |= wait.sampled;
-        if let (Some(all), Some(part)) = (sum.waker_time(), wait.waker_time()) {
-            all.add(part);
+        match self.sums.iter_mut().find(|sum| sum.likeness(&mut ByAddress) == likeness) {
+            Some(sum) => sum.add_like(wait),
+            None => self.sums.push(wait),
         }
     }
 }

@@ -6,7 +6,9 @@ use super::surveys::Surveys;
 use super::table::{BUSY, Row, Table, Time};
 use super::values::Values;
 use crate::analysis::{Filter, Rules, ratio};
-use crate::model::{Census, Crowd, Drain, Histogram, Pid, Running, Tid, Update, Wait, WaitKind};
+use crate::model::{
+    Census, Crowd, Drain, Histogram, OpenWaits, Pid, Running, Tid, Update, Wait, WaitKind,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,8 +26,7 @@ pub struct Summarizer {
     focus: Option<Filter>,
     values: Values,
     table: Table,
-    /// Each thread's open wait, held back so that all of it goes to the waker that ends it.
-    open: FxHashMap<Tid, Wait>,
+    open: OpenWaits,
     lives: Lives,
     surveys: Surveys,
     /// For how long the tasks of each process were seen, and how often each of them.
@@ -87,7 +88,7 @@ impl Summarizer {
 
     /// All that was added, as one period for each stretch without a gap. The last has the waits.
     pub fn finish(mut self) -> Vec<Update> {
-        for wait in std::mem::take(&mut self.open).into_values() {
+        for wait in std::mem::take(&mut self.open).0.into_values() {
             self.add_row(Time::OffCpu, wait);
         }
         self.fold();
@@ -155,20 +156,7 @@ impl Summarizer {
         if !matches!(wait.kind, WaitKind::Piece(_)) || wait.thread.is_stand_in() {
             return self.add_row(Time::OffCpu, wait);
         }
-        if let Some(earlier) = self.open.remove(&wait.thread.tid) {
-            if wait.can_take_in(&earlier) {
-                wait.take_in(&earlier);
-            } else if earlier.time > wait.time && !wait.open {
-                self.open.insert(wait.thread.tid, earlier);
-            } else {
-                self.add_row(Time::OffCpu, earlier);
-            }
-        }
-        if wait.open {
-            self.open.insert(wait.thread.tid, wait);
-        } else {
-            self.add_row(Time::OffCpu, wait);
-        }
+        self.open.add(wait).for_each(|done| self.add_row(Time::OffCpu, done));
     }
 
     fn add_census(&mut self, census: &Census) {
@@ -194,7 +182,7 @@ impl Summarizer {
     }
 
     fn fold(&mut self) {
-        let ended: Vec<_> = self.open.extract_if(|&tid, _| self.lives.is_gone(tid)).collect();
+        let ended: Vec<_> = self.open.0.extract_if(|&tid, _| self.lives.is_gone(tid)).collect();
         ended.into_iter().for_each(|(_, wait)| self.add_row(Time::OffCpu, wait));
         let mut clients = FxHashMap::default();
         for (pid, time) in self.surveys.clients() {
