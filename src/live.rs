@@ -3,7 +3,7 @@
 pub use crate::capture::{Hook, Options, Pace, Scope, Stopper, now};
 
 use crate::batch::{self, Batcher};
-use crate::capture::{Capture, Event, favour_this_thread};
+use crate::capture::{Capture, Event, Stream, favour_this_thread};
 use crate::model::{Frame, Header, Name, Update};
 use crate::resolve::{Accountant, Finished, StackFinisher};
 use crate::symbols::{Kernel, Namer};
@@ -12,14 +12,18 @@ use crate::tasks::Sampler;
 use anyhow::{Result, anyhow};
 use std::cell::RefCell;
 use std::process::Child;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use tokio::sync::mpsc;
 
 /// By how many batches naming may fall behind, which it does while it reads debug information.
 const NAMING_BACKLOG: usize = 1024;
 const UPDATE_BACKLOG: usize = 4096;
+/// Until an interpreter has been read, its waits lack their frames. So the start waits this long
+/// for those that are there already. The daemon does not: it has time.
+const WARM_UP: Duration = Duration::from_secs(2);
 
 /// A running recording. It ends at the duration, when the targets are gone, or when told to.
 pub struct Live {
@@ -62,6 +66,55 @@ fn header(capture: &Capture, options: &Options, kernel: &Kernel) -> Header {
     }
 }
 
+/// The thread `stacks`. It reads the processes that are there, and then waits for its sampler.
+struct Finishing {
+    thread: JoinHandle<Result<()>>,
+    sampler: SyncSender<Sampler>,
+    finished: Receiver<Vec<Finished>>,
+}
+
+impl Finishing {
+    fn start(stream: Stream, interpreters: KnownInterpreters, pace: Pace) -> Result<Self> {
+        let Stream { first, events, feedback, has_runtimes, stopper } = stream;
+        let (to_naming, finished) = sync_channel(NAMING_BACKLOG);
+        let ((sampler, coming), (warming, warm)) = (sync_channel(1), sync_channel::<()>(0));
+        let thread = spawn("stacks", move || {
+            favour_this_thread();
+            let outbox = RefCell::new(Vec::new());
+            let mut finisher =
+                StackFinisher::new(feedback, interpreters, |item| outbox.borrow_mut().push(item));
+            first.into_iter().for_each(|event| finisher.take(event));
+            drop(warming);
+            let Ok::<Sampler, _>(mut sampler) = coming.recv() else { return };
+            // When a stage's reader has gone, it stops the capture, and the rest drains away.
+            let mut batcher =
+                Batcher::new(|items| to_naming.send(items).unwrap_or_else(|_| stopper.stop()));
+            for events in [Vec::new()].into_iter().chain(events) {
+                events.into_iter().for_each(|event| finisher.take(event));
+                for item in outbox.take() {
+                    match &item {
+                        Finished::Host(host) => {
+                            sampler.watch(host);
+                            continue;
+                        }
+                        Finished::Event(Event::Drain(drain)) => sampler.close_period(drain.end),
+                        _ => {}
+                    }
+                    let weight = if item.is_due() { batch::FULL } else { 1 };
+                    batcher.put(item, weight);
+                }
+                if pace == Pace::Prompt {
+                    batcher.flush();
+                }
+            }
+        })?;
+        if has_runtimes && pace != Pace::Leisurely {
+            let _ = warm.recv_timeout(WARM_UP);
+        }
+        Ok(Self { thread, sampler, finished })
+    }
+}
+
 impl Live {
     /// Checks the scope, loads and attaches, and starts the command. No privilege to open perf
     /// events is needed once it returns, unless a CPU comes online. It needs no runtime.
@@ -69,41 +122,21 @@ impl Live {
         let kernel = OnceLock::new();
         let load = || &**kernel.get_or_init(|| Arc::new(Kernel::load()));
         let interpreters = KnownInterpreters::default();
-        let capture = thread::scope(|scope| {
+        let (capture, finishing) = thread::scope(|scope| {
             scope.spawn(load);
-            Capture::start(options, &load, Box::new(Sleepers::new(interpreters.clone())))
+            let sleepers = Box::new(Sleepers::new(interpreters.clone()));
+            let read = |stream| Finishing::start(stream, interpreters, options.pace);
+            Capture::start(options, &load, sleepers, read)
         })?;
         let kernel = kernel.into_inner().ok_or_else(|| anyhow!("cannot read kernel symbols"))?;
         let header = header(&capture, options, &kernel);
 
-        let Capture { events, feedback, hierarchy, hooks, walkers, child, stopper, thread, .. } =
-            capture;
-        let (to_naming, finished) = sync_channel(NAMING_BACKLOG);
+        let Capture { hierarchy, hooks, walkers, child, stopper, thread, .. } = capture;
         let (to_reader, updates) = mpsc::channel(UPDATE_BACKLOG);
-        // When a stage's reader has gone, it stops the capture, and the rest drains away.
-        let (stop, batched) = (stopper.clone(), options.pace != Pace::Prompt);
-        let (mut sampler, mut signer) = Sampler::new(options, header.start);
-        let finishing = spawn("stacks", move || {
-            favour_this_thread();
-            let batcher = RefCell::new(Batcher::new(|items| {
-                to_naming.send(items).unwrap_or_else(|_| stop.stop());
-            }));
-            let mut finisher = StackFinisher::new(feedback, interpreters, |item: Finished| {
-                match &item {
-                    Finished::Host(host) => return sampler.watch(host),
-                    Finished::Event(Event::Drain(drain)) => sampler.close_period(drain.end),
-                    _ => {}
-                }
-                let weight = if item.is_due() { batch::FULL } else { 1 };
-                batcher.borrow_mut().put(item, weight);
-            });
-            for events in events {
-                events.into_iter().for_each(|event| finisher.take(event));
-                if !batched {
-                    batcher.borrow_mut().flush();
-                }
-            }
-        })?;
+        let (sampler, mut signer) = Sampler::new(options, header.start);
+        // If that thread has failed, `finish` says so.
+        let _ = finishing.sampler.send(sampler);
+        let (finished, batched) = (finishing.finished, options.pace != Pace::Prompt);
         let (stop, own_options) = (stopper.clone(), options.clone());
         let namer = Namer::new(kernel, options.dwarf_bytes);
         let late_frames = Arc::new(OnceLock::new());
@@ -130,7 +163,7 @@ impl Live {
             walkers,
             late_frames,
             stopper,
-            threads: [accounting, finishing, thread],
+            threads: [accounting, finishing.thread, thread],
         })
     }
 

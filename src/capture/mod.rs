@@ -53,13 +53,22 @@ use std::sync::mpsc::Receiver;
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
+/// What a capture yields, and the way back to the kernel.
+pub struct Stream {
+    /// The threads that were there before the start.
+    pub first: Vec<Event>,
+    /// What follows them. It ends after the last drain.
+    pub events: Receiver<Vec<Event>>,
+    pub feedback: Feedback,
+    /// Whether a walker has been loaded for any of them.
+    pub has_runtimes: bool,
+    pub stopper: Stopper,
+}
+
 /// A running capture.
 pub struct Capture {
     pub start: Timestamp,
     pub start_wall: SystemTime,
-    /// Ends after the last drain.
-    pub events: Receiver<Vec<Event>>,
-    pub feedback: Feedback,
     pub hierarchy: Hierarchy,
     /// Where stacks are taken: at the first, or in a storm of switches at the second.
     pub hooks: Vec<Hook>,
@@ -73,12 +82,14 @@ pub struct Capture {
 
 impl Capture {
     /// Starts capturing, and then the scope's command. The kernel's symbols are asked for as late
-    /// as can be, so that the caller can read them meanwhile.
-    pub fn start<'k>(
+    /// as can be, so that the caller can read them meanwhile. `read` is given the stream, and the
+    /// recording begins when it returns.
+    pub fn start<'k, Reader>(
         options: &Options,
         kernel: &dyn Fn() -> &'k Kernel,
         inspector: Box<dyn Inspector>,
-    ) -> Result<Self> {
+        read: impl FnOnce(Stream) -> Result<Reader>,
+    ) -> Result<(Self, Reader)> {
         // Every binary in use is held open. The command gets the limit that we were given.
         let descriptors = support::allow_descriptors();
         let targets = targets::Targets::find(&options.scope)?;
@@ -100,44 +111,37 @@ impl Capture {
             true => loaded.walkers.load_now(crate::runtime::ALL),
             false => loaded.walkers.load_now(&inspector.forecast(processes.collect(), program)),
         };
-        let mut first = loaded.enrol()?;
-        let (start, start_wall) = (clock::now(), SystemTime::now());
-        loaded.control.charged_before().set(start.0);
-        loaded.control.start().set(start.0);
-        let child = targets::spawn(&options.scope.command, descriptors)?;
-        if let Some(child) = &child {
-            watch.follow_command(Pid(child.id()))?;
-            loaded.maps.add_target(&targets::process(Pid(child.id())))?;
-            first.push(Event::Command(Pid(child.id())));
-        }
-
+        let first = loaded.enrol()?;
         // Capabilities are per thread, so this precedes the first thread that lasts.
         if options.drop_admin {
             support::drop_admin()?;
         }
-        let (hooks, cpus, stopper) = (late_hook.hooks(), loaded.cpus as u32, watch.stopper());
-        let (sender, events) = pump::channel();
+        let ((sender, events), stopper) = (pump::channel(), watch.stopper());
+        let has_runtimes = !walkers.is_empty();
+        let reader =
+            read(Stream { first, events, feedback, has_runtimes, stopper: stopper.clone() })?;
+
+        let (start, start_wall) = (clock::now(), SystemTime::now());
+        loaded.control.charged_before().set(start.0);
+        loaded.control.start().set(start.0);
+        let child = targets::spawn(&options.scope.command, descriptors)?;
+        let command = child.as_ref().map(|child| Pid(child.id()));
+        if let Some(pid) = command {
+            watch.follow_command(pid)?;
+            loaded.maps.add_target(&targets::process(pid))?;
+        }
+        let (hooks, cpus) = (late_hook.hooks(), loaded.cpus as u32);
         let (options, hierarchy) = (options.clone(), targets.hierarchy);
         let thread = thread::Builder::new().name("drain".into()).spawn(move || {
             favour_this_thread();
             let pump = pump::Pump::new(&loaded, buffers, sender);
-            pump.send_all(first)?;
+            pump.send_all(command.map(Event::Command))?;
             let upkeep = drain::Upkeep::new(late_hook, sampler);
             let drainer = drain::Drainer::new(&loaded, &pump, &options, inspector, start);
             pump.run_during(options.pace, || drainer.run(watch, upkeep))
         })?;
-        Ok(Self {
-            start,
-            start_wall,
-            events,
-            feedback,
-            hierarchy,
-            hooks,
-            walkers,
-            cpus,
-            child,
-            stopper,
-            thread,
-        })
+        let capture =
+            Self { start, start_wall, hierarchy, hooks, walkers, cpus, child, stopper, thread };
+        Ok((capture, reader))
     }
 }
