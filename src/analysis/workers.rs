@@ -36,6 +36,8 @@ struct Candidate {
     busy: Duration,
     surely_busy: Duration,
     depth: Depth,
+    /// It was away for less than a hundredth of its time, as a main thread that only wakes up.
+    is_bystander: bool,
     /// It reads from clients.
     serves: bool,
 }
@@ -92,7 +94,7 @@ impl Scene<'_> {
         let (mut covered, mut taken) = (FxHashMap::<Pid, f64>::default(), FxHashSet::default());
         let chosen = candidates.into_iter().filter(|it| {
             let covered = covered.entry(it.pid).or_default();
-            let is_needed = *covered < need(it.pid);
+            let is_needed = *covered < need(it.pid) && !it.is_bystander;
             let would_do = it.is_sure() && sure[&it.pid] >= need(it.pid);
             let is_alone = threads[&it.pid] == 1 && self.has_unanswered(it.pid);
             let is_chosen = it.serves
@@ -143,10 +145,12 @@ fn candidates<'a>(entries: impl Iterator<Item = &'a Entry>, blame: Blame) -> Vec
         let depths = tally(away.clone().map(|it| (Depth::of(it), Depth::of(it), it.stats.time)));
         let is_sure =
             |entry: &&&Entry| matches!(entry.class.verdict, Verdict::Stall | Verdict::Running);
+        let busy = total(away.clone().map(|it| it.stats.time));
         Some(Candidate {
             tid,
             pid: entries[0].thread.pid,
-            busy: total(away.clone().map(|it| it.stats.time)),
+            busy,
+            is_bystander: busy < total(entries.iter().map(|it| it.stats.time)) / 100,
             surely_busy: total(away.filter(is_sure).map(|it| it.stats.time)),
             depth: depths.first().map(|&Share { of, .. }| of)?,
             serves: entries.iter().any(|it| it.turn().is_accepted() || it.is_event_loop()),

@@ -111,14 +111,20 @@ def titled_server(title):
 def client(port):
     """Six clients, each of which asks again as soon as it has an answer."""
 
+    asked = threading.Semaphore(0)
+
     def ask():
         while True:
             with socket.create_connection(("127.0.0.1", int(port))) as connection:
                 connection.send(b"x")
+                asked.release()
                 connection.recv(1)
 
     for _ in range(6):
         start("client", ask)
+    # By then each has had its turn, and the queue is as it will stay.
+    for _ in range(12):
+        asked.acquire()
     print("ready", flush=True)
     threading.Event().wait()
 

@@ -62,7 +62,7 @@ fn an_overload_opens_an_incident_that_every_output_tells_and_none_with_titles_bu
         incident["start"]
     );
     assert_eq!(http.metric("offcpud_open_incidents", &[]), 1.0);
-    wait_until("the pool is full", || http.metric("offcpud_saturated_workers", &[]) >= 2.0);
+    wait_until("the pool is full", || http.metric("offcpud_saturated_workers", &[]) == 2.0);
     wait_until("some are unanswered", || http.metric("offcpud_unanswered_clients", &[]) >= 1.0);
 
     let window = location(http, text("page"));
