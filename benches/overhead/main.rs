@@ -1,6 +1,7 @@
 //! What recording costs, beside libbpf-tools' offcputime. `docs/performance.md` has the method.
 
 mod guest;
+mod hooks;
 mod meter;
 mod pingpong;
 mod profiler;
@@ -60,6 +61,8 @@ enum Case {
     Java,
     /// The first, while another process is the target
     OutOfScope,
+    /// The same for the hooks alone, in turns of 10 ms
+    Hooks,
     /// The first, among many threads and cgroups
     Scale,
     /// The first, on every CPU at once
@@ -110,6 +113,7 @@ fn main() {
             Case::OutOfScope => {
                 pingpong::compare(&settings, Table::on_one_cpu(&in_c), Some(&idle_process()));
             }
+            Case::Hooks => hooks::compare(&settings),
             Case::Scale => pingpong::scale(&settings),
             Case::Cores => pingpong::compare(&settings, Table::on(meter::cpus(), &in_c), None),
             Case::Guest => guest::count_instructions(),

@@ -41,7 +41,7 @@ pub struct Table<'a> {
     pairs: Vec<Process>,
 }
 
-fn switches(process: &Process) -> f64 {
+pub fn switches(process: &Process) -> f64 {
     let threads = fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
     let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).unwrap();
     let all: String = threads.flatten().map(status).collect();

@@ -136,22 +136,23 @@ impl Attached {
         self.process().map(cpu_time).unwrap_or_default()
     }
 
+    /// What the kernel says of each descriptor of the process that holds the programs.
+    pub fn descriptors(&self) -> Vec<String> {
+        let holder = self.process().map_or(std::process::id(), Process::pid);
+        let entries = fs::read_dir(format!("/proc/{holder}/fdinfo")).unwrap().flatten();
+        entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
+    }
+
     /// The time that the kernel has counted for its BPF programs.
     pub fn run_time(&self) -> Duration {
-        let holder = self.process().map_or(std::process::id(), Process::pid);
-        let program_id = |entry: fs::DirEntry| {
-            let information = fs::read_to_string(entry.path()).ok()?;
-            information.lines().find_map(|line| line.strip_prefix("prog_id:")?.trim().parse().ok())
-        };
-        let descriptors = fs::read_dir(format!("/proc/{holder}/fdinfo")).unwrap().flatten();
         let time = |id| {
             let program = Program::fd_from_id(id).ok()?;
             let text =
                 fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
-            text.lines()
-                .find_map(|line| line.strip_prefix("run_time_ns:")?.trim().parse::<u64>().ok())
+            field(&text, "run_time_ns")?.parse::<u64>().ok()
         };
-        let ids: BTreeSet<u32> = descriptors.filter_map(program_id).collect();
+        let id = |information: &String| field(information, "prog_id")?.parse().ok();
+        let ids: BTreeSet<u32> = self.descriptors().iter().filter_map(id).collect();
         Duration::from_nanos(ids.into_iter().filter_map(time).sum())
     }
 
@@ -213,4 +214,9 @@ pub fn cpu_time(process: &Process) -> Duration {
     };
     assert!(read, "cannot read the CPU clock of process {}", process.pid());
     Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
+}
+
+/// A value in the text of a descriptor.
+pub fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
+    information.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }
