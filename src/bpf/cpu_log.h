@@ -36,21 +36,38 @@ static __always_inline void identify_rival(struct who *who, u64 task)
 		identify(who, task);
 }
 
-/* Logs the task that has just left this CPU. */
-__noinline int log_stint(u32 index, u64 now)
+/* Whether a task's stint that has just ended may have passed a step. That goes by the task's own
+ * clock, which keeps the scheduler's pace. Only the fair class tells, so for others it is true. */
+static __always_inline bool may_have_passed_a_step(struct task_struct *task)
 {
-	struct cpu_state *cpu = cpu_at(index);
+	u64 length = task->se.sum_exec_runtime - task->se.prev_sum_exec_runtime;
+
+	return (task->se.exec_start & ((1 << LOG_STEP_SHIFT) - 1)) <= length - 1;
+}
+
+/* Logs the task that has just left this CPU. */
+static __always_inline void log_stint(u32 index, struct task_struct *task, u64 now)
+{
 	struct cpu_log *log = log_of(index);
 	struct stint *stint;
 
-	if (!cpu || !log)
-		return 0;
+	if (!log)
+		return;
 	stint = stint_at(log, log->count);
 	stint->until = now;
-	identify_rival(&stint->who, cpu->previous);
+	if (task->pid)
+		identify_directly(&stint->who, task);
+	else
+		__builtin_memset(&stint->who, 0, sizeof(stint->who));
 	barrier();
 	log->count++;
-	return 0;
+}
+
+static __always_inline u64 task_on(struct cpu_state *cpu)
+{
+	struct rq *queue = (void *)cpu->queue;
+
+	return has_scheduler_clock() && queue ? (u64)BPF_CORE_READ(queue, curr) : cpu->running;
 }
 
 /* Leaves who had a CPU at some time as one of the rivals in the scratch. False if nobody had. */
@@ -68,7 +85,7 @@ __noinline int find_rival(u32 slot, u32 draw, u32 index, u64 time)
 	who = &s->wait.rivals[position];
 	number = log->count - 1;
 	if (stint_at(log, number)->until <= time) {
-		identify_rival(who, index == bpf_get_smp_processor_id() ? cpu->previous : cpu->running);
+		identify_rival(who, index == bpf_get_smp_processor_id() ? cpu->previous : task_on(cpu));
 		return who->comm[0];
 	}
 	/* The earliest stint that ended later. Without branches, which the verifier would multiply. */

@@ -3,6 +3,14 @@
 
 #include "records.h"
 #include "scope.h"
+#include "sieve.h"
+
+static __always_inline void count_claim(struct task_struct *task, struct hot_slot *slot, int change)
+{
+	__sync_fetch_and_add(&slot->claims, change);
+	if (has_sieve())
+		__sync_fetch_and_add(sieve_word(task), change);
+}
 
 __noinline int clear_fresh(u32 slot)
 {
@@ -22,7 +30,7 @@ static __always_inline struct thread *prepare(u32 slot, struct task_struct *task
 	struct cgroup *cgroup;
 	struct thread *fresh;
 
-	if (!s || (!named && !(eligible && (settings.all || settings.by_cgroup))))
+	if (!s || (!named && !(eligible && settings.enrols_all)))
 		return 0;
 	fresh = &s->fresh;
 	clear_fresh(slot);
@@ -41,15 +49,15 @@ static __always_inline struct thread *prepare(u32 slot, struct task_struct *task
 	return fresh;
 }
 
-/* Frees the slot that a task's stack owns, if it does. */
+/* Frees the slot that a task owns, if it does. */
 static __always_inline void leave_slot(struct task_struct *task)
 {
-	struct hot_slot *slot = slot_of(stack_number(task->stack));
+	struct hot_slot *slot = slot_of(task_number(task));
 
-	if (slot && slot->stack == stack_number(task->stack)) {
+	if (slot && slot->task == task_number(task)) {
 		slot->hot.in_scope = false;
-		slot->stack = 0;
-		__sync_fetch_and_add(&slot->claims, -1);
+		slot->task = 0;
+		count_claim(task, slot, -1);
 	}
 }
 
@@ -57,15 +65,15 @@ static __always_inline void leave_slot(struct task_struct *task)
  * reads that it is alone. */
 static __always_inline void claim_slot(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of(stack_number(task->stack));
+	struct hot_slot *slot = slot_of(task_number(task));
 
 	if (!slot)
 		return;
-	__sync_fetch_and_add(&slot->claims, 1);
+	count_claim(task, slot, 1);
 	if (*(volatile u32 *)&slot->claims == 1) {
 		slot->hot = thread->hot;
 		barrier();
-		slot->stack = stack_number(task->stack);
+		slot->task = task_number(task);
 	} else {
 		thread->displaced = true;
 		__sync_fetch_and_add(&slot->displaced, 1);
@@ -108,13 +116,13 @@ static __always_inline void leave_table(struct task_struct *task)
 
 static __always_inline void dismiss(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of(stack_number(task->stack));
+	struct hot_slot *slot = slot_of(task_number(task));
 
 	thread->dead = true;
 	if (thread->displaced && slot) {
 		thread->displaced = false;
 		__sync_fetch_and_add(&slot->displaced, -1);
-		__sync_fetch_and_add(&slot->claims, -1);
+		count_claim(task, slot, -1);
 	}
 	leave_slot(task);
 	if (!settings.task_storage)

@@ -96,6 +96,8 @@ struct css_set {
 };
 
 struct rq {
+	u64 nr_switches;
+	struct task_struct *curr;
 	u64 clock;
 };
 
@@ -114,7 +116,9 @@ struct cfs_rq___before_5_19 {
 };
 
 struct sched_entity {
+	u64 exec_start;
 	u64 sum_exec_runtime;
+	u64 prev_sum_exec_runtime;
 	struct cfs_rq *cfs_rq;
 };
 

@@ -15,8 +15,8 @@ static __always_inline bool is_wanted(u8 state, u64 length)
 #define TIMES_8(n) TIMES_2(n), TIMES_2(n), TIMES_2(n), TIMES_2(n)
 #define TIMES_32(n) TIMES_8(n), TIMES_8(n), TIMES_8(n), TIMES_8(n)
 
-/* Where switches come fast, waits are short. */
-static const u8 small_logarithms[256] = {
+/* Where switches come fast, waits are short. It shares a page with the settings. */
+static const u8 small_logarithms[256] SEC(".rodata.settings") = {
 	TIMES_2(0),  TIMES_2(1),  TIMES_2(2),  TIMES_2(2),  TIMES_8(3),	 TIMES_8(4),  TIMES_8(4),
 	TIMES_32(5), TIMES_32(6), TIMES_32(6), TIMES_32(7), TIMES_32(7), TIMES_32(7), TIMES_32(7),
 };

@@ -36,7 +36,7 @@ int on_new_task(u64 *ctx)
 	bool inherits = parent && parent->hereditary && (same_process || settings.children);
 	u64 now = bpf_ktime_get_ns();
 
-	/* Its stack may be that of a thread whose last switch we did not see. */
+	/* Its address may be that of a thread whose last switch we did not see. */
 	leave_slot(task);
 	if (now >= control.stop || !(fresh = prepare(SLOT_NEW_TASK, task, inherits)))
 		return 0;

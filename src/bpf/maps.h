@@ -184,33 +184,33 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 	return bpf_map_lookup_elem(&thread_table, &key);
 }
 
-/* A number that stands for a kernel stack. To some verifiers the address is a pointer, which no
- * arithmetic but this turns into a number. */
-static __always_inline u64 stack_number(void *stack)
+/* A number that stands for a task. To the verifier its address is a pointer, which no arithmetic
+ * but this turns into a number. */
+static __always_inline u64 task_number(void *task)
 {
-	u64 number = (u64)stack;
+	u64 number = (u64)task;
 
 	asm volatile("%0 = -%0" : "+r"(number));
 	return number;
 }
 
-/* Kernel stacks mostly follow one another, so this spreads them better than chance would. */
-static __always_inline struct hot_slot *slot_of(u64 stack)
+static __always_inline struct hot_slot *slot_of(u64 number)
 {
-	u32 index = (stack >> 12) * 0x9e3779b97f4a7c15ULL >> 40 & settings.slot_mask;
+	u32 index = number * 0x9e3779b97f4a7c15ULL >> 40 & settings.slot_mask;
 
 	return bpf_map_lookup_elem(&hot_slots, &index);
 }
 
-/* `stack` is the number of the task's. */
-static __always_inline struct hot *hot_at(struct task_struct *task, u64 stack)
+/* It reads nothing of the task, so the pointer may be untyped, as the current one is on 5.10. */
+static __always_inline struct hot *hot_of(struct task_struct *task)
 {
-	struct hot_slot *slot = slot_of(stack);
+	u64 number = task_number(task);
+	struct hot_slot *slot = slot_of(number);
 	struct thread *thread;
 
 	if (!slot)
 		return 0;
-	if (slot->stack == stack)
+	if (slot->task == number)
 		return &slot->hot;
 	if (likely(!slot->displaced))
 		return 0;
@@ -218,17 +218,9 @@ static __always_inline struct hot *hot_at(struct task_struct *task, u64 stack)
 	return thread && thread->displaced ? &thread->hot : 0;
 }
 
-static __always_inline struct hot *hot_of(struct task_struct *task)
-{
-	return hot_at(task, stack_number(task->stack));
-}
-
-/* The current task's pointer is untyped on 5.10. */
 static __always_inline struct hot *current_hot(void)
 {
-	struct task_struct *task = (void *)bpf_get_current_task();
-
-	return hot_at(current_task(), stack_number(BPF_CORE_READ(task, stack)));
+	return hot_of(current_task());
 }
 
 /* src/capture/event.rs has the same function. */

@@ -177,6 +177,17 @@ static __always_inline void identify(struct who *who, u64 address)
 	bpf_core_read(who->comm, sizeof(who->comm), &task->comm);
 }
 
+/* The same for a typed pointer, without a call where that can be. */
+static __always_inline void identify_directly(struct who *who, struct task_struct *task)
+{
+	if (!settings.root_namespace)
+		return identify(who, untyped(task));
+	who->pid = task->tgid;
+	who->tid = task->pid;
+	((u64 *)who->comm)[0] = ((u64 *)task->comm)[0];
+	((u64 *)who->comm)[1] = ((u64 *)task->comm)[1];
+}
+
 /* Names the current task. `thread` is its state, if it has any. */
 static __always_inline void identify_current(struct who *who, struct thread *thread)
 {

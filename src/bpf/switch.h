@@ -141,18 +141,24 @@ static __always_inline void switch_in(u64 *ctx, struct task_struct *task, struct
 }
 
 /* What a CPU does at one switch in each step of the scheduler's clock. */
-static __noinline void begin_step(struct cpu_state *cpu, u32 index, u64 clock)
+static __noinline void begin_step(struct cpu_state *cpu, u32 index, struct task_struct *prev,
+				  u64 clock)
 {
-	u64 now = bpf_ktime_get_ns();
+	u64 now = bpf_ktime_get_ns(), switches;
 
 	cpu->log_step = clock >> LOG_STEP_SHIFT;
 	cpu->quantum = cpu_quantum(cpu, now);
 	calibrate(cpu, clock, now);
-	log_stint(index, now);
+	log_stint(index, prev, now);
+	if (has_scheduler_clock()) {
+		switches = prev->se.cfs_rq->rq->nr_switches;
+		cpu->counters.switches += cpu->queue ? switches - cpu->queue_switches : 0;
+		cpu->queue_switches = switches;
+		cpu->queue = (u64)prev->se.cfs_rq->rq;
+	}
 }
 
-SEC("tp_btf/sched_switch")
-int on_switch(u64 *ctx)
+static __noinline void look_into_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
 	u64 clock = scheduler_clock(prev), now = 0;
@@ -161,18 +167,29 @@ int on_switch(u64 *ctx)
 	struct hot *hot;
 
 	if (!cpu)
-		return 0;
-	cpu->counters.switches++;
+		return;
+	if (!has_scheduler_clock())
+		cpu->counters.switches++;
 	cpu->previous = (u64)prev;
 	cpu->running = (u64)next;
 	if (unlikely(cpu->owes_capture))
 		give_up_capture(prev, cpu);
 	if (unlikely(clock >> LOG_STEP_SHIFT != cpu->log_step))
-		begin_step(cpu, index, clock);
-	if ((hot = hot_of(prev)))
+		begin_step(cpu, index, prev, clock);
+	if (!is_stranger(prev) && (hot = hot_of(prev)))
 		switch_out(ctx, prev, hot, cpu, index, clock, &now);
-	if ((hot = hot_of(next)))
+	if (!is_stranger(next) && (hot = hot_of(next)))
 		switch_in(ctx, next, hot, cpu, clock, now);
+}
+
+/* Between strangers there is only the log to keep. */
+SEC("tp_btf/sched_switch")
+int on_switch(u64 *ctx)
+{
+	struct task_struct *prev = (void *)ctx[1];
+
+	if (unlikely(!is_stranger(prev) || *sieve_word((void *)ctx[2]) || may_have_passed_a_step(prev)))
+		look_into_switch(ctx);
 	return 0;
 }
 
@@ -180,8 +197,11 @@ SEC("tp_btf/sched_waking")
 int on_waking(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
-	struct hot *hot = hot_of(task);
+	struct hot *hot;
 
+	if (is_stranger(task))
+		return 0;
+	hot = hot_of(task);
 	if (hot && hot->in_scope && note_waking(hot, task))
 		jump_to_walker(ctx, &waker_walkers);
 	return 0;
@@ -196,7 +216,8 @@ static __always_inline bool switch_in_late(struct cpu_state *cpu)
 	struct hot *hot = current_hot();
 	u64 now = time_after(hot ? hot->since : 0);
 
-	cpu->previous = cpu->running;
+	/* Whichever task it was, the switch from it has not been seen. */
+	cpu->previous = has_sieve() ? 0 : cpu->running;
 	cpu->running = (u64)task;
 	if (!thread || !hot || !is_waiting(hot, switches) ||
 	    !close_wait(hot, cpu, now, now, settings.waking_hook ? hot->woken_at : 0))
@@ -209,12 +230,12 @@ static __always_inline bool switch_in_late(struct cpu_state *cpu)
 /* The thread is back on the stack that it slept on. This also fires when nothing switched. */
 static __always_inline int after_switch(void *ctx)
 {
-	struct cpu_state *cpu = this_cpu();
+	u64 task = bpf_get_current_task();
+	struct cpu_state *cpu;
 
-	if (!cpu)
+	if (is_stranger((void *)task) || !(cpu = this_cpu()))
 		return 0;
-	if (likely(cpu->running == bpf_get_current_task()) ? cpu->owes_capture == BY_HOOK :
-							     switch_in_late(cpu))
+	if (likely(cpu->running == task) ? cpu->owes_capture == BY_HOOK : switch_in_late(cpu))
 		jump_to_walker(ctx, &wait_walkers);
 	return 0;
 }

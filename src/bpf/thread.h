@@ -6,40 +6,43 @@
 /* Only the thread's own switches and its waking write here, and those never overlap but for a
  * waking that races with the switch-out, which is why the two write different fields. */
 struct hot {
-	/* See `cgroup_token`. */
-	u64 cgroup_token;
+	/* A waking mostly comes from another CPU, so all that it touches shares one cache line with the
+	 * head of the slot. */
 	/* The last switch-out, or zero if none was seen. */
 	u64 since;
-	/* The switch-in after it, or zero. */
-	u64 resumed;
+	/* A wait that is shorter than this is sure to lose its lot. */
+	u64 mark;
 	union {
 		u64 woken_at;
 		/* Without a waking hook: the scheduler's sum of its run-queue time, at `since`. */
 		u64 run_delay;
 	};
-	/* The kernel's own count at `since`, which reveals switches that we missed. */
-	u64 switches;
-	/* A wait that is shorter than this is sure to lose its lot. */
-	u64 mark;
+	u64 throttled_clock;
 	/* The run queue whose `throttled_clock` was noted. */
 	u32 queue;
+	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
+	u16 paid_on;
+	/* One more than the quantum that its waking fixed, or zero. */
+	u16 fixed_quantum;
 	u16 cpu;
 	u8 state;
 	u8 flags;
-
 	u8 in_scope;
 	/* Its CPU's quantum at `since`. */
 	u8 least_quantum;
-	/* One more than the quantum that its waking fixed, or zero. */
-	u16 fixed_quantum;
-	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
-	u32 paid_on;
+	u16 unused;
+
+	/* See `cgroup_token`. */
+	u64 cgroup_token;
+	/* The switch-in after `since`, or zero. */
+	u64 resumed;
+	/* The kernel's own count at `since`, which reveals switches that we missed. */
+	u64 switches;
 	/* Its time on a CPU until `since`, and in run queues until `resumed`. */
 	u64 ran;
 	u64 queued;
 	/* The kernel's own count of its CPU time, at `since`. */
 	u64 runtime;
-	u64 throttled_clock;
 	/* See `lottery_of`. */
 	struct lottery lotteries[STATE_COUNT];
 
@@ -55,8 +58,8 @@ struct hot {
 /* A thread's hot state lies in a slot of one array, where finding it takes no call. A thread that
  * finds its slot taken keeps that state with the rest. */
 struct hot_slot {
-	/* The number of the owner's kernel stack. Unlike its ids, that never changes. */
-	u64 stack;
+	/* The owner's `task_number`. Unlike its ids, that never changes. */
+	u64 task;
 	/* How many threads have this slot for theirs, and how many of those did not get it. */
 	u32 claims;
 	u32 displaced;
@@ -64,6 +67,7 @@ struct hot_slot {
 };
 
 _Static_assert(sizeof(struct hot_slot) == 256, "a slot has whole cache lines");
+_Static_assert(__builtin_offsetof(struct hot_slot, hot.cgroup_token) == 64, "a waking touches one");
 
 /* A move to another cgroup. */
 struct cgroup_move {

@@ -23,7 +23,7 @@ enum limit {
 	PATH_PART_BYTES = 128,
 	HISTOGRAM_BUCKETS = 28,
 	/* Ids up to this are slots of the stack-trace map, plus one. Larger ones are hashes. */
-	KERNEL_STACK_SLOTS = 4096,
+	KERNEL_STACK_SLOTS = 2048,
 	/* As many arguments as a program can be run with. */
 	SPACES_AT_ONCE = 12,
 	RECIPE_SETS = 32768,
@@ -90,7 +90,8 @@ struct settings {
 	u8 waking_hook;
 	/* Some states or lengths are left out. */
 	u8 filters;
-	u8 unused;
+	/* Any thread may come into scope. */
+	u8 enrols_all;
 };
 
 /* Written by user space while the programs run. */
@@ -292,7 +293,7 @@ struct closed {
 
 /* Whole cache lines, which only their own CPU writes. */
 struct cpu_state {
-	/* The task that has the CPU, and the one that had it before. */
+	/* The task that has the CPU, and the one that had it before, unless both are strangers. */
 	u64 running;
 	u64 previous;
 	/* `closed` is the running task's, and waits for the late hook or the interrupt. */
@@ -314,7 +315,10 @@ struct cpu_state {
 	u64 copied;
 	u64 copies;
 	u64 calibrated_at;
-	u64 unused[4];
+	/* The address of the CPU's run queue, and its count of switches, as of the log's last step. */
+	u64 queue;
+	u64 queue_switches;
+	u64 unused[2];
 };
 
 enum record_kind {

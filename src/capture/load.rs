@@ -132,7 +132,7 @@ fn choices_of_hooks(options: &Options, support: &Support) -> Result<Vec<Vec<Hook
 }
 
 fn run(iterator: &Link) -> Result<Vec<u8>> {
-    let (mut iterator, mut output) = (Iter::new(iterator)?, Vec::new());
+    let (mut iterator, mut output) = (Iter::new(iterator)?, Vec::with_capacity(32 << 10));
     loop {
         match iterator.read_to_end(&mut output) {
             Ok(_) => return Ok(output),
@@ -269,6 +269,7 @@ impl Plan<'_> {
             root_namespace: (namespace == ROOT_PID_NAMESPACE).into(),
             all: targets.all.into(),
             by_cgroup: (!targets.cgroups.is_empty()).into(),
+            enrols_all: (targets.all || !targets.cgroups.is_empty()).into(),
             by_id: (!targets.pids.is_empty() || !options.scope.command.is_empty()).into(),
             command: (!options.scope.command.is_empty()).into(),
             children: (!options.scope.no_children).into(),
