@@ -34,6 +34,9 @@ struct Settings {
     /// The length of one turn. The default has one of offcpud's drains in it
     #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
     turn: Duration,
+    /// How long a server is recorded before a turn. The default outlasts offcpud's first period
+    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    settle: Duration,
     /// The profilers to set beside a run without any
     #[arg(long, value_delimiter = ',')]
     #[arg(default_value = "empty,offcpud,offcputime")]

@@ -1,7 +1,7 @@
 //! The CPU time that a request takes while its server is recorded.
 
 use crate::Settings;
-use crate::meter::{self, Meter, WARM_UP};
+use crate::meter::{self, Meter};
 use crate::series::Series;
 use crate::support::cgroup::Cgroup;
 use crate::support::process::{stdout_of, wrapped};
@@ -53,21 +53,25 @@ fn rows(
     let send_for = |time: Duration| send((rate * time.as_secs_f64()) as u64 / 4 * 4);
 
     let (profilers, mut meter) = (settings.profilers(), Meter::on(cpus));
-    let mut costs = vec![[(); 2].map(|()| Series::default()); profilers.len()];
+    let mut costs = vec![[(); 3].map(|()| Series::default()); profilers.len()];
     for index in settings.turns(profilers.len()) {
         let attached = profilers[index].attach(&[pid], &settings.flags());
-        send_for(WARM_UP);
+        send_for(settings.settle);
         let reading = meter.read(&attached, || send_for(settings.turn));
         attached.stop();
         costs[index][0].push(reading.workload + reading.profiler);
         costs[index][1].push(100.0 * (reading.bpf + reading.profiler) / reading.workload);
+        costs[index][2].push(100.0 * reading.profiler / reading.workload);
     }
     println!("  {name}: {rate:.0} requests a second, of {} µs each", costs[0][0]);
-    let counted = if settings.run_time { "BPF and user space" } else { "user space" };
-    for (profiler, [time, own]) in profilers.iter().zip(&costs).skip(1) {
-        println!(
-            "    {profiler:<22} {:.3} times that; {own}% is its {counted}",
+    for (profiler, [time, both, user]) in profilers.iter().zip(&costs).skip(1) {
+        print!(
+            "    {profiler:<22} {:.3} times that; {user}% is its user space",
             time.over(&costs[0][0])
         );
+        match settings.run_time {
+            true => println!(", {both}% with its BPF"),
+            false => println!(),
+        }
     }
 }

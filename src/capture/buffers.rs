@@ -3,7 +3,7 @@
 use super::options::Pace;
 use super::perf_events::{explain, online_cpus};
 use super::sideband::SAMPLE_TYPE;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use libbpf_rs::{MapCore, MapFlags, MapHandle, libbpf_sys as sys};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::cell::RefCell;
@@ -11,6 +11,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// The reader is woken for this much, such as a stack copy. Less waits for its time-out.
@@ -24,6 +25,7 @@ pub struct Buffers {
     cpus: Vec<c_int>,
     bytes: usize,
     pub pace: Pace,
+    bell: Arc<Bell>,
     /// Where libbpf's callback leaves records. Boxed, since libbpf keeps its address.
     inbox: Box<RefCell<Vec<Vec<u8>>>>,
 }
@@ -107,7 +109,13 @@ impl Buffers {
             sys::perf_buffer__new_raw(map, pages as _, &mut attr, Some(take), inbox, &options)
         };
         let raw = NonNull::new(raw).ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { raw, cpus, bytes, pace, inbox })
+        // SAFETY: the buffer is live, and owns this descriptor for as long.
+        let epoll = unsafe { BorrowedFd::borrow_raw(sys::perf_buffer__epoll_fd(raw.as_ptr())) };
+        let bell = epoll.try_clone_to_owned().inspect_err(|_| {
+            // SAFETY: the buffer is live, and is not used again.
+            unsafe { sys::perf_buffer__free(raw.as_ptr()) }
+        })?;
+        Ok(Self { raw, cpus, bytes, pace, bell: Arc::new(Bell(bell)), inbox })
     }
 
     /// Enters the buffers in the BPF map again.
@@ -128,11 +136,8 @@ impl Buffers {
     }
 
     /// Something to wait on while another thread may read.
-    pub fn bell(&self) -> Result<Bell> {
-        // SAFETY: the buffer is live, and owns this descriptor for as long.
-        let epoll =
-            unsafe { BorrowedFd::borrow_raw(sys::perf_buffer__epoll_fd(self.raw.as_ptr())) };
-        Ok(Bell(epoll.try_clone_to_owned().context("cannot watch the perf buffers")?))
+    pub fn bell(&self) -> Arc<Bell> {
+        self.bell.clone()
     }
 }
 

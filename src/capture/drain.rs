@@ -187,9 +187,7 @@ impl<'a> Drainer<'a> {
         health.map_entries = map_entries;
         health.map_capacity = maps.totals(era).max_entries().into();
         let start = std::mem::replace(&mut self.period_start, end);
-        self.pump.send(Event::Survey(Box::new(
-            self.surveyor.tally.take(end.since(start), self.options.pace),
-        )))?;
+        self.pump.send(Event::Survey(Box::new(self.surveyor.take(end.since(start)))))?;
         let drain = Drain { start, end, end_wall, last, health, lengths, runqueue };
         self.pump.send(Event::Drain(Box::new(drain)))?;
         if !last {

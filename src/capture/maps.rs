@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
 /// The kernel hands over whole hash buckets, so a batch must be larger than any of them.
-const BATCH: usize = 1024;
+const BATCH: usize = 128;
 
 pub struct Maps {
     pub buffers: MapHandle,

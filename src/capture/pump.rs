@@ -106,9 +106,13 @@ impl<'a> Pump<'a> {
             if is_due {
                 lock(&self.output).flush();
             }
-            let (rest, bell) = (sequencer.rest(now, pace), buffers.bell()?);
+            let lull = sequencer.lull(now, pace, buffers.bytes());
+            let (rest, bell) = (sequencer.rest(now, pace), buffers.bell());
             drop(input);
-            bell.wait(rest);
+            match lull {
+                Some(lull) => thread::sleep(lull),
+                None => bell.wait(rest),
+            }
             // However busy the buffers are, they are read in batches.
             if let Some(too_soon) = SLACK.checked_sub(clock::now().since(now)) {
                 thread::sleep(too_soon);

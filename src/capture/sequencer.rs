@@ -3,7 +3,7 @@
 
 use super::clock::nanoseconds;
 use super::decode::{self, Decoder};
-use super::event::Event;
+use super::event::{Event, Walk};
 use super::merge::Merge;
 use super::options::Pace;
 use super::sideband::{self, Record};
@@ -34,6 +34,8 @@ pub struct Sequencer {
     /// The time of the latest event that must not wait for a batch.
     urgent_until: Timestamp,
     new_code_at: Timestamp,
+    /// The last read: its size, and whether it had copies of running stacks but nothing else urgent.
+    last_read: (usize, bool),
     last_tick: Timestamp,
     between_ticks: Duration,
 }
@@ -49,6 +51,7 @@ impl Sequencer {
             lost_records: 0,
             urgent_until,
             new_code_at: now,
+            last_read: (0, false),
             last_tick: now,
             between_ticks: TICK,
         }
@@ -84,6 +87,15 @@ impl Sequencer {
         };
     }
 
+    /// How long the buffers may go unread, though they ring. A large program runs into code without
+    /// a recipe for minutes, and each such copy would wake three threads. So while little else comes,
+    /// and far less than a buffer holds, they are left to gather.
+    pub fn lull(&self, now: Timestamp, pace: Pace, buffer_bytes: usize) -> Option<Duration> {
+        let (bytes, is_routine) = self.last_read;
+        let is_settled = pace == Pace::Batched && now.since(self.new_code_at) > SETTLED;
+        (is_settled && is_routine && bytes < buffer_bytes / 8).then_some(4 * IDLE)
+    }
+
     /// How long the pump may rest after that turn, unless a buffer fills.
     pub fn rest(&self, now: Timestamp, pace: Pace) -> Duration {
         let oldest = self.merge.oldest().filter(|_| !self.held);
@@ -102,7 +114,7 @@ impl Sequencer {
     /// Queues the records of one CPU after another. The recording stops, or stopped, at `stop`.
     pub fn take(&mut self, records: &[Vec<u8>], stop: Timestamp) {
         // The chunks of a stack copy weigh on the event that they end up in.
-        let mut bytes = 0;
+        let (mut bytes, mut routine, mut pressing) = (0, false, false);
         for record in records {
             bytes += record.len();
             let Some((mut time, mut event)) = self.decode(record) else { continue };
@@ -112,12 +124,14 @@ impl Sequencer {
             }
             if event.is_urgent() {
                 self.urgent_until = self.urgent_until.max(time);
+                *if is_of_running_stack(&event) { &mut routine } else { &mut pressing } = true;
             }
             if matches!(event, Event::Mapped(_) | Event::Task { .. }) {
                 self.new_code_at = self.new_code_at.max(time);
             }
             self.merge.push(time, event, std::mem::take(&mut bytes));
         }
+        self.last_read = (records.iter().map(Vec::len).sum(), routine && !pressing);
     }
 
     fn decode(&mut self, record: &[u8]) -> Option<(Timestamp, Event)> {
@@ -150,6 +164,11 @@ impl Sequencer {
     pub fn sweep(&mut self) {
         self.decoder.sweep();
     }
+}
+
+fn is_of_running_stack(event: &Event) -> bool {
+    let Event::UserStack(stack) = event else { return false };
+    matches!(&stack.walk, Walk::Copied(copied) if copied.anywhere)
 }
 
 #[cfg(test)]
