@@ -8,10 +8,10 @@ use crate::model::{Ending, Frame, Language, Name, Stack, State, Symbol, Wait};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-/// How many entries a cache holds before it starts afresh. Those of stacks keep them alive.
+/// How many entries a cache holds before it starts afresh.
 const CACHED: usize = 16384;
 /// How many names a cache holds before it starts afresh.
 const CACHED_NAMES: usize = 65536;
@@ -36,9 +36,9 @@ pub struct Classifier {
     kernel_names: FxHashMap<Name, Arc<[RuleId]>>,
     user_names: FxHashMap<Name, (Arc<[RuleId]>, bool)>,
     file_names: FxHashMap<Name, bool>,
-    /// Keyed by address; the `Arc` beside the value keeps that from being reused.
-    sites: FxHashMap<usize, (Arc<Stack>, Arc<Site>)>,
-    classes: FxHashMap<(usize, Option<Name>), (Arc<Stack>, Class)>,
+    /// Keyed by address; the `Weak` beside the value keeps that from being reused.
+    sites: FxHashMap<usize, (Weak<Stack>, Arc<Site>)>,
+    classes: FxHashMap<(usize, Option<Name>), (Weak<Stack>, Class)>,
 }
 
 /// A kernel function on a stack, and a rule that names it.
@@ -128,7 +128,7 @@ impl Classifier {
             return site.clone();
         }
         let site = Arc::new(site_of(&self.functions(stack), stack.ending));
-        remember(&mut self.sites, CACHED, key, (stack.clone(), site)).1
+        remember_stack(&mut self.sites, key, stack, site)
     }
 
     fn by_frames(&mut self, wait: &Wait) -> Class {
@@ -149,7 +149,7 @@ impl Classifier {
         for table in 0..self.rules.table_count() {
             self.apply_table(table, &kernel, &functions, &mut class);
         }
-        remember(&mut self.classes, CACHED, key, (wait.stack.clone(), class)).1
+        remember_stack(&mut self.classes, key, &wait.stack, class)
     }
 
     fn apply_table(
@@ -318,6 +318,20 @@ fn site_of(functions: &[Function], ending: Ending) -> Site {
     let call = call.or_else(|| Some(canonical(&native?.symbol.name).as_str().into()));
     let application = own().find(|it| it.named && !it.installed).map(|it| it.symbol.clone());
     Site { call, frames, application, depth }
+}
+
+/// Stacks that are gone make room before the cache grows.
+fn remember_stack<K: Hash + Eq, V: Clone>(
+    cache: &mut FxHashMap<K, (Weak<Stack>, V)>,
+    key: K,
+    stack: &Arc<Stack>,
+    value: V,
+) -> V {
+    if cache.len() == cache.capacity() {
+        cache.retain(|_, (stack, _)| stack.strong_count() > 0);
+        cache.reserve(cache.len() / 2);
+    }
+    remember(cache, CACHED, key, (Arc::downgrade(stack), value)).1
 }
 
 fn remember<K: Hash + Eq, V: Clone>(

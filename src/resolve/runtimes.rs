@@ -23,12 +23,14 @@ pub struct Runtimes {
     /// kernel has been told meanwhile.
     unprepared: FxHashMap<Generation, (Instant, Vec<u8>)>,
     noted: FxHashSet<String>,
+    /// The binaries that were found to hold none since the last drain. Each new process maps them.
+    plain: FxHashSet<u64>,
 }
 
 impl Runtimes {
     pub fn new(kernel: Box<dyn Interpreters>, known: KnownInterpreters) -> Self {
-        let (announced, unprepared, noted) = Default::default();
-        Self { kernel, known, announced, unprepared, noted }
+        let (announced, unprepared, noted, plain) = Default::default();
+        Self { kernel, known, announced, unprepared, noted, plain }
     }
 
     fn note_once(&mut self, note: String) {
@@ -39,13 +41,14 @@ impl Runtimes {
 
     /// The interpreter that a new mapping brings, if it can be followed.
     pub fn find(&mut self, binary: &Binary, mapping: &Mapping) -> Option<Found> {
-        let elf = binary.elf()?;
+        let elf = binary.elf().filter(|_| !self.plain.contains(&binary.id()))?;
         if !elf.is_64 {
             self.note_once("a 32-bit process shows only its innermost user frame".to_owned());
         }
         let bias = mapping.start.wrapping_sub(elf.address_of(mapping.file_offset)?);
-        let found = runtime::find(&Loaded { elf, file_name: &binary.module().file_name(), bias })?;
-        found.map_err(|why| self.note_once(format!("{why}; its stacks stay native"))).ok()
+        let found = runtime::find(&Loaded { elf, file_name: &binary.module().file_name(), bias });
+        self.plain.extend(found.is_none().then_some(binary.id()));
+        found?.map_err(|why| self.note_once(format!("{why}; its stacks stay native"))).ok()
     }
 
     /// The interpreter of a generation that has been announced.
@@ -108,6 +111,7 @@ impl Runtimes {
 
     /// Withdraws those that no process has any more.
     pub fn sweep(&mut self) {
+        self.plain.clear();
         for (generation, _) in self.announced.extract_if(|_, space| space.strong_count() == 0) {
             self.known.remove(generation);
             self.unprepared.remove(&generation);

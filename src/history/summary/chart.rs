@@ -6,14 +6,18 @@ use super::values::Values;
 use crate::analysis::{Rules, Verdict};
 use crate::history::whereabouts::{Span, intersection, placed_part};
 use crate::model::period::Period;
-use crate::model::{Delivery, Drain, Header, State, Timestamp, Update, Wait, WaitKind};
+use crate::model::{Delivery, Drain, Header, Name, State, Timestamp, Update, Wait, WaitKind};
 use crate::perfdata::nanos;
+use rustc_hash::FxHashMap;
 use std::time::Duration;
 
 pub const SLOTS: u32 = 32;
 /// How many rows a slot keeps, and how many it may have meanwhile.
 const ROWS: usize = 64;
 const ROWS_MEANWHILE: usize = 512;
+/// So many programs of a period have a chance of rows of their own. Folding the thousands of others
+/// step by step would take longer than all else that a summary needs.
+const PROGRAMS: usize = 2 * ROWS;
 
 pub struct Charter {
     header: Header,
@@ -39,16 +43,23 @@ impl Charter {
     /// A run adds no recorded time.
     pub fn add(&mut self, period: &Period, is_run: bool) {
         let whole = period.drain.start..period.drain.end;
+        let (mut stalls, mut programs) = (Vec::new(), FxHashMap::<_, Duration>::default());
         for wait in period.waits() {
-            let span = placed_part(wait).filter(|_| wait.is_single()).unwrap_or(whole.clone());
-            let mut wait = wait.clone();
-            (wait.waker, wait.rivals) = (None, Vec::new());
-            self.values.adopt(&mut wait);
-            for part in self.values.classifier.parts(&wait) {
+            let stack = self.values.stack(&wait.stack);
+            for part in self.values.classifier.parts(&Wait { stack, ..wait.clone() }) {
                 if part.class.verdict == Verdict::Stall && !part.duration.is_zero() {
-                    self.spread(&wait, part.class.reason.is_cpu(), part.duration, &span);
+                    *programs.entry(program(wait)).or_default() += part.duration;
+                    stalls.push((wait, part.class.reason.is_cpu(), part.duration));
                 }
             }
+        }
+        let mut totals = Vec::from_iter(programs.values().copied());
+        totals.sort_unstable_by(|a, b| b.cmp(a));
+        let least = totals.get(PROGRAMS).copied().unwrap_or_default();
+        for (wait, is_ready, time) in stalls {
+            let span = placed_part(wait).filter(|_| wait.is_single()).unwrap_or(whole.clone());
+            let share = self.share(wait, is_ready);
+            self.spread(&share, is_ready, time, &span, programs[&program(wait)] < least);
         }
         match self.recorded.last_mut().filter(|last| last.end == whole.start) {
             _ if is_run => {}
@@ -98,13 +109,16 @@ impl Charter {
         Timestamp(edge(at))..Timestamp(edge(at + 1))
     }
 
-    fn spread(&mut self, wait: &Wait, is_ready: bool, time: Duration, span: &Span) {
+    /// What a chart keeps of a wait, but for its time.
+    fn share(&mut self, wait: &Wait, is_ready: bool) -> Wait {
         let mut share = Wait {
             kind: WaitKind::Share,
             delivery: Delivery::Dumped,
             count: 0,
             longest: Duration::ZERO,
             open: false,
+            waker: None,
+            rivals: Vec::new(),
             ..wait.clone()
         };
         if is_ready {
@@ -113,6 +127,11 @@ impl Charter {
             let stack = self.values.no_stack();
             share = Wait { state, stack, object: None, primitive: None, iowait: false, ..share };
         }
+        self.values.adopt(&mut share);
+        share
+    }
+
+    fn spread(&mut self, share: &Wait, is_ready: bool, time: Duration, span: &Span, slight: bool) {
         let slot_of = |time: Timestamp| {
             let at = time.0.saturating_sub(self.header.start.0) / self.slot_length;
             at.min((SLOTS - 1).into()) as usize
@@ -128,17 +147,22 @@ impl Charter {
             }
             let runqueue = if is_ready { duration } else { Duration::ZERO };
             let (wait, table) = (Wait { duration, runqueue, ..share.clone() }, &mut self.slots[at]);
-            table.add(Box::new(Row {
-                time: Time::OffCpu,
-                wait,
-                weight: BUSY * duration.as_secs_f64(),
-            }));
+            let row =
+                Box::new(Row { time: Time::OffCpu, wait, weight: BUSY * duration.as_secs_f64() });
+            match slight {
+                true => Folding::new(table, &mut self.values).add_slight(row),
+                false => table.add(row),
+            }
             // Only at this size, so that a table which cannot shrink is not tried at every row.
             if table.size() == ROWS_MEANWHILE {
                 fold(table, &mut self.values, ROWS_MEANWHILE / 2);
             }
         }
     }
+}
+
+fn program(wait: &Wait) -> (&Name, &Name) {
+    (&wait.thread.process, &wait.cgroup.path)
 }
 
 fn fold(table: &mut Table, values: &mut Values, limit: usize) {

@@ -167,6 +167,16 @@ impl<'a> Folding<'a> {
         }
     }
 
+    /// Adds a row that is too slight to keep its process, to where folding would take it.
+    pub fn add_slight(&mut self, row: Box<Row>) {
+        let Wait { thread, cgroup, .. } = &row.wait;
+        let target = Pid::stand_in(&thread.process, path_at(Grain::Parent, &cgroup.path));
+        if target != thread.pid {
+            self.fates.moved.insert(thread.pid, target);
+        }
+        self.put_back(row, Grain::Parent);
+    }
+
     /// Has the waits that folded threads ended or held up name their stand-ins.
     pub fn finish(self) -> Fates {
         let Self { table, values, fates } = self;

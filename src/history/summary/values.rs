@@ -135,7 +135,7 @@ impl Values {
         self.mappings.retain(|_, mapping| Arc::strong_count(mapping) > 1);
     }
 
-    fn stack(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
+    pub fn stack(&mut self, stack: &Arc<Stack>) -> Arc<Stack> {
         let key = (Arc::as_ptr(stack).addr(), ());
         if let Some((_, known)) = self.seen_stacks.get(&key) {
             return known.clone();
