@@ -138,7 +138,8 @@ impl Live {
         let _ = finishing.sampler.send(sampler);
         let (finished, batched) = (finishing.finished, options.pace != Pace::Prompt);
         let (stop, own_options) = (stopper.clone(), options.clone());
-        let namer = Namer::new(kernel, options.dwarf_bytes);
+        let namer =
+            Namer::new(kernel, options.dwarf_bytes).thrifty(options.pace == Pace::Leisurely);
         let late_frames = Arc::new(OnceLock::new());
         let late = late_frames.clone();
         let accounting = spawn("accounts", move || {

@@ -181,7 +181,11 @@ impl Stacks {
                 Some(file) => {
                     let open = files.iter().find(|binary| binary.id() == file.known.id).cloned();
                     let binary = open.unwrap_or_else(|| Binary::closed(file.known.clone()).into());
-                    self.name_in_file(*site, region, &binary)
+                    let beside = stack.sites[index + 1..]
+                        .iter()
+                        .filter(|(_, it)| Arc::ptr_eq(&it.mapping, &region.mapping));
+                    let next = beside.map(|(site, _)| region.file_offset(site.lookup()));
+                    self.name_in_file(*site, region, &binary, next)
                 }
                 None => self.name_in_jit(*site, region, stack.perf_map.as_ref()),
             };
@@ -196,13 +200,14 @@ impl Stacks {
         site: UserFrame,
         region: &Region,
         binary: &Arc<Binary>,
+        next: impl Iterator<Item = u64>,
     ) -> Arc<Frame> {
         let key = (Arc::as_ptr(&region.mapping), site.address, site.lookup());
         if let Some(frame) = self.frames.get(&key) {
             return frame.clone();
         }
         let offset = region.file_offset(site.lookup());
-        let frame = frame_at(site, region, self.namer.file(binary, offset));
+        let frame = frame_at(site, region, self.namer.file_among(binary, offset, next));
         self.late.watch_file(&self.namer, &frame, binary, offset);
         // A file that is closed now may be open next time.
         let is_final = binary.elf().is_some() || binary.module().segments.is_empty();

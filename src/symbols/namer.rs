@@ -24,6 +24,7 @@ const OPEN_LIMIT: Duration = Duration::from_secs(3);
 pub struct Namer {
     kernel: Arc<Kernel>,
     dwarf_limit: u64,
+    is_thrifty: bool,
     modules: Modules,
     cache: LruCache<CodeAddress, Arc<[Symbol]>>,
     /// JIT code moves and its map grows, so these last only until the next sweep.
@@ -50,6 +51,7 @@ impl Namer {
         Self {
             kernel,
             dwarf_limit,
+            is_thrifty: false,
             modules: Modules::default(),
             cache: LruCache::new(CACHED_ADDRESSES),
             jit_cache: HashMap::new(),
@@ -59,6 +61,11 @@ impl Namer {
             deadline: Deadline::default(),
             opener: Deadline::default(),
         }
+    }
+
+    /// Has it let go of tables as soon as loading them again would cost little, as a daemon must.
+    pub fn thrifty(self, is_thrifty: bool) -> Self {
+        Self { is_thrifty, ..self }
     }
 
     pub fn kernel_symbols(&self) -> &Kernel {
@@ -80,18 +87,32 @@ impl Namer {
     }
 
     pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Arc<[Symbol]> {
+        self.file_among(binary, file_offset, std::iter::empty())
+    }
+
+    /// The same. If that takes the worker, it also names these offsets, which will be asked next.
+    pub fn file_among(
+        &mut self,
+        binary: &Arc<Binary>,
+        file_offset: u64,
+        next: impl Iterator<Item = u64>,
+    ) -> Arc<[Symbol]> {
         if binary.module().segments.is_empty() || self.bad_binaries.contains_key(&binary.id()) {
             return plain(None);
         }
-        let place = CodeAddress::File { binary: binary.id(), offset: file_offset };
-        if let Some(symbols) = self.cache.get(&place) {
+        let place = |offset| CodeAddress::File { binary: binary.id(), offset };
+        if let Some(symbols) = self.cache.get(&place(file_offset)) {
             return symbols.clone();
         }
+        let unknown = next.filter(|&it| it != file_offset && !self.cache.contains(&place(it)));
+        let offsets: Vec<_> = unknown.chain([file_offset]).collect();
         let (held, limit) = (binary.clone(), self.dwarf_limit);
         let answer = self.ask(move |sources| {
-            (sources.file(&held, file_offset, limit), sources.is_provisional(&held))
+            let name = |offset| (offset, Arc::from(sources.file(&held, offset, limit)));
+            let names: Vec<(u64, Arc<[Symbol]>)> = offsets.into_iter().map(name).collect();
+            (names, sources.is_provisional(&held))
         });
-        let Some((symbols, is_provisional)) = answer else {
+        let Some((names, is_provisional)) = answer else {
             tracing::warn!("no symbols for {:?}: reading it hung or failed", binary.module().path);
             self.bad_binaries.insert(binary.id(), Arc::downgrade(binary.known()));
             return plain(None);
@@ -99,11 +120,12 @@ impl Namer {
         if is_provisional {
             self.awaited.insert(binary.id(), Arc::downgrade(binary.known()));
         }
-        let symbols: Arc<[Symbol]> = symbols.into();
-        if binary.elf().is_some() || !symbols.is_empty() {
-            self.cache.put(place, symbols.clone());
+        for (offset, symbols) in &names {
+            if binary.elf().is_some() || !symbols.is_empty() {
+                self.cache.put(place(*offset), symbols.clone());
+            }
         }
-        symbols
+        names.last().map_or_else(|| plain(None), |(_, symbols)| symbols.clone())
     }
 
     /// Its answer can change at any time.
@@ -155,7 +177,8 @@ impl Namer {
         self.bad_binaries.retain(|_, binary| binary.strong_count() > 0);
         self.bad_maps.retain(|_, map| map.strong_count() > 0);
         self.refresh_modules();
-        self.ask(Sources::sweep);
+        let is_thrifty = self.is_thrifty;
+        self.ask(move |sources| sources.sweep(is_thrifty));
         self.take_in_downloads()
     }
 

@@ -17,8 +17,8 @@ use std::time::{Duration, Instant};
 
 /// Past this many bytes of symbol tables, the least recently used go at once.
 const MAX_SYMBOL_TABLES: u64 = 128 << 20;
-/// Programs wait at few places, so a table is soon of no more use. It stays unused for this many
-/// times as long as it took to load, within bounds, so that loading it again costs little.
+/// Programs wait at few places, so a table is soon of no more use. Where memory is dear, it stays
+/// unused for this many times as long as it took to load, within bounds.
 const IDLE_FACTOR: u32 = 50;
 const MIN_IDLE: Duration = Duration::from_secs(5);
 const MAX_IDLE: Duration = Duration::from_secs(120);
@@ -50,8 +50,9 @@ impl<Owner, T> Slot<Owner, T> {
         &mut self.loaded
     }
 
-    fn is_wanted(&self) -> bool {
-        self.owner.strong_count() > 0 && self.used.elapsed() < self.idle_limit
+    fn is_wanted(&self, is_thrifty: bool) -> bool {
+        let limit = if is_thrifty { self.idle_limit } else { MAX_IDLE };
+        self.owner.strong_count() > 0 && self.used.elapsed() < limit
     }
 }
 
@@ -101,9 +102,9 @@ impl Sources {
             .collect()
     }
 
-    pub fn sweep(&mut self) {
-        self.maps.retain(|_, slot| slot.is_wanted());
-        self.binaries.retain(|_, slot| slot.is_wanted());
+    pub fn sweep(&mut self, is_thrifty: bool) {
+        self.maps.retain(|_, slot| slot.is_wanted(is_thrifty));
+        self.binaries.retain(|_, slot| slot.is_wanted(is_thrifty));
     }
 
     fn load(&mut self, binary: &Arc<Binary>, dwarf_limit: u64) {

@@ -2,12 +2,12 @@
 
 use super::arch::{Arch, Flow};
 use crate::model::Segment;
-use crate::symbols::Elf;
+use crate::symbols::{Binary, Elf};
 use std::cell::RefCell;
 use std::os::unix::fs::FileExt;
 
 const BLOCK_BYTES: u64 = 4096;
-const CACHED_BLOCKS: usize = 8;
+const CACHED_BLOCKS: usize = 64;
 
 /// A part of the file, and the address that it is linked at.
 #[derive(Clone, Copy, Debug)]
@@ -23,20 +23,27 @@ impl From<&Segment> for Extent {
     }
 }
 
+/// The blocks that were read last, by their binary and number, the most recent last.
+#[derive(Default)]
+pub struct Blocks(RefCell<Vec<(BlockId, Vec<u8>)>>);
+
+type BlockId = (u64, u64);
+
 /// Lives for one lookup. Reads are positioned: a mapped file that is cut raises SIGBUS.
 pub struct Image<'a> {
     pub arch: &'static Arch,
     pub elf: &'a Elf,
-    /// By block number, the most recent last.
-    cached: RefCell<Vec<(u64, Vec<u8>)>>,
+    id: u64,
+    cached: &'a Blocks,
 }
 
 impl<'a> Image<'a> {
-    /// `None` unless the file holds 64-bit code for `arch`.
-    pub fn new(arch: &'static Arch, elf: &'a Elf) -> Option<Self> {
+    /// `None` unless the file is open, and holds 64-bit code for `arch`.
+    pub fn new(arch: &'static Arch, binary: &'a Binary, cached: &'a Blocks) -> Option<Self> {
         const E_MACHINE: u64 = 18;
-        let image = Self { arch, elf, cached: RefCell::default() };
-        (elf.is_64 && image.at_most(E_MACHINE, 2) == arch.machine.to_le_bytes()).then_some(image)
+        let image = Self { arch, elf: binary.elf()?, id: binary.id(), cached };
+        let is_ours = image.elf.is_64 && image.at_most(E_MACHINE, 2) == arch.machine.to_le_bytes();
+        is_ours.then_some(image)
     }
 
     pub fn section(&self, name: &str) -> Option<Extent> {
@@ -84,11 +91,11 @@ impl<'a> Image<'a> {
 
     fn at_most(&self, offset: u64, length: usize) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(length);
-        let mut cached = self.cached.borrow_mut();
+        let mut cached = self.cached.0.borrow_mut();
         while bytes.len() < length {
             let position = offset.wrapping_add(bytes.len() as u64);
             let number = position / BLOCK_BYTES;
-            let block = match cached.iter().rposition(|(cached, _)| *cached == number) {
+            let block = match cached.iter().rposition(|(cached, _)| *cached == (self.id, number)) {
                 Some(index) => cached.remove(index).1,
                 None => self.read_block(number),
             };
@@ -98,7 +105,7 @@ impl<'a> Image<'a> {
             if cached.len() == CACHED_BLOCKS {
                 cached.remove(0);
             }
-            cached.push((number, block));
+            cached.push(((self.id, number), block));
             if count == 0 {
                 break;
             }

@@ -2,7 +2,7 @@
 
 use super::arch::Arch;
 use super::cfi::Tables;
-use super::image::Image;
+use super::image::{Blocks, Image};
 use super::root::Reader;
 use super::row::Exit;
 use super::{Code, Reach, UserFrame, flow, go};
@@ -44,11 +44,17 @@ pub struct Sites {
     tables: FxHashMap<u64, (Weak<KnownBinary>, Tables)>,
     /// By the binary's id, the lookup address's file offset and whether the frame was interrupted.
     known: FxHashMap<(u64, u64, bool), Site>,
+    blocks: Blocks,
 }
 
 impl Sites {
     pub fn new(arch: &'static Arch) -> Self {
-        Self { arch, tables: FxHashMap::default(), known: FxHashMap::default() }
+        Self {
+            arch,
+            tables: FxHashMap::default(),
+            known: FxHashMap::default(),
+            blocks: Blocks::default(),
+        }
     }
 
     /// `code` is what lies at the frame's lookup address.
@@ -70,7 +76,9 @@ impl Sites {
         Some(self.known.entry((binary.id(), offset, interrupted)).or_insert_with(|| {
             let fresh = || (Arc::downgrade(binary.known()), Tables::default());
             let (_, tables) = self.tables.entry(binary.id()).or_insert_with(fresh);
-            find(self.arch, binary, tables, offset, interrupted).unwrap_or(UNREADABLE.clone())
+            let image = Image::new(self.arch, binary, &self.blocks);
+            let site = image.and_then(|image| find(&image, binary, tables, offset, interrupted));
+            site.unwrap_or(UNREADABLE.clone())
         }))
     }
 
@@ -104,7 +112,7 @@ impl Sites {
     /// These answers are not kept: only a stack that lacks an end needs them.
     fn ask(&mut self, code: Code, question: impl FnOnce(&mut Reader, u64) -> bool) -> bool {
         let Code::File { binary, file_offset } = code else { return false };
-        if let Some(image) = binary.elf().and_then(|elf| Image::new(self.arch, elf))
+        if let Some(image) = Image::new(self.arch, binary, &self.blocks)
             && let Some(lookup) = image.elf.address_of(file_offset)
             && let Some((_, tables)) = self.tables.get_mut(&binary.id())
         {
@@ -115,6 +123,7 @@ impl Sites {
 
     /// Forgets the binaries that are gone.
     pub fn sweep(&mut self) {
+        self.blocks = Blocks::default();
         self.tables.retain(|_, (binary, _)| binary.strong_count() > 0);
         self.known.retain(|(id, ..), _| self.tables.contains_key(id));
         self.known.shrink_to(2 * self.known.len());
@@ -122,13 +131,13 @@ impl Sites {
 }
 
 fn find(
-    arch: &'static Arch,
+    image: &Image,
     binary: &Binary,
     tables: &mut Tables,
     offset: u64,
     interrupted: bool,
 ) -> Option<Site> {
-    let image = &Image::new(arch, binary.elf()?)?;
+    let arch = image.arch;
     let lookup = image.elf.address_of(offset)?;
     let address = lookup.checked_add(u64::from(!interrupted))?;
     let follows_call = !interrupted && image.call_before(address).is_some();
