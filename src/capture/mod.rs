@@ -11,6 +11,7 @@ mod event;
 mod feedback;
 mod late_hook;
 mod load;
+mod look_times;
 mod lookup;
 mod maps;
 mod merge;

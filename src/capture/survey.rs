@@ -1,8 +1,9 @@
 //! Looks at the descriptors of the processes in scope now and then.
 
-use super::clock::{self, nanoseconds};
+use super::clock;
 use super::decode;
 use super::load::Loaded;
+use super::look_times::LookTimes;
 use super::options::Pace;
 use super::sightings::{Found, Tally};
 use super::skeleton::{Shared, c};
@@ -10,16 +11,6 @@ use crate::model::{Object, Peer, Survey, Tid, Timestamp, Turn};
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::time::Duration;
-
-/// Looks are this far apart on average, and at least so many times what the last one cost.
-fn spacing(pace: Pace, is_calm: bool) -> (Duration, u32) {
-    match (pace, is_calm) {
-        (Pace::Leisurely, false) => (Duration::from_secs(1), 500),
-        (Pace::Leisurely, true) => (Duration::from_secs(10), 500),
-        (_, false) => (Duration::from_millis(100), 20),
-        (_, true) => (Duration::from_millis(750), 20),
-    }
-}
 
 /// Whether someone may be kept waiting at a descriptor, however briefly.
 fn is_notable(record: &c::sighting_record) -> bool {
@@ -59,68 +50,35 @@ impl Polled {
 pub struct Surveyor<'a> {
     loaded: &'a Loaded,
     pace: Pace,
-    /// When the last look began, and what it cost.
-    last: (Timestamp, Duration),
-    due: Timestamp,
-    /// Before this, another look would be over the budget.
-    affordable: Timestamp,
-    /// The last period's looks found nothing notable. The spacing holds for a whole period, so that
-    /// each look stands for as much of it.
-    is_calm: bool,
-    has_found: bool,
+    times: LookTimes,
     tally: Tally,
     pub polled: Polled,
 }
 
 impl<'a> Surveyor<'a> {
     pub fn new(loaded: &'a Loaded, pace: Pace) -> Self {
-        let (last, due, affordable, tally, polled) = Default::default();
-        Self {
-            loaded,
-            pace,
-            last,
-            due,
-            affordable,
-            is_calm: false,
-            has_found: false,
-            tally,
-            polled,
-        }
+        let (tally, polled) = Default::default();
+        Self { loaded, pace, times: LookTimes::new(pace), tally, polled }
     }
 
     /// When it is worth waking up for a look. A daemon's come with its other work.
     pub fn due(&self) -> Timestamp {
-        if self.pace == Pace::Leisurely { Timestamp(u64::MAX) } else { self.due }
+        if self.pace == Pace::Leisurely { Timestamp(u64::MAX) } else { self.times.due() }
     }
 
     pub fn look_if_due(&mut self) -> Result<()> {
-        if clock::now() >= self.due { self.look() } else { Ok(()) }
+        if clock::now() >= self.times.due() { self.look() } else { Ok(()) }
     }
 
     /// A drain is about to describe the open waits.
     pub fn look_if_affordable(&mut self) -> Result<()> {
-        if clock::now() >= self.affordable { self.look() } else { Ok(()) }
+        if clock::now() >= self.times.affordable() { self.look() } else { Ok(()) }
     }
 
     /// Ends a period of this length.
     pub fn take(&mut self, length: Duration) -> Survey {
-        let survey = self.tally.take(length, self.pace);
-        let was_calm = self.is_calm;
-        self.is_calm = !std::mem::take(&mut self.has_found) && survey.looks > 0;
-        if self.is_calm != was_calm {
-            self.plan();
-        }
-        survey
-    }
-
-    /// Sets the time of the next look.
-    fn plan(&mut self) {
-        let ((usual, times), (last, cost)) = (spacing(self.pace, self.is_calm), self.last);
-        // A steady beat could keep step with a load that has one too.
-        let chance = (super::mix(last.0, 1) % 1024) as f64 / 1024.0;
-        self.affordable = Timestamp(last.0 + nanoseconds(cost * times));
-        self.due =
-            Timestamp(last.0 + nanoseconds(usual.mul_f64(0.5 + chance))).max(self.affordable);
+        self.times.end_period();
+        self.tally.take(length, self.pace)
     }
 
     fn look(&mut self) -> Result<()> {
@@ -145,9 +103,8 @@ impl<'a> Surveyor<'a> {
         }
         self.tally.add(&look, began);
 
-        self.has_found |= look.iter().any(|found| is_notable(&found.record));
-        self.last = (began, clock::of_this_thread().saturating_sub(cost_before));
-        self.plan();
+        let cost = clock::of_this_thread().saturating_sub(cost_before);
+        self.times.note_look(began, cost, look.iter().any(|found| is_notable(&found.record)));
         Ok(())
     }
 }

@@ -59,7 +59,7 @@ impl Charter {
         for (wait, is_ready, time) in stalls {
             let span = placed_part(wait).filter(|_| wait.is_single()).unwrap_or(whole.clone());
             let share = self.share(wait, is_ready);
-            self.spread(&share, is_ready, time, &span, programs[&program(wait)] < least);
+            self.spread(&share, is_ready, time, &span, programs[&program(wait)] <= least);
         }
         match self.recorded.last_mut().filter(|last| last.end == whole.start) {
             _ if is_run => {}

@@ -325,6 +325,19 @@ fn a_chart_has_a_stall_where_it_was_to_within_a_slot() {
 }
 
 #[test]
+fn a_chart_of_many_programs_keeps_all_their_time_and_the_worst_ones_process() {
+    let waits = (1..=1000).map(|id| wait_of(id, id, 1, if id == 500 { 900 } else { 10 }, 950));
+    let mut charter = Charter::new(Rules::default(), &header(), Duration::from_secs(32));
+    charter.add(&period(0, 1000, waits.collect()), false);
+    let slots: Vec<_> = periods(charter.finish().into_iter()).collect();
+    let millis = |is_counted: fn(&Wait) -> bool| {
+        let waits = slots.iter().flat_map(Period::waits).filter(|wait| is_counted(wait));
+        waits.map(|wait| wait.duration).sum::<Duration>().as_millis()
+    };
+    assert_eq!([millis(|_| true), millis(|it| it.thread.pid == Pid(500))], [10_890, 900]);
+}
+
+#[test]
 fn a_run_is_charted_over_all_of_its_time() {
     let naps = |number: u64| {
         let sum = waits(&thread(1, "app"), &stack("do_nanosleep", "nap main"), 2700);
