@@ -153,7 +153,7 @@ impl Live {
                 signer.before(&update).into_iter().for_each(|census| batcher.put(census, 1));
                 batcher.put(update, if is_due { batch::FULL } else { 1 });
             });
-            finished.into_iter().flatten().for_each(|item| accountant.take(item));
+            finished.into_iter().for_each(|batch| accountant.take_all(batch));
             late.get_or_init(|| accountant.into_late_frames());
         })?;
         Ok(Self {

@@ -41,6 +41,14 @@ impl<F: FnMut(Update)> Accountant<F> {
         self.catalog.stacks.into_late_frames()
     }
 
+    pub fn take_all(&mut self, batch: Vec<Finished>) {
+        self.catalog.stacks.prepare(batch.iter().filter_map(|finished| match finished {
+            Finished::UserStack(stack, files) => Some((&**stack, &files[..])),
+            _ => None,
+        }));
+        batch.into_iter().for_each(|finished| self.take(finished));
+    }
+
     pub fn take(&mut self, finished: Finished) {
         let catalog = &mut self.catalog;
         match finished {

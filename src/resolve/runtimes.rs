@@ -80,7 +80,8 @@ impl Runtimes {
     /// If a process's interpreter is to be prepared: its generation, and when.
     pub fn starting(&self, process: &Process) -> Option<(Generation, Instant)> {
         // It has a perf map from its first anonymous code on.
-        let generation = process.perf_map.as_ref().and(process.space.borrow().generation)?;
+        let generation =
+            process.perf_map.as_ref().and_then(|_| process.space.borrow().generation)?;
         Some((generation, self.unprepared.get(&generation)?.0))
     }
 

@@ -11,6 +11,7 @@ use crate::capture::{Generation, MAX_FRAMES, StackId, StackIds, mix};
 use crate::model::{Ending, Frame, Mapping, Pid, Stack, Symbol, Timestamp};
 use crate::symbols::{Binary, LateFrames, Namer, PerfMap};
 use crate::unwind::UserFrame;
+use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -71,6 +72,24 @@ impl Stacks {
             false => KernelStack::new(frames, &self.scheduler),
         };
         self.kernel.insert(id, Rc::new(stack));
+    }
+
+    /// Has the names at hand for stacks that are about to be defined.
+    pub fn prepare<'a>(
+        &mut self,
+        stacks: impl Iterator<Item = (&'a FinishedStack, &'a [Arc<Binary>])>,
+    ) {
+        let mut wanted = FxHashMap::<_, (_, Vec<_>)>::default();
+        for (stack, files) in stacks {
+            for (site, region) in &stack.sites {
+                let id = region.file.as_ref().map(|file| file.known.id);
+                if let Some(binary) = files.iter().find(|binary| Some(binary.id()) == id) {
+                    let offsets = &mut wanted.entry(binary.id()).or_insert((binary, vec![])).1;
+                    offsets.push(region.file_offset(site.lookup()));
+                }
+            }
+        }
+        wanted.into_values().for_each(|(binary, offsets)| self.namer.prepare(binary, offsets));
     }
 
     pub fn define_user(&mut self, finished: FinishedStack, files: &[Arc<Binary>]) {
@@ -181,11 +200,7 @@ impl Stacks {
                 Some(file) => {
                     let open = files.iter().find(|binary| binary.id() == file.known.id).cloned();
                     let binary = open.unwrap_or_else(|| Binary::closed(file.known.clone()).into());
-                    let beside = stack.sites[index + 1..]
-                        .iter()
-                        .filter(|(_, it)| Arc::ptr_eq(&it.mapping, &region.mapping));
-                    let next = beside.map(|(site, _)| region.file_offset(site.lookup()));
-                    self.name_in_file(*site, region, &binary, next)
+                    self.name_in_file(*site, region, &binary)
                 }
                 None => self.name_in_jit(*site, region, stack.perf_map.as_ref()),
             };
@@ -200,14 +215,13 @@ impl Stacks {
         site: UserFrame,
         region: &Region,
         binary: &Arc<Binary>,
-        next: impl Iterator<Item = u64>,
     ) -> Arc<Frame> {
         let key = (Arc::as_ptr(&region.mapping), site.address, site.lookup());
         if let Some(frame) = self.frames.get(&key) {
             return frame.clone();
         }
         let offset = region.file_offset(site.lookup());
-        let frame = frame_at(site, region, self.namer.file_among(binary, offset, next));
+        let frame = frame_at(site, region, self.namer.file(binary, offset));
         self.late.watch_file(&self.namer, &frame, binary, offset);
         // A file that is closed now may be open next time.
         let is_final = binary.elf().is_some() || binary.module().segments.is_empty();

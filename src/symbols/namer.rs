@@ -18,6 +18,8 @@ const CACHED_ADDRESSES: NonZeroUsize = NonZeroUsize::new(16 << 10).unwrap();
 /// How long one name may take, with the loading of its tables.
 const NAME_LIMIT: Duration = Duration::from_secs(20);
 const OPEN_LIMIT: Duration = Duration::from_secs(3);
+/// So many offsets share one deadline at most.
+const AT_ONCE: usize = 32;
 
 /// Names addresses, with bounded caches. The caller has already stepped return addresses back by
 /// one. No symbol gives an empty slice.
@@ -87,45 +89,50 @@ impl Namer {
     }
 
     pub fn file(&mut self, binary: &Arc<Binary>, file_offset: u64) -> Arc<[Symbol]> {
-        self.file_among(binary, file_offset, std::iter::empty())
+        let place = CodeAddress::File { binary: binary.id(), offset: file_offset };
+        match self.cache.get(&place).filter(|_| !self.bad_binaries.contains_key(&binary.id())) {
+            Some(symbols) => symbols.clone(),
+            None => self.learn(binary, vec![file_offset]).unwrap_or_else(|| plain(None)),
+        }
     }
 
-    /// The same. If that takes the worker, it also names these offsets, which will be asked next.
-    pub fn file_among(
-        &mut self,
-        binary: &Arc<Binary>,
-        file_offset: u64,
-        next: impl Iterator<Item = u64>,
-    ) -> Arc<[Symbol]> {
+    /// Names many offsets that will be asked next, since waking the worker costs more than a name.
+    pub fn prepare(&mut self, binary: &Arc<Binary>, mut offsets: Vec<u64>) {
+        offsets.sort_unstable();
+        offsets.dedup();
+        offsets.retain(|&offset| {
+            !self.cache.contains(&CodeAddress::File { binary: binary.id(), offset })
+        });
+        for some in offsets.chunks(AT_ONCE) {
+            self.learn(binary, some.to_vec());
+        }
+    }
+
+    /// Has the worker name these offsets, and gives the last one's symbols.
+    fn learn(&mut self, binary: &Arc<Binary>, offsets: Vec<u64>) -> Option<Arc<[Symbol]>> {
         if binary.module().segments.is_empty() || self.bad_binaries.contains_key(&binary.id()) {
-            return plain(None);
+            return None;
         }
-        let place = |offset| CodeAddress::File { binary: binary.id(), offset };
-        if let Some(symbols) = self.cache.get(&place(file_offset)) {
-            return symbols.clone();
-        }
-        let unknown = next.filter(|&it| it != file_offset && !self.cache.contains(&place(it)));
-        let offsets: Vec<_> = unknown.chain([file_offset]).collect();
         let (held, limit) = (binary.clone(), self.dwarf_limit);
         let answer = self.ask(move |sources| {
             let name = |offset| (offset, Arc::from(sources.file(&held, offset, limit)));
             let names: Vec<(u64, Arc<[Symbol]>)> = offsets.into_iter().map(name).collect();
             (names, sources.is_provisional(&held))
         });
-        let Some((names, is_provisional)) = answer else {
+        let Some((mut names, is_provisional)) = answer else {
             tracing::warn!("no symbols for {:?}: reading it hung or failed", binary.module().path);
             self.bad_binaries.insert(binary.id(), Arc::downgrade(binary.known()));
-            return plain(None);
+            return None;
         };
         if is_provisional {
             self.awaited.insert(binary.id(), Arc::downgrade(binary.known()));
         }
-        for (offset, symbols) in &names {
+        for &(offset, ref symbols) in &names {
             if binary.elf().is_some() || !symbols.is_empty() {
-                self.cache.put(place(*offset), symbols.clone());
+                self.cache.put(CodeAddress::File { binary: binary.id(), offset }, symbols.clone());
             }
         }
-        names.last().map_or_else(|| plain(None), |(_, symbols)| symbols.clone())
+        names.pop().map(|(_, symbols)| symbols)
     }
 
     /// Its answer can change at any time.
