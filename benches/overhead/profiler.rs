@@ -1,5 +1,6 @@
 //! The profilers under comparison, behind one way to attach and stop them.
 
+use crate::support::daemon::{Daemon, Home};
 use crate::support::offcpud::Recorder;
 use crate::support::process::{Process, stdout_of};
 use crate::support::{bpf, scratch, wait_until};
@@ -23,6 +24,8 @@ pub enum Profiler {
     /// The same at the late hook too, from Linux 6.16
     EmptyLate,
     Offcpud,
+    /// `offcpud serve`, where the others record
+    Daemon,
     NoWakers,
     NoSampler,
     /// With stacks always taken at the kprobe
@@ -39,6 +42,7 @@ pub enum Attached {
     None,
     Empty(Vec<Link>),
     Offcpud(Recorder, Duration),
+    Daemon(Daemon, Duration, Home),
     Offcputime(Process, Duration),
     Perf(Process, Duration, TempDir),
 }
@@ -102,6 +106,12 @@ impl Profiler {
                 Attached::Empty(wanted.map(|program| program.attach().unwrap()).collect())
             }
             Self::Offcpud => offcpud(&[]),
+            Self::Daemon => {
+                let home = Home::new("");
+                let daemon = Daemon::start(&mut home.command(&["-p", &pid]));
+                let spent = cpu_time(&daemon.process);
+                Attached::Daemon(daemon, spent, home)
+            }
             Self::NoWakers => offcpud(&["--no-wakers"]),
             Self::NoSampler => offcpud(&["--cpu-hz", "0"]),
             Self::Kprobe => offcpud(&["--hook", "kprobe"]),
@@ -128,6 +138,7 @@ impl Attached {
         match self {
             Self::None | Self::Empty(_) => None,
             Self::Offcpud(recorder, _) => Some(&recorder.process),
+            Self::Daemon(daemon, ..) => Some(&daemon.process),
             Self::Offcputime(process, _) | Self::Perf(process, ..) => Some(process),
         }
     }
@@ -172,6 +183,12 @@ impl Attached {
                 cpu: interrupt(&recorder.process) - before,
                 output: recorder.finish().report(&["--format", "folded"]),
             },
+            Self::Daemon(daemon, before, _home) => {
+                let cpu = cpu_time(&daemon.process) - before;
+                let output = daemon.http.get("/profile?since=1m&format=folded").bytes();
+                daemon.stop();
+                Outcome { cpu, output: String::from_utf8_lossy(&output).into_owned() }
+            }
             Self::Offcputime(process, before) => Outcome {
                 cpu: interrupt(&process) - before,
                 output: process.finish().succeeded().stdout,
@@ -189,6 +206,7 @@ impl fmt::Display for Profiler {
         f.pad(match self {
             Self::None => "no profiler",
             Self::Offcpud => "offcpud",
+            Self::Daemon => "offcpud serve",
             Self::Empty => "two empty programs",
             Self::EmptySwitch => "one empty program",
             Self::EmptyLate => "three empty programs",

@@ -65,7 +65,7 @@ impl Loaded {
     ) -> Result<(Self, LateHook)> {
         let cpus = libbpf_rs::num_possible_cpus()?;
         // Threads that find no slot only cost a little more.
-        let hot_slots = (threads_on_the_machine() * 2).clamp(4096, 1 << 18).next_power_of_two();
+        let hot_slots = (threads_on_the_machine() * 3 / 2).clamp(4096, 1 << 18).next_power_of_two();
         let plan = Plan { options, targets, support, cpus, hot_slots };
         let mut outcome = Err(anyhow!("this kernel has no hook to take stacks at"));
         for (index, hooks) in choices_of_hooks(options, support)?.into_iter().enumerate() {

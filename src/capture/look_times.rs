@@ -39,7 +39,7 @@ impl LookTimes {
     pub fn due(&self) -> Timestamp {
         let usual = Duration::from_millis(match (self.pace, self.is_calm) {
             (Pace::Leisurely, false) => 1000,
-            (Pace::Leisurely, true) => 10_000,
+            (Pace::Leisurely, true) => 20_000,
             (_, false) => 100,
             (_, true) => 650,
         });

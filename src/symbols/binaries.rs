@@ -30,6 +30,7 @@ const MAX_LINGERING: usize = 128;
 /// How long a closed binary that nobody maps is still known, should it be opened again.
 const REMEMBERED_FOR: Duration = Duration::from_secs(120);
 const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const RECENT_PROCESSES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 
 /// An executable mapping, as a perf MMAP2 record or `/proc/PID/maps` tells of it.
 pub struct MappedFile<'a> {
@@ -86,8 +87,8 @@ pub struct Binaries {
     /// How many attempts timed out for each process since the last sweep.
     hung: HashMap<Pid, u8>,
     has_run_out: bool,
-    /// A process maps several files in a row.
-    last_namespace: Option<(Pid, Option<u64>)>,
+    /// A process maps several files in a row, and short ones share their ancestors.
+    namespaces: LruCache<Pid, Option<u64>>,
     deadline: Deadline,
 }
 
@@ -101,9 +102,10 @@ type Likeness = (Identity, PathBuf, (Option<Stamp>, bool));
 
 impl Default for Binaries {
     fn default() -> Self {
-        let (open, vdso, hung, has_run_out, last_namespace, deadline) = Default::default();
+        let (open, vdso, hung, has_run_out, deadline) = Default::default();
         let (lingering, known) = (LruCache::unbounded(), LruCache::new(MAX_REMEMBERED));
-        Self { open, lingering, known, vdso, hung, has_run_out, last_namespace, deadline }
+        let namespaces = LruCache::new(RECENT_PROCESSES);
+        Self { open, lingering, known, vdso, hung, has_run_out, namespaces, deadline }
     }
 }
 
@@ -131,9 +133,8 @@ impl Binaries {
     fn file(&mut self, mapped: &MappedFile, path: &Path) -> Option<Arc<Binary>> {
         let key = (mapped.identity.clone(), path.to_owned());
         let mut pids = std::iter::once(&mapped.pid).chain(mapped.neighbours);
-        let known = self.last_namespace.filter(|&(pid, _)| pid == mapped.pid);
-        let namespace = known.map_or_else(|| pids.find_map(|&pid| mount_namespace(pid)), |it| it.1);
-        self.last_namespace = Some((mapped.pid, namespace));
+        let namespace =
+            pids.find_map(|&pid| *self.namespaces.get_or_insert(pid, || mount_namespace(pid)));
         let opened = self.open.get(&key).into_iter().flatten();
         let mut usable =
             opened.filter(|opened| namespace.is_none() || opened.namespace == namespace);
@@ -196,7 +197,7 @@ impl Binaries {
 
     /// Closes the binaries that only lingered. True if none lingers on. Called several times a second.
     pub fn close_unused(&mut self) -> bool {
-        self.last_namespace = None;
+        self.namespaces.clear();
         while self.lingering.peek_lru().is_some_and(|(_, (_, used))| used.elapsed() >= LINGER) {
             self.lingering.pop_lru();
         }

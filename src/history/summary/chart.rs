@@ -17,7 +17,7 @@ const ROWS: usize = 64;
 const ROWS_MEANWHILE: usize = 512;
 /// So many programs of a period have a chance of rows of their own. Folding the thousands of others
 /// step by step would take longer than all else that a summary needs.
-const PROGRAMS: usize = 2 * ROWS;
+const PROGRAMS: usize = ROWS;
 
 pub struct Charter {
     header: Header,
