@@ -79,17 +79,20 @@ impl Stacks {
         &mut self,
         stacks: impl Iterator<Item = (&'a FinishedStack, &'a [Arc<Binary>])>,
     ) {
-        let mut wanted = FxHashMap::<_, (_, Vec<_>)>::default();
+        let mut wanted = FxHashMap::<_, (_, [Vec<_>; 2])>::default();
         for (stack, files) in stacks {
-            for (site, region) in &stack.sites {
+            for (depth, (site, region)) in stack.sites.iter().enumerate() {
                 let id = region.file.as_ref().map(|file| file.known.id);
                 if let Some(binary) = files.iter().find(|binary| Some(binary.id()) == id) {
-                    let offsets = &mut wanted.entry(binary.id()).or_insert((binary, vec![])).1;
-                    offsets.push(region.file_offset(site.lookup()));
+                    let (_, lists) =
+                        wanted.entry(binary.id()).or_insert((binary, Default::default()));
+                    lists[depth.min(1)].push(region.file_offset(site.lookup()));
                 }
             }
         }
-        wanted.into_values().for_each(|(binary, offsets)| self.namer.prepare(binary, offsets));
+        for (binary, [innermost, callers]) in wanted.into_values() {
+            self.namer.prepare(binary, callers, innermost);
+        }
     }
 
     pub fn define_user(&mut self, finished: FinishedStack, files: &[Arc<Binary>]) {

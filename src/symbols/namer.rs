@@ -92,28 +92,36 @@ impl Namer {
         let place = CodeAddress::File { binary: binary.id(), offset: file_offset };
         match self.cache.get(&place).filter(|_| !self.bad_binaries.contains_key(&binary.id())) {
             Some(symbols) => symbols.clone(),
-            None => self.learn(binary, vec![file_offset]).unwrap_or_else(|| plain(None)),
+            None => self.learn(binary, vec![file_offset], true).unwrap_or_else(|| plain(None)),
         }
     }
 
     /// Names many offsets that will be asked next, since waking the worker costs more than a name.
-    pub fn prepare(&mut self, binary: &Arc<Binary>, mut offsets: Vec<u64>) {
-        offsets.sort_unstable();
-        offsets.dedup();
-        offsets.retain(|&offset| {
-            !self.cache.contains(&CodeAddress::File { binary: binary.id(), offset })
-        });
-        for some in offsets.chunks(AT_ONCE) {
-            self.learn(binary, some.to_vec());
+    /// Samples find new innermost addresses for ever, so a thrifty one loads no DWARF just for those.
+    pub fn prepare(&mut self, binary: &Arc<Binary>, callers: Vec<u64>, innermost: Vec<u64>) {
+        for (mut offsets, loads_dwarf) in [(callers, true), (innermost, !self.is_thrifty)] {
+            offsets.sort_unstable();
+            offsets.dedup();
+            offsets.retain(|&offset| {
+                !self.cache.contains(&CodeAddress::File { binary: binary.id(), offset })
+            });
+            for some in offsets.chunks(AT_ONCE) {
+                self.learn(binary, some.to_vec(), loads_dwarf);
+            }
         }
     }
 
     /// Has the worker name these offsets, and gives the last one's symbols.
-    fn learn(&mut self, binary: &Arc<Binary>, offsets: Vec<u64>) -> Option<Arc<[Symbol]>> {
+    fn learn(
+        &mut self,
+        binary: &Arc<Binary>,
+        offsets: Vec<u64>,
+        loads_dwarf: bool,
+    ) -> Option<Arc<[Symbol]>> {
         if binary.module().segments.is_empty() || self.bad_binaries.contains_key(&binary.id()) {
             return None;
         }
-        let (held, limit) = (binary.clone(), self.dwarf_limit);
+        let (held, limit) = (binary.clone(), loads_dwarf.then_some(self.dwarf_limit));
         let answer = self.ask(move |sources| {
             let name = |offset| (offset, Arc::from(sources.file(&held, offset, limit)));
             let names: Vec<(u64, Arc<[Symbol]>)> = offsets.into_iter().map(name).collect();

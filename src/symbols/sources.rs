@@ -57,12 +57,13 @@ impl<Owner, T> Slot<Owner, T> {
 }
 
 impl Sources {
-    /// The functions at an offset in a binary, the innermost first.
+    /// The functions at an offset in a binary, the innermost first. Without a limit for DWARF, that
+    /// is used only if it is loaded already.
     pub fn file(
         &mut self,
         binary: &Arc<Binary>,
         file_offset: u64,
-        dwarf_limit: u64,
+        dwarf_limit: Option<u64>,
     ) -> Vec<Symbol> {
         let Some(address) = Segment::address_of(&binary.module().segments, file_offset) else {
             return Vec::new();
@@ -71,7 +72,8 @@ impl Sources {
         if let Some(symbols) = in_go.filter(|_| binary.is_intact()) {
             return symbols;
         }
-        if !self.binaries.contains_key(&binary.id()) {
+        let serves = |slot: &Slot<_, Tables>| !slot.loaded.is_partial || dwarf_limit.is_none();
+        if !self.binaries.get(&binary.id()).is_some_and(serves) {
             self.load(binary, dwarf_limit);
         }
         self.binaries.get_mut(&binary.id()).map(|slot| slot.get().find(address)).unwrap_or_default()
@@ -107,7 +109,7 @@ impl Sources {
         self.binaries.retain(|_, slot| slot.is_wanted(is_thrifty));
     }
 
-    fn load(&mut self, binary: &Arc<Binary>, dwarf_limit: u64) {
+    fn load(&mut self, binary: &Arc<Binary>, dwarf_limit: Option<u64>) {
         let size =
             |slot: &Slot<_, Tables>| slot.loaded.symbols.as_ref().map_or(0, |table| table.size);
         while self.binaries.values().map(size).sum::<u64>() > MAX_SYMBOL_TABLES {
@@ -116,7 +118,7 @@ impl Sources {
         }
         // DWARF is not evicted for more: two large binaries would take turns at every new address.
         let dwarf = self.binaries.values().filter_map(|slot| slot.loaded.dwarf.as_ref());
-        let room = dwarf_limit.saturating_sub(dwarf.map(|dwarf| dwarf.size).sum());
+        let room = dwarf_limit.map(|it| it.saturating_sub(dwarf.map(|dwarf| dwarf.size).sum()));
         let slot = Slot::load(binary.known(), || Tables::load(binary, room));
         // What a closed file cannot give, it may once it is open again.
         if binary.elf().is_some() || slot.loaded.symbols.is_some() {
@@ -129,11 +131,13 @@ impl Sources {
 struct Tables {
     symbols: Option<SymbolTable>,
     dwarf: Option<Dwarf>,
+    /// There is DWARF, and it was not asked for.
+    is_partial: bool,
     is_provisional: bool,
 }
 
 impl Tables {
-    fn load(binary: &Binary, room: u64) -> Self {
+    fn load(binary: &Binary, room: Option<u64>) -> Self {
         let path = &binary.module().path;
         let Some(elf) = binary.elf() else {
             return Self::downloaded(binary, room).unwrap_or_default();
@@ -155,7 +159,8 @@ impl Tables {
             .ok();
         let described =
             Some(separate.unwrap_or(elf)).filter(|elf| elf.section(".debug_info").is_some());
-        let dwarf = described.filter(|_| wants_dwarf).and_then(|elf| {
+        let described = described.filter(|_| wants_dwarf);
+        let dwarf = described.zip(room).and_then(|(elf, room)| {
             Dwarf::load(elf, supplement, is_trusted, room)
                 .inspect_err(|error| tracing::warn!("not using the DWARF of {path:?}: {error:#}"))
                 .ok()
@@ -166,16 +171,17 @@ impl Tables {
         }
         let is_provisional =
             debug_file.is_none() && lacking.is_some() && debuginfod::CLIENT.is_some();
-        Self { symbols, dwarf, is_provisional }
+        Self { symbols, dwarf, is_partial: described.is_some() && room.is_none(), is_provisional }
     }
 
     /// The tables of a binary whose debug file has arrived since it was closed.
-    fn downloaded(binary: &Binary, room: u64) -> Option<Self> {
+    fn downloaded(binary: &Binary, room: Option<u64>) -> Option<Self> {
         let file = debuginfod::CLIENT.as_ref()?.in_cache(binary.module().build_id.as_ref()?)?;
         let elf = file.separate()?;
         let symbols = SymbolTable::load(elf, None).ok();
-        let dwarf = Dwarf::load(elf, file.supplement.as_deref(), false, room).ok();
-        Some(Self { symbols, dwarf, is_provisional: false })
+        let dwarf =
+            room.and_then(|it| Dwarf::load(elf, file.supplement.as_deref(), false, it).ok());
+        Some(Self { symbols, dwarf, is_partial: room.is_none(), is_provisional: false })
     }
 
     /// The symbol table names the outermost function, so that debug information only adds.

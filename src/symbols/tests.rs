@@ -129,6 +129,25 @@ fn inlined_functions_and_lines_are_found_in_every_form_of_dwarf() {
 }
 
 #[test]
+fn a_thrifty_namer_loads_dwarf_for_a_caller_but_not_for_an_innermost_address() {
+    let bench = Bench::after(FULL);
+    let binary = bench.open("full");
+    let call = binary.elf().unwrap().offset_of(bench.calls_in("full", "holder")[0]).unwrap();
+    for is_thrifty in [true, false] {
+        let mut namer = namer().thrifty(is_thrifty);
+        let mut has_line = |callers, innermost, offset| {
+            namer.prepare(&binary, callers, innermost);
+            let symbols = namer.file(&binary, offset);
+            assert_eq!(&*symbols.last().unwrap().name, "holder");
+            symbols[0].line.is_some()
+        };
+        assert_eq!(has_line(vec![], vec![call], call), !is_thrifty);
+        assert!(has_line(vec![call - 1], vec![], call - 1));
+        assert!(has_line(vec![], vec![call - 2], call - 2));
+    }
+}
+
+#[test]
 fn dwarf_that_dwz_has_split_still_gives_lines() {
     let bench =
         Bench::after(&format!("{FULL} && cp full one && cp full two && dwz -m common one two"));
@@ -301,7 +320,7 @@ fn no_damage_to_a_binary_panics() {
         }
         fs::write(bench.path("damaged"), bytes).unwrap();
         // Not through a `Namer`, which would survive the panic.
-        let symbols = sources::Sources::default().file(&bench.open("damaged"), offset, DWARF_LIMIT);
+        let symbols = sources::Sources::default().file(&bench.open("damaged"), offset, Some(DWARF_LIMIT));
         prop_assert!(symbols.iter().all(|symbol| !symbol.name.is_empty()));
     });
 }
