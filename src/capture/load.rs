@@ -287,7 +287,6 @@ impl Plan<'_> {
             task_pt_regs: support.task_pt_regs.into(),
             switch_has_state: support.switch_has_state.into(),
             page_bytes: rustix::param::page_size() as u32,
-            ..Default::default()
         })
     }
 }

@@ -36,7 +36,7 @@ pub fn binary(input: &[u8]) {
     as_loaded(&binary, input);
     let mut sources = Sources::default();
     for &place in &places {
-        sources.file(&binary, place, DWARF_LIMIT);
+        sources.file(&binary, place, Some(DWARF_LIMIT));
     }
 
     // The file is mapped at zero. The stack holds frame records that return to those places.
