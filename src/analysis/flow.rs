@@ -169,10 +169,12 @@ impl<'a> Graph<'a> {
         (edges, unexplained)
     }
 
-    /// A kernel worker that completes a read is no cause of it, but a FUSE server is.
+    /// A kernel worker that completes a read is no cause of it, but a FUSE server is. Nor is the one
+    /// before in a queue that stood behind an outsider's file lock.
     fn leads_on(&self, entry: &Entry, waker: &ThreadWaker) -> bool {
         let is_followed = match entry.class.reason {
             Reason::Sleep => false,
+            Reason::Lock => !self.is_locked_from_outside(entry),
             Reason::Disk | Reason::Pagefault => {
                 waker.thread.process != entry.thread.process && !waker.stack.user.is_empty()
             }

@@ -90,6 +90,14 @@ impl<'a> Graph<'a> {
         if others.is_empty() && entry.class.reason != Reason::Sleep { own } else { others }
     }
 
+    /// Whether processes outside the recording held its file's lock for most of the time.
+    pub(super) fn is_locked_from_outside(&self, entry: &Entry) -> bool {
+        let holders = self.file_lock_holders(entry);
+        let outsiders =
+            holders.iter().filter(|it| self.budgets.of_process(it.pid).next().is_none());
+        total(outsiders.map(|it| it.time)) > total(holders.iter().map(|it| it.time)) / 2
+    }
+
     /// Passes a stalled queue's time on to the members of its pool that are not in it.
     pub(super) fn guess_holder(&self, at: usize, seconds: f64, flows: &mut Flows<'a>) -> bool {
         let node = &self.nodes[at];

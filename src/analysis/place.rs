@@ -1,6 +1,6 @@
 //! Where a wait stands in its thread's loop of waiting for work and doing it.
 
-use super::{Entry, Reason, Verdict};
+use super::{Entry, Reason, Verdict, total};
 use crate::model::{Ending, Frame, Object, Turn};
 
 /// How far from its thread's root a stack stands. Frames of a script count for more than any number
@@ -27,14 +27,18 @@ impl Depth {
     }
 
     /// Where one thread waits for work, if nothing else says so: at the shallowest of its waits,
-    /// provided that it also stands well further in.
+    /// provided that it also waits well further in, or runs twice as far in for a fifth of its time.
     pub fn of_home(entries: &[&Entry]) -> Option<Self> {
         let whole = || entries.iter().filter(|entry| entry.stack.ending == Ending::Complete);
         let waits =
             whole().filter(|it| matches!(it.class.verdict, Verdict::Unclear | Verdict::Idle));
         let shallowest = waits.map(|entry| Self::of(entry)).min()?;
         let deepest = whole().filter(|it| it.is_blocked()).map(|entry| Self::of(entry)).max()?;
-        (!shallowest.is_near(deepest)).then_some(shallowest)
+        let twice = Self { frames: 2 * shallowest.frames, ..shallowest };
+        let work = whole().filter(|it| it.class.reason == Reason::Running && Self::of(it) >= twice);
+        let computes =
+            total(work.map(|it| it.stats.time)) > total(whole().map(|it| it.stats.time)) / 5;
+        (computes || !shallowest.is_near(deepest)).then_some(shallowest)
     }
 }
 

@@ -2,7 +2,8 @@ use crate::analysis::samples::{RECORDED, after, at, stack, thread, wait, waits};
 use crate::analysis::{Basis, Finding, Graph, Profile, ProfileBuilder, Verdict, findings};
 use crate::model::period::tests::period;
 use crate::model::{
-    Endpoint, Listener, Object, Peer, Pid, Sight, Sighting, Survey, Turn, Update, Wait, WakerTime,
+    Endpoint, Listener, Object, Peer, Pid, Running, Sight, Sighting, Survey, Turn, Update, Wait,
+    WakerTime,
 };
 use proptest::prelude::*;
 use std::sync::Arc;
@@ -21,8 +22,12 @@ fn socket(turn: Turn) -> Option<Arc<Object>> {
 
 /// A server with so many such connections on average, during this share of the looks.
 fn served(sight: Sight, mean: f64, persistence: f64, waits: Vec<Wait>) -> Profile {
+    surveyed(survey(sight, mean, persistence), waits, Vec::new())
+}
+
+fn survey(sight: Sight, mean: f64, persistence: f64) -> Survey {
     let (time, oldest) = (SPAN.mul_f64(mean), Duration::from_millis(300));
-    let survey = Survey {
+    Survey {
         span: SPAN,
         looks: 100,
         listeners: [Listener { pid: Pid(1), at: port() }].into(),
@@ -36,8 +41,12 @@ fn served(sight: Sight, mean: f64, persistence: f64, waits: Vec<Wait>) -> Profil
         }],
         backlogs: vec![(port(), SPAN.mul_f64(persistence))],
         ..Survey::default()
-    };
+    }
+}
+
+fn surveyed(survey: Survey, waits: Vec<Wait>, running: Vec<Running>) -> Profile {
     let mut builder = ProfileBuilder::default();
+    running.into_iter().for_each(|it| builder.add(&Update::Running(it)));
     builder.add(&Update::Survey(survey.into()));
     period(0, RECORDED, waits).into_stream().for_each(|update| builder.add(&update));
     builder.finish()
@@ -82,6 +91,42 @@ fn a_queue_that_nobody_wakes_is_guessed_to_be_behind_a_silent_client() {
         Wait { object: socket(Turn::NextRequest), ..hung(7, "tcp_recvmsg", "recv read serve run") };
     let profile = served(Sight::Unanswered, 4.0, 1.0, [hang(), vec![holder]].concat());
     assert_eq!(first(&profile), Some(("lock_row > serve".to_owned(), Basis::Silent)));
+}
+
+#[test]
+fn workers_that_only_compute_are_at_home_where_they_wait() {
+    let rest = |tid| waits(&thread(tid, "w"), &stack("futex_wait", "pthread_cond_wait run"), 5000);
+    let work = |tid| {
+        let Wait { thread, cgroup, time, duration, .. } = rest(tid);
+        let stack = stack("", "compare filter search serve run");
+        Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 500 }
+    };
+    let survey = survey(Sight::Unanswered, 1.0, 1.0);
+    let profile = surveyed(survey, vec![rest(2), rest(3)], vec![work(2), work(3)]);
+    assert_eq!(profile.totals().stall, Duration::ZERO);
+    let causes = Graph::new(&profile).causes_for(&profile.demands[0]);
+    assert_eq!((causes.roots.len(), causes.roots[0].share), (1, 1.0));
+}
+
+#[test]
+fn a_queue_behind_an_outsiders_file_lock_is_explained_though_its_members_wake_each_other() {
+    let object = Some(Arc::new(Object::File { path: "/db".into() }));
+    let place = stack("locks_lock_inode_wait __do_sys_flock", "flock save serve run");
+    let own = |tid| Wait { object: object.clone(), ..wait(&thread(tid, "w"), &place, 9000) };
+    let queue = (3..9).map(|tid| Wait { waker: after(&own(tid - 1), 8999), ..own(tid) });
+    let queue: Vec<_> = queue.chain([own(2)]).collect();
+    let running = queue.iter().cloned().map(|Wait { thread, cgroup, time, .. }| {
+        let (stack, duration) = (stack("", "save serve run"), Duration::from_millis(1));
+        Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 1 }
+    });
+    let mut survey = survey(Sight::Unanswered, 6.0, 1.0);
+    for (sight, pid) in [(Sight::FacesLock, Pid(1)), (Sight::HoldsLock, Pid(99))] {
+        let (at, like) = (Endpoint::File("/db".into()), survey.sightings[0].clone());
+        survey.sightings.push(Sighting { sight, pid, at, time: SPAN, ..like });
+    }
+    let profile = surveyed(survey, queue.clone(), running.collect());
+    let causes = Graph::new(&profile).causes_for(&profile.demands[0]);
+    assert!(causes.roots[0].share > 0.99 && causes.unexplained < 0.01, "{causes:?}");
 }
 
 #[test]
