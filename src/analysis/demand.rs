@@ -150,11 +150,17 @@ fn demand(scene: &Scene, service: Endpoint, seen: &[&Sighting]) -> Option<Demand
     let mut relays = relays_among(&[Sight::Watched], watched);
 
     let mut wanted = FxHashMap::<Pid, Duration>::default();
-    let listeners = evidence.listeners.iter().filter(|it| it.at == service);
-    wanted.extend(listeners.filter(|_| !queued.time.is_zero()).map(|it| (it.pid, queued.time)));
     for it in with(Sight::Unanswered).chain(with(Sight::Watched).filter(|_| relays.is_empty())) {
         let sum = wanted.entry(it.pid).or_default();
         *sum = sum.saturating_add(it.time);
+    }
+    // No thread has the queue in hand, so it counts only for a process that has hardly any others.
+    let listeners = evidence.listeners.iter().filter(|it| it.at == service);
+    for it in listeners.filter(|_| !queued.time.is_zero()) {
+        let sum = wanted.entry(it.pid).or_default();
+        if *sum < span / 2 {
+            *sum = sum.saturating_add(queued.time);
+        }
     }
     let (is_neglected, is_backed_up) = (queued.and(unanswered).is_many(span), queued.is_many(span));
     let mut blame = if is_backed_up { Blame::Keepalives } else { Blame::None };

@@ -16,9 +16,9 @@
 #define YOUNG_SWITCHES 32
 #define YOUNG_QUANTUM 6
 #define YOUNG_COST_SHIFT 3
-/* Below this quantum, 33 ms, a thread that mostly waits gets plenty of samples. Captures then count
+/* Below this quantum, 16 ms, a thread that mostly waits gets plenty of samples. Captures then count
  * sixteen times, so that a storm of switches costs little of the budget. */
-#define FINE_QUANTUM 25
+#define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
 
 static __always_inline bool is_young(struct hot *hot)

@@ -94,6 +94,17 @@ fn a_queue_that_nobody_wakes_is_guessed_to_be_behind_a_silent_client() {
 }
 
 #[test]
+fn a_long_accept_queue_makes_no_worker_of_a_main_thread() {
+    let mut survey = survey(Sight::Unanswered, 2.0, 1.0);
+    let queue = Sighting { sight: Sight::Queued, time: SPAN * 4, ..survey.sightings[0].clone() };
+    survey.sightings.push(queue);
+    let request = |tid| hung(tid, "hrtimer_nanosleep", "usleep retry query serve work run");
+    let main = hung(1, "futex_wait", "pthread_cond_wait wait join serve main");
+    let profile = surveyed(survey, vec![main, request(2), request(3)], Vec::new());
+    assert_eq!(Graph::new(&profile).full_pool(&profile.demands[0]), Some(2));
+}
+
+#[test]
 fn workers_that_only_compute_are_at_home_where_they_wait() {
     let rest = |tid| waits(&thread(tid, "w"), &stack("futex_wait", "pthread_cond_wait run"), 5000);
     let work = |tid| {

@@ -62,7 +62,9 @@ fn a_commands_exit_status_becomes_its_own() {
 #[test]
 fn a_command_keeps_its_streams_and_gets_no_descriptor_or_blocked_signal_of_ours() {
     let script = "read line; echo read; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status";
-    let mut alone = Process::spawn(std::process::Command::new("sh").args(["-c", script]));
+    // A shell has SIGINT ignored in its background jobs, and offcpud handles it all the same.
+    let plain = ["--default-signal=INT", "sh", "-c", script];
+    let mut alone = Process::spawn(std::process::Command::new("env").args(plain));
     alone.go();
     let mut recorder = Recorder::start(&["--", "sh", "-c", script]);
     recorder.process.go();
