@@ -44,6 +44,8 @@ pub struct Accounts {
     serial: Serial,
     threshold: Duration,
     sums: Sums,
+    /// For each state that has had samples of late, the largest sum of its last period with any.
+    earlier: Vec<Wait>,
     charged: Option<Charged>,
     /// The kernel's figures as last seen, and how much of them is still to be yielded.
     seen: [Account; State::ALL.len()],
@@ -60,6 +62,9 @@ pub struct Accounts {
 
 /// Running time that a missed switch left open is made up for by the scheduler's clock.
 const CLOCK_SLACK: Duration = Duration::from_millis(10);
+
+/// For so long, a sample can stand for waits of later periods that drew none.
+const SAMPLE_LIFE: Duration = Duration::from_secs(10);
 
 /// A wait of which little more is known than its length.
 fn bare(
@@ -81,12 +86,13 @@ fn bare(
 
 impl Accounts {
     pub fn new(serial: Serial, threshold: Duration) -> Self {
-        let (sums, seen, owed, seen_spans) = Default::default();
+        let (sums, earlier, seen, owed, seen_spans) = Default::default();
         let (charged, holder, born, yielded, overran, anomalies) = Default::default();
         Self {
             serial,
             threshold,
             sums,
+            earlier,
             charged,
             seen,
             owed,
@@ -253,11 +259,27 @@ impl Accounts {
 
     fn yield_the_rest(&mut self, emit: &mut impl FnMut(Wait)) {
         let mut owed = std::mem::take(&mut self.owed);
-        std::mem::take(&mut self.sums).settle(&mut owed, emit);
+        let mut largest: [Option<Wait>; State::ALL.len()] = Default::default();
+        std::mem::take(&mut self.sums).settle(&mut owed, &mut |wait: Wait| {
+            let kept = &mut largest[wait.state as usize];
+            if wait.sampled && kept.as_ref().is_none_or(|it| it.duration < wait.duration) {
+                *kept = Some(Wait { waker: None, rivals: Vec::new(), ..wait.clone() });
+            }
+            emit(wait);
+        });
         let Some((holder, time)) = &self.holder else { return };
+        self.earlier.retain(|it| {
+            let is_fresh = time.since(it.time) < SAMPLE_LIFE && it.thread == holder.thread;
+            is_fresh && largest[it.state as usize].is_none()
+        });
+        self.earlier.extend(largest.into_iter().flatten());
         for (state, owed) in State::ALL.into_iter().zip(owed) {
             if owed.lottery_count > 0 || !owed.lottery_time.is_zero() {
-                let wait = bare(holder, &UNSAMPLED, state, *time, owed.lottery_time);
+                let mut wait = bare(holder, &UNSAMPLED, state, *time, owed.lottery_time);
+                if let Some(like) = self.earlier.iter().find(|it| it.state == state) {
+                    let Wait { stack, object, primitive, iowait, throttled, .. } = like.clone();
+                    wait = Wait { stack, object, primitive, iowait, throttled, ..wait };
+                }
                 let runqueue = owed.lottery_runqueue.min(owed.lottery_time);
                 emit(Wait { count: owed.lottery_count, runqueue, sampled: true, ..wait });
             }
@@ -343,6 +365,27 @@ mod tests {
         assert_eq!(piece.unwrap().delivery, Delivery::Dumped);
         let rest = accounts.close(Timestamp(0), whole(0, 100)).unwrap();
         assert_eq!((rest.delivery, rest.duration), (Delivery::Direct, Duration::from_nanos(1)));
+    }
+
+    #[test]
+    fn a_period_without_a_sample_goes_by_a_recent_one_of_its_state_alone() {
+        let (mut accounts, mut ledger) =
+            (Accounts::new(Serial(1), Duration::MAX), Ledger::default());
+        let time = Duration::from_millis(1);
+        let sum = Sum { time, count: 1, estimated_time: time, ..Sum::default() };
+        accounts.add(Wait { sampled: true, ..whole(0, 1) }, sum);
+        let endings =
+            [(1, STATE), (2, STATE), (3, State::Runnable), (11, STATE)].map(|(at, state)| {
+                ledger.time = Timestamp(at * 1_000_000_000);
+                ledger.accounts[state as usize].lottery_time += 5 * time;
+                let mut yielded = Vec::new();
+                accounts.enter(&ledger, holder(), None, &mut drop);
+                accounts.settle(ledger.time, &mut |wait| yielded.push(wait));
+                let [wait] = &yielded[..] else { panic!("{yielded:?}") };
+                assert_eq!(wait.duration, 5 * time);
+                wait.stack.ending == Ending::Unsampled
+            });
+        assert_eq!(endings, [false, false, true, true]);
     }
 
     #[derive(Clone, Copy, Debug)]

@@ -129,8 +129,9 @@ impl<'a> Teller<'a, '_> {
             Resource::Cpu { quota, period } => {
                 let cpus = crate::analysis::ratio(quota, period);
                 let [quota, period] = [quota, period].map(|it| it.as_secs_f64() * 1e3);
+                let digits = if cpus < 0.01 { 3 } else { 2 };
                 format!(
-                    "the CPU quota of cgroup {}: {quota} ms in {period} ms, or {cpus:.2} CPUs",
+                    "the CPU quota of cgroup {}: {quota} ms in {period} ms, or {cpus:.digits$} CPUs",
                     limit.cgroup
                 )
             }
