@@ -1,5 +1,6 @@
 //! Cycles of threads that wait for each other's locks: glibc's mutexes, and those of Java.
 
+use super::place::is_libc;
 use super::{Entry, Profile, Reason};
 use crate::model::{Interrupt, Object, Tid, Waker};
 use std::collections::BTreeMap;
@@ -28,8 +29,15 @@ pub(super) fn owner(entry: &Entry) -> Option<Tid> {
     // A runtime's lock waits on a condition variable, whose owner only the runtime can have told.
     let is_runtimes = entry.stack.user.iter().any(|frame| frame.is_interpreted())
         && names.any(|name| name.contains("pthread_cond_") || name.contains("PlatformEvent::park"));
-    let is_held = entry.still_waiting && entry.class.reason == Reason::Lock;
-    (is_held && (is_mutex || is_runtimes)).then_some(*owner)
+    let is_lock = entry.class.reason == Reason::Lock && (is_mutex || is_runtimes);
+    (entry.still_waiting && (is_lock || is_in_nameless_libc(entry))).then_some(*owner)
+}
+
+/// `pthread_mutex_timedlock` leaves no frame with a name in a stripped glibc. Those who wait for its
+/// inner locks do, such as `malloc`.
+fn is_in_nameless_libc(entry: &Entry) -> bool {
+    let mut inner = entry.stack.user.iter().take_while(|frame| is_libc(frame)).peekable();
+    inner.peek().is_some() && inner.all(|frame| frame.symbols.is_empty())
 }
 
 /// Whether its thread has waited there for long. One that waits for a Java monitor wakes itself now

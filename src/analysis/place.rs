@@ -83,13 +83,14 @@ impl Entry {
 
     fn innermost_own(&self) -> Vec<&Frame> {
         let is_scripted = Depth::of(self).is_scripted;
-        let is_libc = |frame: &Frame| {
-            frame.mapping.as_ref().is_some_and(|it| it.module.file_name().starts_with("libc."))
-        };
         let own =
             self.stack.user.iter().filter(|it| it.is_interpreted() == is_scripted && !is_libc(it));
         own.take(if is_scripted { 2 } else { 5 }).map(|frame| &**frame).collect()
     }
+}
+
+pub(super) fn is_libc(frame: &Frame) -> bool {
+    frame.mapping.as_ref().is_some_and(|it| it.module.file_name().starts_with("libc."))
 }
 
 /// Without names, frames that lie within `reach` bytes in one file are taken to be.

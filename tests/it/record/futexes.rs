@@ -19,10 +19,11 @@ fn a_deadlock_with_timeouts_is_the_same_after_a_stop_and_a_continue() {
         let statuses = threads.map(|thread| std::fs::read_to_string(thread.path().join("status")));
         statuses.filter(|status| status.as_ref().unwrap().contains(state)).count()
     };
-    for _ in 0..2 {
+    for stops in 0..2 {
         let report = watch(&scene).report(&[]);
         let deadlock = report.split("\n\n").find(|block| block.contains("eadlock"));
-        assert!(deadlock.is_some_and(|it| it.contains("left") && it.contains("right")), "{report}");
+        let names_both = |it: &str| it.contains("left") && it.contains("right");
+        assert!(deadlock.is_some_and(names_both), "after {stops} stops: {report}");
         scene.signal(Signal::STOP);
         wait_until("it has stopped", || threads_in("(stopped)") == 3);
         scene.signal(Signal::CONT);
