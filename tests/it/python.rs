@@ -3,7 +3,7 @@
 use crate::analysis::assert_first_finding;
 use crate::support::offcpud::{Recorder, Recording, record};
 use crate::support::peers::{Perf, fetched, hotspot_parser};
-use crate::support::process::{Process, in_pid_namespace, stdout_of, wrapped};
+use crate::support::process::{Process, in_pid_namespace, stdout_of};
 use crate::support::repository;
 use crate::support::workload::Workload;
 use std::collections::BTreeSet;
@@ -20,8 +20,7 @@ fn conda(version: &str) -> PathBuf {
 fn scene(python: impl AsRef<Path>, name: &str) -> Command {
     let mut command = Command::new(python.as_ref());
     command.arg("-Xutf8").arg(repository("tests/workloads/scenes.py")).arg(name);
-    // Other load must not be a scene's main problem.
-    wrapped(&["nice", "-n", "-10"], &command)
+    command
 }
 
 fn watch(command: &mut Command, duration: &str) -> (Recording, String) {

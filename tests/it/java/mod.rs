@@ -7,19 +7,18 @@ mod tomcat;
 use crate::support::folded::Line;
 use crate::support::java::Jdk;
 use crate::support::offcpud::{Recorder, Recording};
-use crate::support::process::{Process, wrapped};
+use crate::support::process::Process;
 use std::process::Command;
 
-fn ready(command: &Command) -> Process {
-    // Other load must not be a scene's main problem.
-    let java = Process::spawn(&mut wrapped(&["nice", "-n", "-15"], command));
+fn ready(command: &mut Command) -> Process {
+    let java = Process::spawn(command);
     java.await_stdout("ready");
     java
 }
 
 fn watch(jdk: &Jdk, line: &str, flags: &[&str]) -> Recording {
     println!("Java {}: {line}", jdk.version);
-    let mut java = ready(&jdk.command(line));
+    let mut java = ready(&mut jdk.command(line));
     let recorder = Recorder::attach(&java, flags);
     java.go();
     recorder.finish()

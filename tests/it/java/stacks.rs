@@ -73,7 +73,7 @@ fn assert_stacks_are_jstacks(jdk: &Jdk, java: &Process, pid: u32) -> Recording {
 
 fn assert_stacks_under(jdk: &Jdk, flags: &str, millis: u32) -> Recording {
     // Methods are compiled by the time that the scene is ready.
-    let java = ready(&jdk.command(&format!("-Xbatch {flags} Scenes stacks {millis}")));
+    let java = ready(&mut jdk.command(&format!("-Xbatch {flags} Scenes stacks {millis}")));
     assert_stacks_are_jstacks(jdk, &java, java.pid())
 }
 
@@ -115,7 +115,7 @@ fn conda_threads_of_other_versions_have_the_names_and_frames_that_jstack_shows()
 #[test]
 fn a_jvm_in_a_pid_namespace_of_its_own_is_followed_too() {
     let jdk = Jdk::debian();
-    let java = ready(&in_pid_namespace(&jdk.command("-Xbatch Scenes stacks 20")));
+    let java = ready(&mut in_pid_namespace(&jdk.command("-Xbatch Scenes stacks 20")));
     let owners = assert_stacks_are_jstacks(&jdk, &java, child_of(&java)).report(&[]);
     assert!(owners.contains("scene-holding-both-locks"), "{owners}");
 }
@@ -165,7 +165,7 @@ fn conda_a_running_thread_has_its_frames_in_other_versions() {
 fn assert_each_plugin_has_its_own_name(jdk: &Jdk, flags: &str) -> String {
     const PLUGINS: usize = 40;
     let line = format!("-XX:+UseSerialGC -XX:CompileCommand=quiet {flags} Plugins {PLUGINS}");
-    let mut java = ready(&jdk.command(&line));
+    let mut java = ready(&mut jdk.command(&line));
     let recorder = Recorder::attach(&java, &["--drain-interval", "100ms"]);
     wait_until("there are Java frames", || recorder.folded_so_far().contains("Plugins.main"));
     java.go();
@@ -237,7 +237,7 @@ fn a_jvm_that_is_recorded_from_its_start_has_its_frames() {
 
 #[test]
 fn a_corrupt_table_costs_only_its_own_process_its_names_with_one_note() {
-    let [one, other, sound] = [(); 3].map(|()| ready(&Jdk::debian().command("Scenes deep")));
+    let [one, other, sound] = [(); 3].map(|()| ready(&mut Jdk::debian().command("Scenes deep")));
     [&one, &other].iter().for_each(|java| spoil_vm_structs(java.pid(), &[0xa5; 4096]));
     let pids = [&one, &other, &sound].map(|java| java.pid().to_string()).join(",");
     let recording = Recorder::start(&["-p", &pids, "-d", "1s"]).finish();

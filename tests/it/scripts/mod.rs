@@ -50,16 +50,15 @@ impl Installed {
     }
 
     fn scene(&self, script: &str, name: &str) -> Command {
-        // Other load must not be a scene's main problem.
-        let mut command = Command::new("nice");
-        command.args(["-n", "-10"]);
         let workloads = repository("tests/workloads");
         let Some(root) = &self.root else {
-            command.args(&self.line).arg(workloads.join(script)).arg(name);
+            let mut command = Command::new(&self.line[0]);
+            command.args(&self.line[1..]).arg(workloads.join(script)).arg(name);
             return command;
         };
         let enter = r#"mount --bind "$0" "$1/usr/share/doc" && exec chroot "$@""#;
-        command.args(["sh", "-c", enter]).args([&workloads, root]).args(&self.line);
+        let mut command = Command::new("sh");
+        command.args(["-c", enter]).args([&workloads, root]).args(&self.line);
         in_pid_namespace(command.arg(format!("/usr/share/doc/{script}")).arg(name))
     }
 }
