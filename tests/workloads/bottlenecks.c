@@ -169,7 +169,7 @@ FRAME static void credit(void) { lock_both(&ledger, &table); }
 
 static void plant(const char *scene) {
     if (strcmp(scene, "mutex") == 0) {
-        cast(4, "worker", update_table);
+        cast(8, "worker", update_table);
     } else if (strcmp(scene, "fsync") == 0) {
         file = open_file("orders.log");
         cast(6, "worker", save_order);
@@ -219,8 +219,6 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "neighbour") == 0) {
         cast(1, "neighbour", hog_cpu);
     } else {
-        // A quota binds no real-time thread.
-        if (strcmp(argv[1], "quota") != 0) go_first(1);
         cast(20, "pool", next_job);
         cast(10, "events", next_event);
         cast(10, "timer", next_tick);

@@ -3,7 +3,7 @@
 use super::{assert_first_finding, on_disk, rows, seconds, slow_disk_cgroup};
 use crate::support::cgroup::Cgroup;
 use crate::support::offcpud::{Recorder, Recording};
-use crate::support::process::{Process, run, stdout_of};
+use crate::support::process::{Process, stdout_of};
 use crate::support::servers::{Postgres, Redis};
 use crate::support::workload::Workload;
 use crate::support::{free_port, repository, scratch, wait_until};
@@ -11,13 +11,6 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::process::Command;
-
-/// Makes a running server real-time, so that other load is not its main problem.
-fn favour(server: &Process) {
-    // Fails if one of its threads exits meanwhile.
-    let flags = ["--fifo", "--all-tasks", "--pid", "1", &server.pid().to_string()];
-    wait_until("it is real-time", || run(Command::new("chrt").args(flags)).status.success());
-}
 
 /// Slows the disk for a server and its later children.
 fn slow_down_disk(server: &Process) -> Cgroup {
@@ -33,7 +26,6 @@ fn record_for(process: &Process, duration: &str) -> Recording {
 /// Records PostgreSQL while eight clients repeat a script over a table `counters`.
 fn postgres_under(postgres: Postgres, script: &str) -> Recording {
     let directory = scratch();
-    favour(&postgres.process);
     let table = "create table counters as select id, 0 as n from generate_series(0, 8) id";
     stdout_of(postgres.client("psql").args(["-c", table]));
     let file = directory.path().join("script.sql");
@@ -65,7 +57,6 @@ fn postgres_with_slow_commits_waits_for_its_log_to_reach_the_disk() {
 #[test]
 fn redis_that_syncs_every_write_waits_for_its_append_only_file() {
     let redis = Redis::start(&["--appendonly", "yes", "--appendfsync", "always"]);
-    favour(&redis.process);
     let _slow = slow_down_disk(&redis.process);
     let mut benchmark = redis.client("redis-benchmark");
     let _clients = Process::spawn(benchmark.args(["-t", "set", "-c", "4", "-l", "-q"]));
@@ -86,7 +77,6 @@ fn java_threads_wait_for_a_monitor_whose_holder_sleeps() {
     let mut java = Command::new("java");
     let java = Process::spawn(java.arg("-cp").arg(classes.path()).arg("Monitor"));
     java.await_stdout("ready");
-    favour(&java);
     let words = ["checkout-", "a Java monitor", "because", "slept"];
     assert_first_finding(&record_for(&java, "1s"), &words);
 }
@@ -96,7 +86,6 @@ fn node_with_one_synchronous_call_in_70_requests_is_caught_at_it() {
     let mut node = Command::new("node");
     let node = Process::spawn(node.arg(repository("tests/workloads/sync_call.js")));
     let port: u16 = node.await_stdout("port ")["port ".len()..].parse().unwrap();
-    favour(&node);
     let recorder = Recorder::attach(&node, &[]);
     for _ in 0..3 * 70 {
         let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
@@ -107,7 +96,7 @@ fn node_with_one_synchronous_call_in_70_requests_is_caught_at_it() {
     let words = ["node", "a synchronous child process", "execFileSync", "(sync_call.js:7)"];
     assert_first_finding(&recording, &words);
     let longest = recording.json(&[])["findings"][0]["longest_seconds"].as_f64().unwrap();
-    assert!(longest >= 0.15, "{longest}");
+    assert!(longest >= 0.95, "{longest}");
 }
 
 /// Asserts that no more than so many threads' worth of time is anything but idle or for a CPU.
