@@ -62,20 +62,15 @@ fn a_commands_exit_status_becomes_its_own() {
 #[test]
 fn a_command_keeps_its_streams_and_gets_no_descriptor_or_blocked_signal_of_ours() {
     let script = "read line; echo read; ls /proc/$$/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status";
-    // A shell has SIGINT ignored in its background jobs, and offcpud handles it all the same.
-    let mut plain = std::process::Command::new("sh");
-    let heed = || {
-        // SAFETY: the default needs no handler.
-        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
-        Ok(())
-    };
-    // SAFETY: that call is safe between fork and exec.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut plain, heed) };
-    let mut alone = Process::spawn(plain.args(["-c", script]));
+    let mut alone = Process::spawn(std::process::Command::new("sh").args(["-c", script]));
     alone.go();
+    let alone = alone.finish().succeeded().stdout;
+    let (rest, ignored) = alone.trim_end().rsplit_once('\t').unwrap();
+    // A shell has SIGINT ignored in its background jobs, and offcpud handles it all the same.
+    let ignored = u64::from_str_radix(ignored, 16).unwrap() & !(1 << (libc::SIGINT - 1));
     let mut recorder = Recorder::start(&["--", "sh", "-c", script]);
     recorder.process.go();
-    assert_eq!(recorder.finish().stdout, alone.finish().succeeded().stdout);
+    assert_eq!(recorder.finish().stdout, format!("{rest}\t{ignored:016x}\n"));
 }
 
 #[test]
