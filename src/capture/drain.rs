@@ -10,24 +10,19 @@ use super::maps::take_entries;
 use super::options::{Options, Pace};
 use super::perf_events::Sampler;
 use super::pump::Pump;
+use super::rhythm::{Beat, Rhythm};
 use super::sequencer::WAIT_DELAY;
 use super::skeleton::{Shared, c};
 use super::survey::Surveyor;
 use super::thread_list::{Cut, ThreadList};
 use super::watch::Watch;
-use crate::model::period::REACH;
 use crate::model::{Drain, Health, Histogram, Timestamp};
 use anyhow::Result;
 use libbpf_rs::MapCore;
 use std::time::{Duration, SystemTime};
 
-/// An open wait younger than this is left for the next drain. It will mostly have ended by then,
-/// and nobody has to read its stack from outside. At leisure, it is half a period.
-const YOUNG: Duration = Duration::from_millis(500);
 /// However often drains are asked for.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(500);
-/// A drain looks at every thread, so this bounds what that costs.
-const PERIOD_FOR_A_THREAD: Duration = Duration::from_millis(1);
 /// How often to see to the [`Upkeep`].
 const UPKEEP_EVERY: Duration = Duration::from_millis(250);
 const UPKEEP_EVERY_AT_LEISURE: Duration = Duration::from_millis(1500);
@@ -71,6 +66,7 @@ pub struct Drainer<'a> {
     options: &'a Options,
     threads: ThreadList<'a>,
     surveyor: Surveyor<'a>,
+    rhythm: Rhythm<'a>,
     period_start: Timestamp,
     /// The counts at the last drain.
     counted: c::counters,
@@ -94,6 +90,7 @@ impl<'a> Drainer<'a> {
             options,
             threads,
             surveyor,
+            rhythm: Rhythm::new(options),
             period_start: start,
             counted,
             skipped_hooks,
@@ -115,8 +112,9 @@ impl<'a> Drainer<'a> {
         };
         loop {
             upkeep.late_hook.adapt(self.loaded);
-            let (every, young) = self.rhythm();
-            let due = after(self.period_start, every).min(deadline);
+            let Beat { length, young, routine_below } = self.rhythm.beat(self.threads.count());
+            self.loaded.control.routine_below().set(nanoseconds(routine_below));
+            let due = after(self.period_start, length).min(deadline);
             let stop = watch.wait(due.min(self.surveyor.due()).since(clock::now()).min(pause));
             let hurried = watch.take_hurry();
             if hurried && !stop {
@@ -136,21 +134,6 @@ impl<'a> Drainer<'a> {
                 self.surveyor.look_if_due()?;
             }
         }
-    }
-
-    /// How long this period is to be, and how long a wait counts as young at its end. A period
-    /// that has grown also has the kernel sum routine sleeps.
-    fn rhythm(&self) -> (Duration, Duration) {
-        let Options { drain_every, longest_period, pace, .. } = *self.options;
-        let every =
-            (PERIOD_FOR_A_THREAD * self.threads.count()).min(longest_period).max(drain_every);
-        let young = match pace {
-            Pace::Leisurely => YOUNG.max(every / 2).min(REACH - YOUNG),
-            _ => YOUNG,
-        };
-        let routine_below = if every > drain_every { young } else { Duration::ZERO };
-        self.loaded.control.routine_below().set(nanoseconds(routine_below));
-        (every, young)
     }
 
     fn drain(&mut self, end: Timestamp, young: Duration, last: bool) -> Result<()> {
@@ -188,6 +171,8 @@ impl<'a> Drainer<'a> {
         health.map_capacity = maps.totals(era).max_entries().into();
         let start = std::mem::replace(&mut self.period_start, end);
         self.pump.send(Event::Survey(Box::new(self.surveyor.take(end.since(start)))))?;
+        let waits = health.captured + health.skipped;
+        self.rhythm.end_period(end.since(start), waits, self.surveyor.is_calm());
         let drain = Drain { start, end, end_wall, last, health, lengths, runqueue };
         self.pump.send(Event::Drain(Box::new(drain)))?;
         if !last {

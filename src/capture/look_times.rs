@@ -30,6 +30,10 @@ impl LookTimes {
         self.is_calm = self.has_found.take() == Some(false);
     }
 
+    pub fn is_calm(&self) -> bool {
+        self.is_calm
+    }
+
     /// Before this, another look would be over the budget.
     pub fn affordable(&self) -> Timestamp {
         let times = if self.pace == Pace::Leisurely { 500 } else { 20 };

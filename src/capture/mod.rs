@@ -20,6 +20,7 @@ mod perf_events;
 mod priority;
 mod programs;
 mod pump;
+mod rhythm;
 mod sequencer;
 mod shared;
 mod sideband;

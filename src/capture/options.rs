@@ -42,7 +42,7 @@ pub struct Options {
     /// The percent of one CPU that sampling goroutines may take. Zero for none.
     pub goroutine_budget: u32,
     pub drain_every: Duration,
-    /// With thousands of threads, drains grow further apart, up to this.
+    /// With thousands of threads or few waits, drains grow further apart, up to this.
     pub longest_period: Duration,
     /// Room in the totals map. By default it follows the number of CPUs.
     pub map_entries: Option<u32>,

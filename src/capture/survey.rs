@@ -81,6 +81,11 @@ impl<'a> Surveyor<'a> {
         self.tally.take(length, self.pace)
     }
 
+    /// Whether the last period had looks, and they found nobody who may be kept waiting.
+    pub fn is_calm(&self) -> bool {
+        self.times.is_calm()
+    }
+
     fn look(&mut self) -> Result<()> {
         let (began, cost_before) = (clock::now(), clock::of_this_thread());
         let output = self.loaded.survey_files()?;

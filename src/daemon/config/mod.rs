@@ -26,7 +26,7 @@ const DEFAULT_STATE_DIR: &str = "/var/lib/offcpud";
 const DEFAULT_PORT: u16 = 9747;
 const DEFAULT_CPU_HZ: u32 = 19;
 const DEFAULT_GOROUTINE_BUDGET: u32 = 1;
-/// What the default interval grows to on a large machine.
+/// What the default interval grows to at most.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(10);
 const DAY: u64 = 24 * 60 * 60;
 
