@@ -25,7 +25,7 @@ static __always_inline void calibrate(struct cpu_state *cpu, u64 clock, u64 now)
 
 static __always_inline u64 time_of_switch(struct cpu_state *cpu, u64 clock)
 {
-	return cpu->by_scheduler_clock ? clock + cpu->clock_offset : bpf_ktime_get_ns();
+	return likely(cpu->by_scheduler_clock) ? clock + cpu->clock_offset : bpf_ktime_get_ns();
 }
 
 /* The time, after a stamp that may be from the scheduler's clock. */

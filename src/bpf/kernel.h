@@ -254,18 +254,18 @@ struct bpf_iter__task {
 
 /* The functions from here on that take a task read it directly, so they need a typed pointer. */
 
-static __always_inline u32 raw_state(struct task_struct *task)
+static __always_inline u64 raw_state(struct task_struct *task)
 {
 	if (bpf_core_field_exists(task->__state))
 		return task->__state;
 	return ((struct task_struct___before_5_14 *)task)->state;
 }
 
-static __always_inline u8 state_of(struct task_struct *task, u64 raw)
+static __always_inline u64 state_of(struct task_struct *task, u64 raw)
 {
 	if (!raw)
 		return STATE_RUNNABLE;
-	if (raw != TASK_INTERRUPTIBLE) {
+	if (unlikely(raw != TASK_INTERRUPTIBLE)) {
 		if (raw & (TASK_STOPPED_OR_TRACED | TASK_FROZEN))
 			return STATE_STOPPED;
 		if (raw & (TASK_NOLOAD | TASK_PARKED))

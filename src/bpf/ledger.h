@@ -26,10 +26,15 @@ static __always_inline void count_in(u64 *histogram, u64 nanoseconds)
 	u64 units = nanoseconds >> 9, bucket;
 
 	barrier_var(units);
-	bucket = likely(units < 256) ? small_logarithms[units] : log2(units);
-	barrier_var(bucket);
-	if (unlikely(bucket >= HISTOGRAM_BUCKETS))
-		bucket = HISTOGRAM_BUCKETS - 1;
+	if (likely(units < 256)) {
+		/* The verifier does not know what the table holds. */
+		bucket = small_logarithms[units] & 7;
+	} else {
+		bucket = log2(units);
+		barrier_var(bucket);
+		if (bucket >= HISTOGRAM_BUCKETS)
+			bucket = HISTOGRAM_BUCKETS - 1;
+	}
 	histogram[bucket]++;
 }
 
@@ -53,8 +58,10 @@ static __always_inline void enter_lottery(struct hot *hot, u64 length, u64 runqu
 static __always_inline void start_queueing(struct hot *hot, struct task_struct *task)
 {
 	if (!throttles_tasks()) {
+		u64 clock = throttled_clock(task);
+
 		hot->queue = queue_of(task);
-		hot->throttled_clock = throttled_clock(task);
+		hot->throttled_clock = clock;
 	}
 }
 
@@ -68,37 +75,52 @@ static __always_inline bool was_throttled(struct hot *hot, struct task_struct *t
 	       (throttled_clock(task) - hot->throttled_clock) * 2 >= runqueue;
 }
 
+/* Zero if they are out of order. Without the barrier, clang makes twice as much of it. */
+static __always_inline u64 time_between(u64 from, u64 to)
+{
+	if (to < from)
+		to = from;
+	barrier_var(to);
+	return to - from;
+}
+
 /* The part of a stretch of time that lies inside the recording. */
 static __always_inline u64 recorded(u64 since, u64 end)
 {
-	u64 from = max(since, control.start), to = min(end, control.stop);
+	u64 from = max(since, control.start);
 
-	return to > from ? to - from : 0;
+	return time_between(from, min(end, control.stop));
 }
 
 static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
-				      struct cpu_state *cpu, u32 index, u8 state, u64 now)
+				      struct cpu_state *cpu, u32 index, u64 state, u64 now, u64 switches)
 {
 	hot->since = now;
-	hot->switches = switches_of(task);
+	hot->switches = switches;
 	hot->runtime = task->se.sum_exec_runtime;
 	draw(hot, cpu);
 	hot->cpu = index;
 	hot->state = state;
 	hot->flags = 0;
-	if (!settings.waking_hook)
+	if (!settings.waking_hook) {
 		hot->run_delay = run_delay_of(task);
+		start_queueing(hot, task);
+	} else if (state == STATE_RUNNABLE) {
+		start_queueing(hot, task);
+	}
+	if (throttles_tasks() && state == STATE_RUNNABLE && task->throttled)
+		hot->flags = WAIT_THROTTLED;
 	/* The iterator takes a thread to wait when this is zero, so it is written last. */
 	barrier();
 	hot->resumed = 0;
-	if (state == STATE_RUNNABLE || !settings.waking_hook)
-		start_queueing(hot, task);
-	if (state == STATE_RUNNABLE) {
-		if (throttles_tasks() && task->throttled)
-			hot->flags = WAIT_THROTTLED;
-	} else if (BPF_CORE_READ_BITFIELD(task, in_iowait)) {
-		hot->flags = WAIT_IOWAIT;
-	}
+}
+
+/* The kernel's mark stays until the thread runs on, so only a wait that is told of needs to ask. */
+static __always_inline u8 iowait_flag(struct hot *hot, struct task_struct *task)
+{
+	bool is_marked = BPF_CORE_READ_BITFIELD_PROBED(task, in_iowait);
+
+	return is_marked && hot->state != STATE_RUNNABLE ? WAIT_IOWAIT : 0;
 }
 
 /* Whether the thread has waited since `since`, going by the kernel's count of its switches. After
@@ -114,7 +136,7 @@ static __always_inline u64 runqueue_time(struct hot *hot, u64 since, u64 end, u6
 	if (hot->state == STATE_RUNNABLE)
 		return end - since;
 	/* A waking can come just before the switch-out, and can be stale if nothing blocked. */
-	return woken_at ? end - min(max(woken_at, since), end) : 0;
+	return woken_at ? time_between(max(woken_at, since), end) : 0;
 }
 
 static __always_inline void resume(struct hot *hot, u64 now)

@@ -185,8 +185,6 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 		if (!fresh)
 			return 0;
 		fresh->hot.state = state_of(task, raw_state(task));
-		if (fresh->hot.state != STATE_RUNNABLE && BPF_CORE_READ_BITFIELD(task, in_iowait))
-			fresh->hot.flags = WAIT_IOWAIT;
 		if (!settings.waking_hook)
 			fresh->hot.run_delay = run_delay_of(task);
 		if (started)

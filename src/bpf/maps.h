@@ -210,7 +210,7 @@ static __always_inline struct hot *hot_of(struct task_struct *task)
 
 	if (!slot)
 		return 0;
-	if (slot->task == number)
+	if (likely(slot->task == number))
 		return &slot->hot;
 	if (likely(!slot->displaced))
 		return 0;

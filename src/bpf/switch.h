@@ -56,28 +56,41 @@ static __always_inline int jump_to_walker(void *ctx, void *walkers)
 /* A move can only bring a thread into a scope that has cgroups. */
 static __always_inline bool needs_a_look(struct hot *hot, struct task_struct *task)
 {
-	return (settings.by_cgroup || hot->in_scope) && may_have_moved(hot, task);
+	return (hot->in_scope || settings.by_cgroup) && may_have_moved(hot, task);
+}
+
+/* The state in which the scheduler found the task that leaves. */
+static __always_inline u64 leaving_state(u64 *ctx, struct task_struct *task)
+{
+	u64 raw;
+
+	/* A preempted thread is runnable, whatever state it was about to sleep in. */
+	if (ctx[0])
+		return 0;
+	if (!settings.switch_has_state)
+		return raw_state(task);
+	/* A waker on another CPU can have changed the state since, and a signal can have undone it. */
+	raw = ctx[3];
+	barrier_var(raw);
+	return raw && raw_state(task) ? raw : 0;
 }
 
 static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struct hot *hot,
 				       struct cpu_state *cpu, u32 index, u64 clock, u64 *time)
 {
-	/* A preempted thread is runnable, whatever state it was about to sleep in. */
-	u64 raw = ctx[0] ? 0 : raw_state(task), now, ran;
+	u64 raw = leaving_state(ctx, task), now, ran, switches;
 
-	/* A waker on another CPU can have changed the state since the scheduler read it. */
-	if (raw && settings.switch_has_state)
-		raw = ctx[3];
 	if (unlikely(needs_a_look(hot, task)))
 		move_running(task);
-	if (hot->in_scope) {
+	if (likely(hot->in_scope)) {
 		*time = time_of_switch(cpu, clock);
 		now = max(*time, hot->resumed);
-		if (unlikely(!hot->resumed || switches_of(task) != hot->switches + 1) && hot->since)
+		switches = switches_of(task);
+		if (unlikely(!hot->resumed || switches != hot->switches + 1) && hot->since)
 			make_up(task, cpu, now);
 		/* The iterator must never find this stint both added and going on. */
 		ran = hot->ran + recorded(hot->resumed, now);
-		open_wait(hot, task, cpu, index, state_of(task, raw), now);
+		open_wait(hot, task, cpu, index, state_of(task, raw), now, switches);
 		barrier();
 		hot->ran = ran;
 	} else if (settings.by_cgroup) {
@@ -119,6 +132,7 @@ static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, str
 	    close_wait(hot, cpu, now, left_at ?: now, woken_at_of(hot, task, now))) {
 		if (was_throttled(hot, task, cpu->closed.runqueue))
 			cpu->closed.flags |= WAIT_THROTTLED;
+		cpu->closed.flags |= iowait_flag(hot, task);
 		order_capture(ctx, task, cpu);
 	}
 	if (left_at)
@@ -128,15 +142,17 @@ static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, str
 static __always_inline void switch_in(u64 *ctx, struct task_struct *task, struct hot *hot,
 				      struct cpu_state *cpu, u64 clock, u64 now)
 {
-	struct task_struct *prev = (void *)ctx[1];
-
 	if (!hot->in_scope && !needs_a_look(hot, task))
 		return;
 	/* On a CPU that was idle, the scheduler's clock stands at the waking. */
 	if (!now)
-		now = prev->pid ? time_of_switch(cpu, clock) : bpf_ktime_get_ns();
-	if (may_have_moved(hot, task) || hot->resumed || switches_of(task) != hot->switches ||
-	    !pass_over(hot, cpu, now, woken_at_of(hot, task, now)))
+		now = ((struct task_struct *)ctx[1])->pid ? time_of_switch(cpu, clock) :
+							    bpf_ktime_get_ns();
+	/* A move that cannot change the scope is left to the switch-out. The thread's CPU time shows a
+	 * missed switch as well as its count does, and is in the cache. */
+	if (unlikely((settings.by_cgroup && may_have_moved(hot, task)) || hot->resumed ||
+		     task->se.sum_exec_runtime != hot->runtime ||
+		     !pass_over(hot, cpu, now, woken_at_of(hot, task, now))))
 		switch_in_slowly(ctx, task, hot, cpu, now);
 }
 
@@ -158,7 +174,7 @@ static __noinline void begin_step(struct cpu_state *cpu, u32 index, struct task_
 	}
 }
 
-static __noinline void look_into_switch(u64 *ctx)
+static __noinline void look_into_switch(u64 *ctx, u64 knows_prev, u64 knows_next)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
 	u64 clock = scheduler_clock(prev), now = 0;
@@ -176,9 +192,9 @@ static __noinline void look_into_switch(u64 *ctx)
 		give_up_capture(prev, cpu);
 	if (unlikely(clock >> LOG_STEP_SHIFT != cpu->log_step))
 		begin_step(cpu, index, prev, clock);
-	if (!is_stranger(prev) && (hot = hot_of(prev)))
+	if (knows_prev && (hot = hot_of(prev)))
 		switch_out(ctx, prev, hot, cpu, index, clock, &now);
-	if (!is_stranger(next) && (hot = hot_of(next)))
+	if (knows_next && (hot = hot_of(next)))
 		switch_in(ctx, next, hot, cpu, clock, now);
 }
 
@@ -187,9 +203,14 @@ SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1];
+	u64 knows_prev = true, knows_next = true;
 
-	if (unlikely(!is_stranger(prev) || *sieve_word((void *)ctx[2]) || may_have_passed_a_step(prev)))
-		look_into_switch(ctx);
+	if (has_sieve()) {
+		knows_prev = *sieve_word(prev);
+		knows_next = *sieve_word((void *)ctx[2]);
+	}
+	if (unlikely(knows_prev | knows_next || may_have_passed_a_step(prev)))
+		look_into_switch(ctx, knows_prev, knows_next);
 	return 0;
 }
 
@@ -222,6 +243,7 @@ static __always_inline bool switch_in_late(struct cpu_state *cpu)
 	if (!thread || !hot || !is_waiting(hot, switches) ||
 	    !close_wait(hot, cpu, now, now, settings.waking_hook ? hot->woken_at : 0))
 		return false;
+	cpu->closed.flags |= iowait_flag(hot, task);
 	cpu->owes_capture = BY_HOOK;
 	thread->pending = true;
 	return true;

@@ -21,7 +21,7 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 
 	record->cpu = hot->cpu;
 	record->state = hot->state;
-	record->flags = hot->flags & ~WAIT_NEWBORN;
+	record->flags = (hot->flags & ~WAIT_NEWBORN) | iowait_flag(hot, task);
 	/* The scheduler's clock on another CPU can be stale, so its accounts tell only the length. */
 	if (settings.waking_hook || !raw_state(task))
 		record->woken_at = woken_at_of(hot, task, now);

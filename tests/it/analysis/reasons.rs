@@ -3,6 +3,7 @@
 use super::{on_disk, real_time, rows, seconds, slow_disk_cgroup, take_turn, throttled_cgroup};
 use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recorder, Recording, record};
+use crate::support::process::wrapped;
 use crate::support::workload::{Workload, workload};
 use std::process::Command;
 use std::sync::mpsc::channel;
@@ -48,6 +49,19 @@ fn a_sync_is_disk_and_a_major_fault_is_pagefault() {
         let blocked = "disk,pagefault,lock,condvar,network,pipe,poll,sleep,child,stopped,other";
         assert_reason(&record(&[], &command), &["--comm", "subject", "--reason", blocked], reason);
     }
+}
+
+#[test]
+fn without_the_kernels_names_its_flag_still_tells_a_wait_for_a_disk() {
+    let (_turn, directory) = (take_turn(), on_disk());
+    let recorder = Recorder::launch(|mut record| {
+        record.args(["--", "env", "-C"]).arg(directory.path());
+        record.arg(workload("reasons").get_program()).arg("pagefault");
+        let hide = r#"mount --bind /dev/null /proc/kallsyms && exec "$@""#;
+        wrapped(&["unshare", "--mount", "sh", "-c", hide, "sh"], &record)
+    });
+    let blocked = ["--comm", "subject", "--reason", "disk,pagefault,other"];
+    assert_reason(&recorder.finish(), &blocked, "disk");
 }
 
 #[test]
