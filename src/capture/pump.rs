@@ -2,7 +2,7 @@
 
 use super::buffers::Buffers;
 use super::clock;
-use super::event::{Event, RawWait, StackId};
+use super::event::{Event, RawWait, StackId, UserStack, Walk};
 use super::load::Loaded;
 use super::options::Pace;
 use super::sequencer::{SLACK, Sequencer};
@@ -20,8 +20,9 @@ use std::thread;
 const QUEUE_BYTES: usize = 32 << 20;
 /// How many batches may wait for the reader. Beyond that, events wait in the kernel's buffers.
 const BACKLOG: usize = 128;
-/// A user stack may hold a stack copy, so fewer of them make a batch.
-const STACK_WEIGHT: usize = batch::FULL / 8;
+/// A user stack weighs by the KiB, up to this. While the reader has yet to learn from a copy, every like
+/// wait brings another, so the backlog must hold many small ones.
+const MOST_STACK_WEIGHT: usize = batch::FULL / 8;
 
 /// The way from the pump to its reader.
 pub fn channel() -> (SyncSender<Vec<Event>>, Receiver<Vec<Event>>) {
@@ -191,9 +192,9 @@ impl<'a> Pump<'a> {
         if let Event::Wait(wait) = &event {
             self.send_all(kernel_stacks(wait).filter_map(|id| self.kernel_stack(id)))?;
         }
-        let weight = match event {
+        let weight = match &event {
             Event::Drain(_) => batch::FULL,
-            Event::UserStack(_) => STACK_WEIGHT,
+            Event::UserStack(stack) => weight_of(stack),
             _ => 1,
         };
         lock(&self.output).put(event, weight);
@@ -213,6 +214,15 @@ impl<'a> Pump<'a> {
         let frames = words.take_while(|&word| word != 0).collect();
         Some(Event::KernelStack { id, frames, of_sample: false })
     }
+}
+
+fn weight_of(stack: &UserStack) -> usize {
+    let copied = match &stack.walk {
+        Walk::Copied(copied) => copied.memory.chunks.iter().map(|(_, bytes)| bytes.len()).sum(),
+        _ => 0,
+    };
+    let walked = size_of_val(&stack.frames[..]) + size_of_val(&stack.interpreted.frames[..]);
+    ((copied + walked) / 1024 + 1).min(MOST_STACK_WEIGHT)
 }
 
 fn can_wait_for_the_drain(event: &Event) -> bool {
