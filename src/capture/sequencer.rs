@@ -103,7 +103,8 @@ impl Sequencer {
         let until_tick = (self.between_ticks + SLACK).saturating_sub(now.since(self.last_tick));
         match (due, pace) {
             (Some(due), _) => due.since(now).min(IDLE),
-            (None, Pace::Leisurely) => until_tick,
+            // A mapping rings no bell, and its file is to be opened before it goes again.
+            (None, Pace::Leisurely) => until_tick.min(TICK + SLACK),
             (None, Pace::Batched) if now.since(self.new_code_at) > SETTLED => {
                 until_tick.min(4 * IDLE)
             }
@@ -230,6 +231,14 @@ mod tests {
 
         let later = Timestamp(nanoseconds(TICK + SLACK));
         assert!(matches!(sequencer.turn(later, NEVER, Vec::new)[..], [.., Event::Tick(_)]));
+    }
+
+    #[test]
+    fn buffers_are_read_as_often_while_ticks_rest() {
+        let mut sequencer = Sequencer::new(usize::MAX, Timestamp(0));
+        let usual = sequencer.rest(Timestamp(0), Pace::Leisurely);
+        sequencer.space_ticks(false);
+        assert_eq!(sequencer.rest(Timestamp(0), Pace::Leisurely), usual);
     }
 
     proptest! {
