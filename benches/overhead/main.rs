@@ -1,5 +1,6 @@
 //! What recording costs, beside libbpf-tools' offcputime. `docs/performance.md` has the method.
 
+mod gate;
 mod guest;
 mod hooks;
 mod meter;
@@ -41,6 +42,9 @@ struct Settings {
     #[arg(long, value_delimiter = ',')]
     #[arg(default_value = "empty,offcpud,offcputime")]
     profilers: Vec<Profiler>,
+    /// How many connections pgbench has, in each of its runs
+    #[arg(long, value_delimiter = ',', default_value = "4,32")]
+    connections: Vec<u8>,
     /// Have the kernel count BPF run time, which makes every program dearer
     #[arg(long)]
     run_time: bool,
@@ -72,8 +76,10 @@ enum Case {
     Cores,
     /// The first, in instructions, on Linux 6.1 under emulation
     Guest,
-    /// The CPU time of a request to Redis and to PostgreSQL
-    Requests,
+    /// The CPU time of a request to Redis
+    Redis,
+    /// The same for PostgreSQL
+    Pgbench,
     /// A sample of a running thread
     Sampler,
     /// The time until recording begins
@@ -120,7 +126,8 @@ fn main() {
             Case::Scale => pingpong::scale(&settings),
             Case::Cores => pingpong::compare(&settings, Table::on(meter::cpus(), &in_c), None),
             Case::Guest => guest::count_instructions(),
-            Case::Requests => requests::compare(&settings),
+            Case::Redis => requests::of_redis(&settings),
+            Case::Pgbench => requests::of_postgres(&settings),
             Case::Sampler => sampler::measure(&settings),
             Case::Start => start(&settings),
             Case::Stop => stop(&settings),

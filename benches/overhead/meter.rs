@@ -7,6 +7,7 @@ use crate::profiler::Attached;
 use crate::support::process::Process;
 use crate::support::workload::workload;
 use libbpf_rs::libbpf_sys as sys;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -71,6 +72,21 @@ pub fn count_run_time() -> OwnedFd {
 
 /// The CPUs that this process may use.
 pub fn cpus() -> Vec<usize> {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+    let allowed = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+/// Does something on one of them.
+pub fn on_cpu<T>(cpu: usize, work: impl FnOnce() -> T) -> T {
+    let (allowed, mut one) = (sched_getaffinity(None).unwrap(), CpuSet::new());
+    one.set(cpu);
+    sched_setaffinity(None, &one).unwrap();
+    let result = work();
+    sched_setaffinity(None, &allowed).unwrap();
+    result
+}
+
+pub fn row(cells: &[String]) {
+    let rest: String = cells[1..].iter().map(|cell| format!("{cell:<28}")).collect();
+    println!("  {:<22} {}", cells[0], rest.trim_end());
 }

@@ -1,7 +1,7 @@
 //! The cost of a context switch, between two threads that do nothing else.
 
 use crate::Settings;
-use crate::meter::{self, Meter, Reading, WARM_UP};
+use crate::meter::{self, Meter, Reading, WARM_UP, row};
 use crate::profiler::{Profiler, cpu_time};
 use crate::series::Series;
 use crate::support::cgroup::Cgroup;
@@ -101,11 +101,6 @@ impl<'a> Table<'a> {
         }
         reading
     }
-}
-
-fn row(cells: &[String]) {
-    let rest: String = cells[1..].iter().map(|cell| format!("{cell:<28}")).collect();
-    println!("  {:<22} {}", cells[0], rest.trim_end());
 }
 
 /// Sets the profilers side by side.

@@ -4,10 +4,12 @@ use crate::support::daemon::{Daemon, Home};
 use crate::support::offcpud::Recorder;
 use crate::support::process::{Process, stdout_of};
 use crate::support::{bpf, scratch, wait_until};
-use libbpf_rs::{Link, Program};
+use libbpf_rs::{Link, Object, Program};
 use rustix::process::Signal;
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fmt, fs};
@@ -40,11 +42,26 @@ pub enum Profiler {
 /// A profiler at work, and the CPU time that it took to get there.
 pub enum Attached {
     None,
-    Empty(Vec<Link>),
+    Empty(Empty),
     Offcpud(Recorder, Duration),
     Daemon(Daemon, Duration, Home),
     Offcputime(Process, Duration),
     Perf(Process, Duration, TempDir),
+}
+
+/// Programs that do nothing, at some of the scheduler's hooks.
+pub struct Empty {
+    object: Object,
+    hooks: &'static [&'static str],
+    links: Vec<Link>,
+}
+
+impl Empty {
+    pub fn set_attached(&mut self, attached: bool) {
+        let wanted = |name: &OsStr| attached && self.hooks.iter().any(|&hook| name == hook);
+        let programs = self.object.progs_mut().filter(|it| wanted(it.name()));
+        self.links = programs.map(|program| program.attach().unwrap()).collect();
+    }
 }
 
 /// What a profiler found, and its own CPU time from being attached to its exit.
@@ -89,26 +106,35 @@ impl Profiler {
 
     pub fn attach(self, pids: &[u32], flags: &[&str]) -> Attached {
         let pid = pids.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+        self.attach_with(&[&["-p", &pid], flags].concat(), None)
+    }
+
+    /// The first two flags name the target, and only `record` takes the others. The library is
+    /// preloaded into offcpud.
+    pub fn attach_with(self, flags: &[&str], library: Option<&Path>) -> Attached {
+        let preload = library.map(|library| ("LD_PRELOAD", library));
         let offcpud = |more: &[&str]| {
-            let recorder = Recorder::start(&[&["-p", &pid], flags, more].concat());
+            let recorder = Recorder::launch(|mut record| {
+                record.args(flags).args(more).envs(preload);
+                record
+            });
             let spent = cpu_time(&recorder.process);
             Attached::Offcpud(recorder, spent)
         };
         match self {
             Self::None => Attached::None,
             Self::Empty | Self::EmptySwitch | Self::EmptyLate => {
-                let object = bpf::load("empty");
                 let count = 2 + usize::from(self == Self::EmptyLate)
                     - usize::from(self == Self::EmptySwitch);
                 let hooks = &["on_switch", "on_waking", "on_sched_exit"][..count];
-                let wanted =
-                    object.progs_mut().filter(|it| hooks.iter().any(|&hook| it.name() == hook));
-                Attached::Empty(wanted.map(|program| program.attach().unwrap()).collect())
+                let mut empty = Empty { object: bpf::load("empty"), hooks, links: Vec::new() };
+                empty.set_attached(true);
+                Attached::Empty(empty)
             }
             Self::Offcpud => offcpud(&[]),
             Self::Daemon => {
                 let home = Home::new("");
-                let daemon = Daemon::start(&mut home.command(&["-p", &pid]));
+                let daemon = Daemon::start(home.command(&flags[..2]).envs(preload));
                 let spent = cpu_time(&daemon.process);
                 Attached::Daemon(daemon, spent, home)
             }
@@ -119,13 +145,14 @@ impl Profiler {
             Self::ExactNoWakers => offcpud(&["--exact", "--no-wakers"]),
             Self::Offcputime => {
                 let (process, spent) =
-                    start_peer(Command::new("offcputime").args(["-p", &pid]), "nanosleep");
+                    start_peer(Command::new("offcputime").args(&flags[..2]), "nanosleep");
                 Attached::Offcputime(process, spent)
             }
             Self::Perf => {
                 let directory = scratch();
                 // The dummy event keeps it from sampling the CPU as well.
-                let flags = ["record", "--off-cpu", "-edummy", "-gB", "-operf.data", "-p", &pid];
+                let own = ["record", "--off-cpu", "-edummy", "-gB", "-operf.data"];
+                let flags = [&own, &flags[..2]].concat();
                 let (process, spent) = start_peer(&mut perf(&directory, &flags), "poll");
                 Attached::Perf(process, spent, directory)
             }
@@ -140,6 +167,15 @@ impl Attached {
             Self::Offcpud(recorder, _) => Some(&recorder.process),
             Self::Daemon(daemon, ..) => Some(&daemon.process),
             Self::Offcputime(process, _) | Self::Perf(process, ..) => Some(process),
+        }
+    }
+
+    /// That of offcpud.
+    pub fn process_mut(&mut self) -> Option<&mut Process> {
+        match self {
+            Self::Offcpud(recorder, _) => Some(&mut recorder.process),
+            Self::Daemon(daemon, ..) => Some(&mut daemon.process),
+            _ => None,
         }
     }
 
@@ -175,8 +211,8 @@ impl Attached {
         };
         match self {
             Self::None => Outcome::default(),
-            Self::Empty(links) => {
-                drop(links);
+            Self::Empty(empty) => {
+                drop(empty);
                 Outcome::default()
             }
             Self::Offcpud(recorder, before) => Outcome {

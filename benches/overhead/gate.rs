@@ -1,0 +1,80 @@
+//! Takes a profiler off the scheduler and puts it back, several times a second.
+//!
+//! A recording needs seconds to start and to settle, in which the machine's speed drifts by more than
+//! a recording costs. Behind a gate it goes on running, and only its hooks and samplers come and go.
+
+use crate::profiler::{Attached, Profiler};
+use crate::support::workload::Workload;
+use std::thread::sleep;
+use std::time::Duration;
+
+/// The gate is mostly open, since a budget that is saved while it is shut is spent afterwards.
+const OPEN: Duration = Duration::from_millis(80);
+const SHUT: Duration = Duration::from_millis(20);
+/// The kernel has just patched its code, and the recorder makes up for the switches that it missed.
+const AFTER_A_CHANGE: Duration = Duration::from_millis(3);
+
+pub struct Gate {
+    pub attached: Attached,
+    changes: u64,
+}
+
+/// CPU time, and how many units of work it was for.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub time: Duration,
+    pub units: f64,
+}
+
+impl Work {
+    pub fn add(&mut self, from: Self, to: Self) {
+        self.time += to.time - from.time;
+        self.units += to.units - from.units;
+    }
+
+    pub fn microseconds_each(self) -> f64 {
+        self.time.as_secs_f64() * 1e6 / self.units
+    }
+}
+
+impl Gate {
+    pub fn before(profiler: Profiler, targets: &[&str]) -> Self {
+        let library = Workload::new("gate.c").flags(&["-shared", "-fPIC"]).build();
+        Self { attached: profiler.attach_with(targets, Some(&library)), changes: 0 }
+    }
+
+    fn change(&mut self) {
+        let shuts = self.changes.is_multiple_of(2);
+        if let Attached::Empty(empty) = &mut self.attached {
+            empty.set_attached(!shuts);
+        } else if let Some(recorder) = self.attached.process_mut() {
+            recorder.go();
+            recorder.await_stdout(&format!("gate {} ", self.changes));
+        }
+        self.changes += 1;
+        sleep(AFTER_A_CHANGE);
+    }
+
+    /// Microseconds a unit while it is shut, and while it is open. `so_far` tells the work of each
+    /// party to a unit.
+    pub fn swing<const PARTIES: usize>(
+        &mut self,
+        so_far: impl Fn() -> [Work; PARTIES],
+    ) -> [f64; 2] {
+        let mut sums = [[Work::default(); PARTIES]; 2];
+        let mut measure = |side: usize, length| {
+            let before = so_far();
+            sleep(length);
+            for ((sum, from), to) in sums[side].iter_mut().zip(before).zip(so_far()) {
+                sum.add(from, to);
+            }
+        };
+        // Open on both sides, so that a steady drift cancels.
+        measure(1, OPEN / 2);
+        self.change();
+        measure(0, SHUT);
+        self.change();
+        measure(1, OPEN / 2);
+        sums.map(|parties| parties.map(Work::microseconds_each).iter().sum())
+    }
+}
