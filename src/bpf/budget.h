@@ -3,7 +3,7 @@
  * Each capture moves its CPU's budget clock on by a fixed cost. While that clock leads real time
  * by less than a burst, every wait is captured. Beyond that, a wait of length d is captured with
  * probability min(1, d / Q) and stands for max(d, Q), which is unbiased for any Q that does not
- * depend on d. The quantum Q doubles with each further step of lead, so it settles where captures
+ * depend on the wait's lot. The quantum Q doubles with each further step of lead, so it settles where captures
  * come at the budget's rate, and falls by itself when they stop. */
 #pragma once
 
@@ -20,6 +20,17 @@
  * sixteen times, so that a storm of switches costs little of the budget. */
 #define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
+/* From that quantum on, a flood of waits under a quarter of it is thinned. A thread that has just had
+ * a sample draws them with a quantum up to eight times as large, and each sample takes as much more of
+ * the budget. So the quantum stays where it was for longer waits, and for threads that lack samples. */
+#define FLOOD_SHIFT 2
+#define MOST_THINNING 3
+/* Each sample of a flood moves another clock on by 17 ms, and each 268 ms of its lead thin by half. */
+#define FLOOD_COST_NS (1 << 24)
+#define FLOOD_STEP_SHIFT 28
+/* A thread has just had a sample for four steps of 134 ms. */
+#define SATED_STEP_SHIFT 27
+#define SATED_STEPS 4
 
 static __always_inline bool is_young(struct hot *hot)
 {
@@ -43,16 +54,41 @@ static __always_inline u64 quantum_at(struct hot *hot, struct cpu_state *cpu, u6
 	return quantum && is_young(hot) ? quantum - (LEAST_QUANTUM - YOUNG_QUANTUM) : quantum;
 }
 
+static __always_inline bool is_flood(u64 length, u64 quantum)
+{
+	return quantum >= FINE_QUANTUM && !(length >> (quantum - FLOOD_SHIFT));
+}
+
+/* What to add to the quantum for a wait of this length. A longer wait never gets more. */
+static __always_inline u64 thinning_of(struct hot *hot, u64 length, u64 quantum)
+{
+	u8 steps = (hot->since >> SATED_STEP_SHIFT) - hot->sated_at;
+
+	return steps < SATED_STEPS && is_flood(length, quantum) ? hot->thinning : 0;
+}
+
+/* Takes note of a sample of a flood, for the thread's next waits. */
+static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now)
+{
+	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS;
+
+	lead = min(lead, ((MOST_THINNING + 1ULL) << FLOOD_STEP_SHIFT) - 1);
+	cpu->flood_clock = now + lead;
+	hot->thinning = lead >> FLOOD_STEP_SHIFT;
+	hot->sated_at = now >> SATED_STEP_SHIFT;
+}
+
 /* Whether a capture that may turn out useless takes nothing from those that are sure. */
 static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 {
 	return settings.exact || cpu->budget_clock < now + settings.burst / 2;
 }
 
-static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 now)
+static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 thinning,
+				  u64 now)
 {
 	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
-	u64 cost = settings.capture_cost;
+	u64 cost = settings.capture_cost << thinning;
 
 	if (is_young(hot))
 		cost >>= YOUNG_COST_SHIFT;

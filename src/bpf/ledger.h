@@ -168,7 +168,7 @@ static __always_inline bool pass_over(struct hot *hot, struct cpu_state *cpu, u6
 static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u64 now, u64 end,
 				       u64 woken_at)
 {
-	u64 since = max(hot->since, control.start), length, runqueue, quantum;
+	u64 since = max(hot->since, control.start), length, runqueue, quantum, thinning;
 	struct closed *closed = &cpu->closed;
 	bool alone, by_lot;
 
@@ -191,20 +191,23 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	quantum &= 63;
 	alone = length >= settings.threshold || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
+	thinning = by_lot ? thinning_of(hot, length, quantum) : 0;
 	if (by_lot) {
 		enter_lottery(hot, length, runqueue);
-		if (!wins(hot, length, quantum)) {
+		if (!wins(hot, length, quantum + thinning)) {
 			cpu->counters.skipped++;
 			return false;
 		}
+		if (is_flood(length, quantum))
+			sate(hot, cpu, now);
 	}
 	if (!woken_at || hot->paid_on != bpf_get_smp_processor_id() + 1)
-		spend(hot, cpu, quantum, now);
+		spend(hot, cpu, quantum, thinning, now);
 	*closed = (struct closed){
 		.since = since,
 		.end = end,
 		.runqueue = runqueue,
-		.quantum = by_lot ? 1ULL << quantum : 0,
+		.quantum = by_lot ? 1ULL << (quantum + thinning) : 0,
 		.woken_at = woken_at,
 		.ran = hot->ran,
 		.queued = hot->queued,
@@ -233,7 +236,7 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
  * waker is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
-	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum;
+	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum, thinning;
 	struct cpu_state *cpu;
 	u32 index;
 
@@ -252,7 +255,8 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 		blocked = now - since;
 	quantum = quantum_at(woken, cpu, now);
 	woken->fixed_quantum = quantum + 1;
-	if (blocked < settings.threshold && !wins(woken, blocked, quantum))
+	thinning = thinning_of(woken, blocked, quantum);
+	if (blocked < settings.threshold && !wins(woken, blocked, quantum + thinning))
 		return false;
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
 		return false;
@@ -263,7 +267,7 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	if ((blocked < settings.min_length || woken->resumed) && !can_spare(cpu, now))
 		return false;
 	/* It is paid for here, whatever becomes of the wait. */
-	spend(woken, cpu, quantum, now);
+	spend(woken, cpu, quantum, thinning, now);
 	woken->paid_on = index + 1;
 	cpu->blocked_since = now - blocked;
 	cpu->woken_at = now;

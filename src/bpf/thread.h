@@ -30,7 +30,9 @@ struct hot {
 	u8 in_scope;
 	/* Its CPU's quantum at `since`. */
 	u8 least_quantum;
-	u16 unused;
+	/* See `thinning_of`. */
+	u8 thinning;
+	u8 sated_at;
 
 	/* See `cgroup_token`. */
 	u64 cgroup_token;

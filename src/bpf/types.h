@@ -318,7 +318,9 @@ struct cpu_state {
 	/* The address of the CPU's run queue, and its count of switches, as of the log's last step. */
 	u64 queue;
 	u64 queue_switches;
-	u64 unused[2];
+	/* See budget.h. */
+	u64 flood_clock;
+	u64 unused;
 };
 
 enum record_kind {
