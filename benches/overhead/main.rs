@@ -68,7 +68,7 @@ enum Case {
     Java,
     /// The first, while another process is the target
     OutOfScope,
-    /// The same for the hooks alone, in turns of 10 ms
+    /// The same for the hooks alone, which come and go ten times a second
     Hooks,
     /// The first, among many threads and cgroups
     Scale,

@@ -184,7 +184,7 @@ impl Attached {
     }
 
     /// What the kernel says of each descriptor of the process that holds the programs.
-    pub fn descriptors(&self) -> Vec<String> {
+    fn descriptors(&self) -> Vec<String> {
         let holder = self.process().map_or(std::process::id(), Process::pid);
         let entries = fs::read_dir(format!("/proc/{holder}/fdinfo")).unwrap().flatten();
         entries.filter_map(|entry| fs::read_to_string(entry.path()).ok()).collect()
@@ -271,6 +271,6 @@ pub fn cpu_time(process: &Process) -> Duration {
 }
 
 /// A value in the text of a descriptor.
-pub fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
+fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
     information.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }

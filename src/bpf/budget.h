@@ -115,7 +115,8 @@ static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 static __always_inline void draw(struct hot *hot, struct cpu_state *cpu)
 {
 	u64 quantum = cpu->quantum;
+	u64 mark = is_young(hot) ? 0 : mark_for(hot, quantum), threshold = settings.threshold;
 
 	hot->least_quantum = quantum;
-	hot->mark = is_young(hot) ? 0 : min(mark_for(hot, quantum), settings.threshold);
+	hot->mark = unlikely(mark > threshold) ? threshold : mark;
 }

@@ -97,7 +97,7 @@ int capture_waker(u64 *ctx)
 	hot = current_hot();
 	if (!thread || !hot || !hot->in_scope)
 		return 0;
-	present.ran = hot->ran + cpu->woken_at - min(max(hot->resumed, control.start), cpu->woken_at);
+	present.ran = hot->ran + time_between(max(hot->resumed, control.start), cpu->woken_at);
 	present.queued = hot->queued;
 	/* If its switch-in was missed, it is not known since when it has run. */
 	if (hot->resumed || !hot->since)

@@ -5,13 +5,6 @@
 #include "scope.h"
 #include "sieve.h"
 
-static __always_inline void count_claim(struct task_struct *task, struct hot_slot *slot, int change)
-{
-	__sync_fetch_and_add(&slot->claims, change);
-	if (has_sieve())
-		__sync_fetch_and_add(sieve_word(task), change);
-}
-
 __noinline int clear_fresh(u32 slot)
 {
 	union small_scratch *s = small_scratch_of(slot);
@@ -56,8 +49,9 @@ static __always_inline void leave_slot(struct task_struct *task)
 
 	if (slot && slot->task == task_number(task)) {
 		slot->hot.in_scope = false;
+		forget(&slot->hot, task);
 		slot->task = 0;
-		count_claim(task, slot, -1);
+		__sync_fetch_and_add(&slot->claims, -1);
 	}
 }
 
@@ -69,7 +63,9 @@ static __always_inline void claim_slot(struct task_struct *task, struct thread *
 
 	if (!slot)
 		return;
-	count_claim(task, slot, 1);
+	if (thread->hot.in_scope)
+		make_known(&thread->hot, task);
+	__sync_fetch_and_add(&slot->claims, 1);
 	if (*(volatile u32 *)&slot->claims == 1) {
 		slot->hot = thread->hot;
 		barrier();
@@ -122,7 +118,8 @@ static __always_inline void dismiss(struct task_struct *task, struct thread *thr
 	if (thread->displaced && slot) {
 		thread->displaced = false;
 		__sync_fetch_and_add(&slot->displaced, -1);
-		count_claim(task, slot, -1);
+		__sync_fetch_and_add(&slot->claims, -1);
+		forget(&thread->hot, task);
 	}
 	leave_slot(task);
 	if (!settings.task_storage)

@@ -261,6 +261,12 @@ static __always_inline u64 raw_state(struct task_struct *task)
 	return ((struct task_struct___before_5_14 *)task)->state;
 }
 
+/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
+static __always_inline bool is_frozen(struct task_struct *task)
+{
+	return BPF_CORE_READ_BITFIELD(task, frozen);
+}
+
 static __always_inline u64 state_of(struct task_struct *task, u64 raw)
 {
 	if (!raw)
@@ -276,8 +282,7 @@ static __always_inline u64 state_of(struct task_struct *task, u64 raw)
 		if (raw & TASK_WAKING && BPF_CORE_READ_BITFIELD(task, sched_contributes_to_load))
 			return STATE_UNINTERRUPTIBLE;
 	}
-	/* A cgroup of v2 freezes its tasks in an ordinary sleep. */
-	return BPF_CORE_READ_BITFIELD(task, frozen) ? STATE_STOPPED : STATE_INTERRUPTIBLE;
+	return is_frozen(task) ? STATE_STOPPED : STATE_INTERRUPTIBLE;
 }
 
 static __always_inline u64 switches_of(struct task_struct *task)
@@ -295,6 +300,11 @@ static __always_inline bool is_on_cpu(struct task_struct *task)
 static __always_inline bool throttles_tasks(void)
 {
 	return bpf_core_field_exists(((struct task_struct *)0)->throttled);
+}
+
+static __always_inline bool is_throttled(struct task_struct *task)
+{
+	return throttles_tasks() && task->throttled;
 }
 
 /* Before that it throttles a whole run queue, which adds up the time. */

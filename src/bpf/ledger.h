@@ -23,19 +23,24 @@ static const u8 small_logarithms[256] SEC(".rodata.settings") = {
 
 static __always_inline void count_in(u64 *histogram, u64 nanoseconds)
 {
-	u64 units = nanoseconds >> 9, bucket;
+	u64 units = nanoseconds >> 9;
 
 	barrier_var(units);
-	if (likely(units < 256)) {
-		/* The verifier does not know what the table holds. */
-		bucket = small_logarithms[units] & 7;
-	} else {
-		bucket = log2(units);
-		barrier_var(bucket);
-		if (bucket >= HISTOGRAM_BUCKETS)
-			bucket = HISTOGRAM_BUCKETS - 1;
+	if (unlikely(units >= 256)) {
+		units >>= 8;
+		histogram += 8;
+		barrier_var(units);
+		if (unlikely(units >= 256)) {
+			units = log2(units);
+			barrier_var(units);
+			histogram[min(units, HISTOGRAM_BUCKETS - 1 - 8)]++;
+			/* Merged with the addition below, this would cost it a jump. */
+			barrier();
+			return;
+		}
 	}
-	histogram[bucket]++;
+	/* The verifier does not know what the table holds. */
+	histogram[small_logarithms[units] & 7]++;
 }
 
 static __always_inline void count_wait(struct cpu_state *cpu, u64 length, u64 runqueue)
@@ -58,6 +63,7 @@ static __always_inline void enter_lottery(struct hot *hot, u64 length, u64 runqu
 static __always_inline void start_queueing(struct hot *hot, struct task_struct *task)
 {
 	if (!throttles_tasks()) {
+		/* Read first, so that both uses share one load of the queue's address. */
 		u64 clock = throttled_clock(task);
 
 		hot->queue = queue_of(task);
@@ -75,41 +81,28 @@ static __always_inline bool was_throttled(struct hot *hot, struct task_struct *t
 	       (throttled_clock(task) - hot->throttled_clock) * 2 >= runqueue;
 }
 
-/* Zero if they are out of order. Without the barrier, clang makes twice as much of it. */
-static __always_inline u64 time_between(u64 from, u64 to)
-{
-	if (to < from)
-		to = from;
-	barrier_var(to);
-	return to - from;
-}
-
 /* The part of a stretch of time that lies inside the recording. */
 static __always_inline u64 recorded(u64 since, u64 end)
 {
 	u64 from = max(since, control.start);
 
-	return time_between(from, min(end, control.stop));
+	return time_between(min(from, end), min(end, control.stop));
 }
 
 static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
-				      struct cpu_state *cpu, u32 index, u64 state, u64 now, u64 switches)
+				      struct cpu_state *cpu, u64 state, u64 now, u64 switches)
 {
+	hot->flags = is_throttled(task) && state == STATE_RUNNABLE ? WAIT_THROTTLED : 0;
 	hot->since = now;
 	hot->switches = switches;
 	hot->runtime = task->se.sum_exec_runtime;
 	draw(hot, cpu);
-	hot->cpu = index;
+	hot->cpu = cpu->index;
 	hot->state = state;
-	hot->flags = 0;
-	if (!settings.waking_hook) {
+	if (!settings.waking_hook)
 		hot->run_delay = run_delay_of(task);
+	if (!throttles_tasks() && (state == STATE_RUNNABLE || !settings.waking_hook))
 		start_queueing(hot, task);
-	} else if (state == STATE_RUNNABLE) {
-		start_queueing(hot, task);
-	}
-	if (throttles_tasks() && state == STATE_RUNNABLE && task->throttled)
-		hot->flags = WAIT_THROTTLED;
 	/* The iterator takes a thread to wait when this is zero, so it is written last. */
 	barrier();
 	hot->resumed = 0;
@@ -136,7 +129,9 @@ static __always_inline u64 runqueue_time(struct hot *hot, u64 since, u64 end, u6
 	if (hot->state == STATE_RUNNABLE)
 		return end - since;
 	/* A waking can come just before the switch-out, and can be stale if nothing blocked. */
-	return woken_at ? time_between(max(woken_at, since), end) : 0;
+	if (unlikely(woken_at <= since))
+		return woken_at ? end - since : 0;
+	return time_between(woken_at, end);
 }
 
 static __always_inline void resume(struct hot *hot, u64 now)
@@ -144,24 +139,6 @@ static __always_inline void resume(struct hot *hot, u64 now)
 	hot->resumed = now;
 	if (settings.waking_hook)
 		hot->woken_at = 0;
-}
-
-/* `close_wait`, for a wait that has lost its lot and that no edge of the recording or of a period
- * touches. In a storm that is nearly every one. False, with nothing done, for any other. */
-static __always_inline bool pass_over(struct hot *hot, struct cpu_state *cpu, u64 now, u64 woken_at)
-{
-	u64 since = hot->since, length = now - since, runqueue;
-
-	if (length >= hot->mark || since < control.charged_before || now >= control.stop ||
-	    !is_wanted(hot->state, length))
-		return false;
-	resume(hot, now);
-	runqueue = runqueue_time(hot, since, now, woken_at);
-	hot->queued += runqueue;
-	enter_lottery(hot, length, runqueue);
-	count_wait(cpu, length, runqueue);
-	cpu->counters.skipped++;
-	return true;
 }
 
 /* Ends the thread's wait at `end`. True if it is to be captured, and is in `cpu->closed`. */

@@ -73,7 +73,7 @@ int on_exec(u64 *ctx)
 	if (command) {
 		thread->chosen = thread->hereditary = true;
 		if (!hot->in_scope) {
-			cross(hot, thread, now);
+			cross(hot, thread, task, now);
 			hot->resumed = now;
 		}
 	}
@@ -99,9 +99,14 @@ int on_cgroup_move(u64 *ctx)
 	if (!is_in_our_hierarchy(cgroup))
 		return 0;
 	control.moves++;
-	if (!thread || !leader || !cpu || !settings.by_cgroup)
+	if (!settings.by_cgroup)
 		return 0;
-	move = (struct cgroup_move){ bpf_ktime_get_ns(), is_under_target_cgroup(untyped(cgroup)) };
+	move.inside = is_under_target_cgroup(untyped(cgroup));
+	if (move.inside)
+		__sync_fetch_and_add(&control.unsieved_moves, 1);
+	move.time = bpf_ktime_get_ns();
+	if (!thread || !leader || !cpu)
+		return 0;
 	last = leader->group_move.time > thread->own_move.time ? leader->group_move :
 								 thread->own_move;
 	if (move.inside == last.inside && !(whole_process && leader->scattered))
@@ -185,6 +190,8 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 		if (!fresh)
 			return 0;
 		fresh->hot.state = state_of(task, raw_state(task));
+		if (!fresh->hot.in_scope)
+			fresh->hot.switches = switches_of(task);
 		if (!settings.waking_hook)
 			fresh->hot.run_delay = run_delay_of(task);
 		if (started)
@@ -198,6 +205,7 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 		return 0;
 	if (descends) {
 		thread->chosen = thread->hereditary = true;
+		admit(hot, task);
 		/* One that is out of scope so far follows at its next switch. */
 		if (started)
 			hot->cgroup_token = 0;

@@ -19,8 +19,10 @@ static __always_inline bool follow_cgroup(struct hot *hot, struct thread *thread
 }
 
 /* Forgets the thread's switches, since it enters or leaves the scope. */
-static __always_inline void cross(struct hot *hot, struct thread *thread, u64 now)
+static __always_inline void cross(struct hot *hot, struct thread *thread, struct task_struct *task,
+				  u64 now)
 {
+	make_known(hot, task);
 	hot->since = hot->resumed = hot->woken_at = hot->mark = 0;
 	hot->in_scope = !hot->in_scope;
 	thread->ever_in_scope = true;
@@ -39,7 +41,7 @@ static __noinline void move_running(struct task_struct *task)
 	moved = min(moved_at(task, thread, !hot->in_scope) ?: now, now);
 	if (hot->in_scope && (hot->resumed || !hot->since))
 		hot->ran += recorded(hot->resumed, moved);
-	cross(hot, thread, now);
+	cross(hot, thread, task, now);
 	hot->resumed = moved;
 }
 
@@ -58,10 +60,12 @@ static __noinline u64 move_waiting(struct task_struct *task, u64 now)
 		thread->crossed_at = now;
 		return max(moved, hot->since);
 	}
-	cross(hot, thread, now);
+	cross(hot, thread, task, now);
 	hot->since = moved;
 	hot->flags = 0;
-	hot->switches = switches_of(task);
+	/* It left its CPU as a stranger, and has not been woken since the move. */
+	if (hot->switches != switches_of(task))
+		note_state(hot, task, STATE_RUNNABLE);
 	hot->runtime = task->se.sum_exec_runtime;
 	if (!settings.waking_hook)
 		hot->run_delay = run_delay_of(task);

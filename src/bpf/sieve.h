@@ -1,19 +1,18 @@
-/* Tells in a few instructions that a task is a stranger: one that is not enrolled, as all but the
- * targets are when these are processes. */
+/* Tells in a few instructions that a task is a stranger: one that has never been in scope. */
 #pragma once
 
 #include "maps.h"
 
 #define SIEVE_WORDS 16384
 
-/* Counts the threads that have claimed a slot, by their tasks' addresses. It is a variable, since
+/* Counts the threads that are no strangers, by their tasks' addresses. It is a variable, since
  * finding an entry of a map takes three times as long. */
 u32 sieve[SIEVE_WORDS];
 
 /* Switches between strangers leave no trace, so the run queue must be there to tell of them. */
 static __always_inline bool has_sieve(void)
 {
-	return has_scheduler_clock() && !settings.enrols_all;
+	return has_scheduler_clock() && settings.sieves;
 }
 
 /* No two tasks lie within 2 KiB. */
@@ -22,8 +21,42 @@ static __always_inline u32 *sieve_word(void *task)
 	return &sieve[task_number(task) >> 11 & (SIEVE_WORDS - 1)];
 }
 
-/* A few strangers share a word with an enrolled thread, and are not told. */
+/* A few strangers share a word with another thread, and are not told. A move into a target cgroup
+ * can take any number of threads along and names only one, so after that none is told until a drain
+ * has been through them all. */
 static __always_inline bool is_stranger(void *task)
 {
-	return has_sieve() && !*sieve_word(task);
+	return has_sieve() && !*sieve_word(task) && (!settings.by_cgroup || !control.unsieved_moves);
+}
+
+/* If two programs do this at once, a word stays set for ever. That only costs a stranger time. */
+static __always_inline void make_known(struct hot *hot, void *task)
+{
+	if (has_sieve() && !hot->is_known) {
+		__sync_fetch_and_add(sieve_word(task), 1);
+		hot->is_known = true;
+	}
+}
+
+static __always_inline void forget(struct hot *hot, void *task)
+{
+	if (has_sieve() && hot->is_known) {
+		hot->is_known = false;
+		__sync_fetch_and_add(sieve_word(task), -1);
+	}
+}
+
+/* Enough to place a wait, should the thread be moved into scope during it. */
+static __always_inline void note_state(struct hot *hot, struct task_struct *task, u64 state)
+{
+	hot->state = state;
+	hot->switches = switches_of(task);
+}
+
+/* For an iterator that finds a thread on its way into scope. */
+static __always_inline void admit(struct hot *hot, struct task_struct *task)
+{
+	if (has_sieve() && !hot->is_known && !hot->in_scope && hot->switches != switches_of(task))
+		note_state(hot, task, state_of(task, raw_state(task)));
+	make_known(hot, task);
 }

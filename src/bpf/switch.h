@@ -8,6 +8,7 @@
 
 #include "clock.h"
 #include "rare.h"
+#include "usual.h"
 
 #define WALKERS(name) MAP(name, BPF_MAP_TYPE_PROG_ARRAY, MAX_WALKERS, u32, u32)
 
@@ -62,40 +63,33 @@ static __always_inline bool needs_a_look(struct hot *hot, struct task_struct *ta
 /* The state in which the scheduler found the task that leaves. */
 static __always_inline u64 leaving_state(u64 *ctx, struct task_struct *task)
 {
-	u64 raw;
-
 	/* A preempted thread is runnable, whatever state it was about to sleep in. */
-	if (ctx[0])
-		return 0;
-	if (!settings.switch_has_state)
-		return raw_state(task);
+	u64 raw = ctx[0] ? 0 : raw_state(task);
+
 	/* A waker on another CPU can have changed the state since, and a signal can have undone it. */
-	raw = ctx[3];
-	barrier_var(raw);
-	return raw && raw_state(task) ? raw : 0;
+	return settings.switch_has_state && raw ? ctx[3] : raw;
 }
 
 static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struct hot *hot,
-				       struct cpu_state *cpu, u32 index, u64 clock, u64 *time)
+				       struct cpu_state *cpu, u64 *time)
 {
 	u64 raw = leaving_state(ctx, task), now, ran, switches;
 
 	if (unlikely(needs_a_look(hot, task)))
 		move_running(task);
 	if (likely(hot->in_scope)) {
-		*time = time_of_switch(cpu, clock);
+		*time = time_of_switch(cpu, scheduler_clock(task));
 		now = max(*time, hot->resumed);
 		switches = switches_of(task);
 		if (unlikely(!hot->resumed || switches != hot->switches + 1) && hot->since)
 			make_up(task, cpu, now);
 		/* The iterator must never find this stint both added and going on. */
 		ran = hot->ran + recorded(hot->resumed, now);
-		open_wait(hot, task, cpu, index, state_of(task, raw), now, switches);
+		open_wait(hot, task, cpu, state_of(task, raw), now, switches);
 		barrier();
 		hot->ran = ran;
 	} else if (settings.by_cgroup) {
-		/* Enough to place the wait, should the thread be moved into scope during it. */
-		hot->state = state_of(task, raw);
+		note_state(hot, task, state_of(task, raw));
 	}
 	if (unlikely(raw & TASK_DEAD))
 		bid_farewell(ctx, task, cpu);
@@ -120,12 +114,15 @@ static __noinline void order_capture(void *ctx, struct task_struct *task, struct
 	}
 }
 
-static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, struct hot *hot,
-					struct cpu_state *cpu, u64 now)
+/* `now` is zero unless the switch-out has been stamped. */
+static __noinline void switch_in(void *ctx, struct task_struct *task, struct hot *hot,
+				 struct cpu_state *cpu, u64 now)
 {
 	u64 left_at;
 
-	if (cpu->by_scheduler_clock || now < hot->since)
+	if (!hot->in_scope && !needs_a_look(hot, task))
+		return;
+	if (!now || cpu->by_scheduler_clock || now < hot->since)
 		now = time_after(hot->since);
 	left_at = may_have_moved(hot, task) ? move_waiting(task, now) : 0;
 	if (is_waiting(hot, switches_of(task)) &&
@@ -139,33 +136,16 @@ static __noinline void switch_in_slowly(void *ctx, struct task_struct *task, str
 		hot->in_scope = hot->since = hot->resumed = hot->mark = 0;
 }
 
-static __always_inline void switch_in(u64 *ctx, struct task_struct *task, struct hot *hot,
-				      struct cpu_state *cpu, u64 clock, u64 now)
-{
-	if (!hot->in_scope && !needs_a_look(hot, task))
-		return;
-	/* On a CPU that was idle, the scheduler's clock stands at the waking. */
-	if (!now)
-		now = ((struct task_struct *)ctx[1])->pid ? time_of_switch(cpu, clock) :
-							    bpf_ktime_get_ns();
-	/* A move that cannot change the scope is left to the switch-out. The thread's CPU time shows a
-	 * missed switch as well as its count does, and is in the cache. */
-	if (unlikely((settings.by_cgroup && may_have_moved(hot, task)) || hot->resumed ||
-		     task->se.sum_exec_runtime != hot->runtime ||
-		     !pass_over(hot, cpu, now, woken_at_of(hot, task, now))))
-		switch_in_slowly(ctx, task, hot, cpu, now);
-}
-
 /* What a CPU does at one switch in each step of the scheduler's clock. */
-static __noinline void begin_step(struct cpu_state *cpu, u32 index, struct task_struct *prev,
-				  u64 clock)
+static __always_inline void begin_step(struct cpu_state *cpu, struct task_struct *prev, u64 clock)
 {
 	u64 now = bpf_ktime_get_ns(), switches;
 
+	cpu->index = bpf_get_smp_processor_id();
 	cpu->log_step = clock >> LOG_STEP_SHIFT;
 	cpu->quantum = cpu_quantum(cpu, now);
 	calibrate(cpu, clock, now);
-	log_stint(index, prev, now);
+	log_stint(cpu->index, prev, now);
 	if (has_scheduler_clock()) {
 		switches = prev->se.cfs_rq->rq->nr_switches;
 		cpu->counters.switches += cpu->queue ? switches - cpu->queue_switches : 0;
@@ -174,28 +154,58 @@ static __noinline void begin_step(struct cpu_state *cpu, u32 index, struct task_
 	}
 }
 
-static __noinline void look_into_switch(u64 *ctx, u64 knows_prev, u64 knows_next)
+/* What is left over from the last switch, and what is due in a new step. */
+static __noinline void tend_cpu(struct cpu_state *cpu, struct task_struct *prev)
+{
+	u64 clock = scheduler_clock(prev);
+
+	if (cpu->owes_capture)
+		give_up_capture(prev, cpu);
+	if (clock >> LOG_STEP_SHIFT != cpu->log_step)
+		begin_step(cpu, prev, clock);
+}
+
+/* All that a switch can mean for its two threads. */
+static __noinline void look_into_switch(u64 *ctx, struct cpu_state *cpu)
 {
 	struct task_struct *prev = (void *)ctx[1], *next = (void *)ctx[2];
-	u64 clock = scheduler_clock(prev), now = 0;
-	u32 index = bpf_get_smp_processor_id();
-	struct cpu_state *cpu = cpu_at(index);
 	struct hot *hot;
+	u64 now = 0;
+
+	if ((hot = hot_of(prev)))
+		switch_out(ctx, prev, hot, cpu, &now);
+	if ((hot = hot_of(next)))
+		switch_in(ctx, next, hot, cpu, now);
+}
+
+/* The second half of that. */
+static __noinline void look_into_return(u64 *ctx, struct cpu_state *cpu)
+{
+	struct hot *hot = hot_of((void *)ctx[2]);
+
+	if (hot)
+		switch_in(ctx, (void *)ctx[2], hot, cpu, 0);
+}
+
+/* A function of its own, so that a switch between strangers saves no registers. */
+static __noinline void follow_switch(u64 *ctx, u64 knows_prev, u64 knows_next)
+{
+	u64 clock = scheduler_clock((void *)ctx[1]), now;
+	struct cpu_state *cpu = this_cpu();
 
 	if (!cpu)
 		return;
 	if (!has_scheduler_clock())
 		cpu->counters.switches++;
-	cpu->previous = (u64)prev;
-	cpu->running = (u64)next;
-	if (unlikely(cpu->owes_capture))
-		give_up_capture(prev, cpu);
-	if (unlikely(clock >> LOG_STEP_SHIFT != cpu->log_step))
-		begin_step(cpu, index, prev, clock);
-	if (knows_prev && (hot = hot_of(prev)))
-		switch_out(ctx, prev, hot, cpu, index, clock, &now);
-	if (knows_next && (hot = hot_of(next)))
-		switch_in(ctx, next, hot, cpu, clock, now);
+	cpu->previous = ctx[1];
+	cpu->running = ctx[2];
+	if (cpu->owes_capture | (clock >> LOG_STEP_SHIFT ^ cpu->log_step))
+		tend_cpu(cpu, (void *)ctx[1]);
+	now = usual_time(cpu, clock);
+	if (knows_prev && !leave_as_usual(ctx, cpu, now))
+		look_into_switch(ctx, cpu);
+	else if (knows_next && !return_as_usual(ctx, cpu, now))
+		look_into_return(ctx, cpu);
 }
 
 /* Between strangers there is only the log to keep. */
@@ -208,9 +218,20 @@ int on_switch(u64 *ctx)
 	if (has_sieve()) {
 		knows_prev = *sieve_word(prev);
 		knows_next = *sieve_word((void *)ctx[2]);
+		if (settings.by_cgroup) {
+			u64 moves = control.unsieved_moves;
+
+			/* Here strangers are enrolled too, so one that has died must be dismissed. */
+			knows_prev |= moves | (raw_state(prev) & TASK_DEAD);
+			knows_next |= moves;
+		}
+		/* Otherwise clang widens them again at each use. */
+		barrier_var(knows_prev);
+		barrier_var(knows_next);
+		if (!(knows_prev | knows_next) && !may_have_passed_a_step(prev))
+			return 0;
 	}
-	if (unlikely(knows_prev | knows_next || may_have_passed_a_step(prev)))
-		look_into_switch(ctx, knows_prev, knows_next);
+	follow_switch(ctx, knows_prev, knows_next);
 	return 0;
 }
 
@@ -223,8 +244,14 @@ int on_waking(u64 *ctx)
 	if (is_stranger(task))
 		return 0;
 	hot = hot_of(task);
-	if (hot && hot->in_scope && note_waking(hot, task))
-		jump_to_walker(ctx, &waker_walkers);
+	if (!hot)
+		return 0;
+	if (hot->in_scope) {
+		if (note_waking(hot, task))
+			jump_to_walker(ctx, &waker_walkers);
+	} else if (settings.by_cgroup && hot->switches != switches_of(task)) {
+		note_state(hot, task, state_of(task, raw_state(task)));
+	}
 	return 0;
 }
 

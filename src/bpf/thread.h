@@ -23,7 +23,9 @@ struct hot {
 	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
 	u16 paid_on;
 	/* One more than the quantum that its waking fixed, or zero. */
-	u16 fixed_quantum;
+	u8 fixed_quantum;
+	/* It is counted in the sieve. */
+	u8 is_known;
 	u16 cpu;
 	u8 state;
 	u8 flags;

@@ -1,5 +1,5 @@
 /* What the task iterator reports at a drain: each thread's ledger and its open wait. It changes
- * nothing that a switch reads, since the thread may be switching on another CPU. */
+ * nothing of a thread in scope that a switch reads, since that may be switching on another CPU. */
 #pragma once
 
 #include "object.h"
@@ -20,7 +20,6 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 	struct cgroup *cgroup;
 
 	record->cpu = hot->cpu;
-	record->state = hot->state;
 	record->flags = (hot->flags & ~WAIT_NEWBORN) | iowait_flag(hot, task);
 	/* The scheduler's clock on another CPU can be stale, so its accounts tell only the length. */
 	if (settings.waking_hook || !raw_state(task))
@@ -28,11 +27,14 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 	if (may_have_moved(hot, task)) {
 		cgroup = cgroup_of((u64)task->cgroups);
 		in_scope_now = thread->chosen || is_under_target_cgroup((u64)cgroup);
-		if (in_scope_now)
+		if (in_scope_now) {
 			record->cgroup = id_of(cgroup);
+			admit(hot, task);
+		}
 		if (in_scope_now != in_scope)
 			moved = moved_at(task, thread, in_scope_now);
 	}
+	record->state = hot->state;
 
 	if (in_scope && (resumed || (on_cpu && !since))) {
 		record->ran += recorded(resumed, moved ?: now);

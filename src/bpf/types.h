@@ -92,6 +92,9 @@ struct settings {
 	u8 filters;
 	/* Any thread may come into scope. */
 	u8 enrols_all;
+	/* See sieve.h. */
+	u8 sieves;
+	u8 unused[7];
 };
 
 /* Written by user space while the programs run. */
@@ -110,10 +113,12 @@ struct control {
 	u64 by_interrupt;
 	/* Counts moves between cgroups. The programs write this one. */
 	u64 moves;
-	/* Addresses in the kernel, or zero where it hides them. */
-	u64 irq_text_start;
+	/* Those into a target cgroup that no drain has followed up. */
+	u64 unsieved_moves;
 
 	/* No switch reads the cache line that begins here. */
+	/* Addresses in the kernel, or zero where it hides them. */
+	u64 irq_text_start;
 	u64 irq_text_end;
 	/* Counts reads of the buffers. */
 	u64 polls;
@@ -302,7 +307,9 @@ struct cpu_state {
 	/* The quantum, as of a step of the log ago at most. */
 	u64 quantum;
 	/* See clock.h. */
-	u64 by_scheduler_clock;
+	u32 by_scheduler_clock;
+	/* Asking for it takes a call before 6.10. */
+	u32 index;
 	u64 clock_offset;
 	/* The step of the scheduler's clock in which the CPU's log was last written. */
 	u64 log_step;

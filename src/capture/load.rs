@@ -103,7 +103,9 @@ impl Loaded {
 
     /// The records of every thread's ledger and open wait.
     pub fn list_threads(&self) -> Result<Vec<u8>> {
-        run(&self.list_threads)
+        // The list also enters in the sieve the threads that these moves have brought into scope.
+        let moves = self.control.unsieved_moves().get();
+        run(&self.list_threads).inspect(|_| self.control.unsieved_moves().subtract(moves))
     }
 
     /// The records of the descriptors that have something to tell.
@@ -254,6 +256,7 @@ impl Plan<'_> {
             std::fs::metadata("/proc/self/ns/pid").map_or(ROOT_PID_NAMESPACE, |m| m.ino());
         let capture_cost = (1_000_000_000 / u64::from(options.budget.max(1))).max(1);
         let states = State::ALL.into_iter().filter(|&state| options.wants(state));
+        let waking_hook = options.wakers || !support.accounts_run_queues();
         Ok(c::settings {
             threshold: nanoseconds(options.threshold),
             min_length: nanoseconds(options.min_length),
@@ -280,13 +283,16 @@ impl Plan<'_> {
             .into(),
             exact: options.exact.into(),
             wakers: options.wakers.into(),
-            waking_hook: (options.wakers || !support.accounts_run_queues()).into(),
+            waking_hook: waking_hook.into(),
+            // Only its waking tells how a stranger slept that was moved into scope meanwhile.
+            sieves: (!targets.all && (targets.cgroups.is_empty() || waking_hook)).into(),
             late_capture: (hooks != [Hook::SwitchOut]).into(),
             slot_mask: self.hot_slots - 1,
             task_storage: support.task_storage.into(),
             task_pt_regs: support.task_pt_regs.into(),
             switch_has_state: support.switch_has_state.into(),
             page_bytes: rustix::param::page_size() as u32,
+            unused: [0; 7],
         })
     }
 }

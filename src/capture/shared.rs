@@ -77,6 +77,10 @@ impl Field<'_> {
     pub fn add(&self, value: u64) {
         self.0.fetch_add(value, Ordering::SeqCst);
     }
+
+    pub fn subtract(&self, value: u64) {
+        self.0.fetch_sub(value, Ordering::SeqCst);
+    }
 }
 
 macro_rules! fields {
@@ -90,4 +94,4 @@ macro_rules! fields {
 }
 
 fields!(start stop charged_before describe_from era copy_allowance polls);
-fields!(irq_text_start irq_text_end by_interrupt routine_below);
+fields!(irq_text_start irq_text_end by_interrupt routine_below unsieved_moves);
