@@ -20,14 +20,14 @@
  * sixteen times, so that a storm of switches costs little of the budget. */
 #define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
-/* From that quantum on, a flood of waits under a quarter of it is thinned. A thread that has just had
- * a sample draws them with a quantum up to eight times as large, and each sample takes as much more of
- * the budget. So the quantum stays where it was for longer waits, and for threads that lack samples. */
+/* From that quantum on, a flood of waits under a quarter of it is thinned. Of those that win in a
+ * thread that has just had a sample, as few as every eighth is captured. It stands for that many, and
+ * takes as much of the budget. So the quantum stays where it was for longer waits, and for threads
+ * that lack samples. */
 #define FLOOD_SHIFT 2
 #define MOST_THINNING 3
-/* Each sample of a flood moves another clock on by 17 ms, and each 268 ms of its lead thin by half. */
+/* Each sample of a flood moves another clock on by 17 ms, and each step of its lead thins by half. */
 #define FLOOD_COST_NS (1 << 24)
-#define FLOOD_STEP_SHIFT 28
 /* A thread has just had a sample for four steps of 134 ms. */
 #define SATED_STEP_SHIFT 27
 #define SATED_STEPS 4
@@ -59,7 +59,7 @@ static __always_inline bool is_flood(u64 length, u64 quantum)
 	return quantum >= FINE_QUANTUM && !(length >> (quantum - FLOOD_SHIFT));
 }
 
-/* What to add to the quantum for a wait of this length. A longer wait never gets more. */
+/* The logarithm of how many winners this wait would stand for. A longer wait never gets more. */
 static __always_inline u64 thinning_of(struct hot *hot, u64 length, u64 quantum)
 {
 	u8 steps = (hot->since >> SATED_STEP_SHIFT) - hot->sated_at;
@@ -67,14 +67,23 @@ static __always_inline u64 thinning_of(struct hot *hot, u64 length, u64 quantum)
 	return steps < SATED_STEPS && is_flood(length, quantum) ? hot->thinning : 0;
 }
 
+/* They are counted, since a second draw would leave a thread without any for whole periods. */
+static __always_inline bool is_thinned_out(struct hot *hot, u64 thinning)
+{
+	return hot->winners & ((1 << thinning) - 1);
+}
+
 /* Takes note of a sample of a flood, for the thread's next waits. */
 static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now)
 {
 	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS;
 
-	lead = min(lead, ((MOST_THINNING + 1ULL) << FLOOD_STEP_SHIFT) - 1);
+	lead = min(lead, ((MOST_THINNING + 1ULL) << settings.flood_step_shift) - 1);
 	cpu->flood_clock = now + lead;
-	hot->thinning = lead >> FLOOD_STEP_SHIFT;
+	/* The count begins at random. */
+	if (!hot->thinning)
+		hot->winners = bpf_get_prandom_u32();
+	hot->thinning = lead >> settings.flood_step_shift;
 	hot->sated_at = now >> SATED_STEP_SHIFT;
 }
 

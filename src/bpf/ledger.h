@@ -170,8 +170,12 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	by_lot = !alone && !(length >> quantum);
 	thinning = by_lot ? thinning_of(hot, length, quantum) : 0;
 	if (by_lot) {
+		bool has_won = wins(hot, length, quantum), is_out = is_thinned_out(hot, thinning);
+
 		enter_lottery(hot, length, runqueue);
-		if (!wins(hot, length, quantum + thinning)) {
+		if (has_won && thinning)
+			hot->winners++;
+		if (!has_won || is_out) {
 			cpu->counters.skipped++;
 			return false;
 		}
@@ -233,7 +237,8 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	quantum = quantum_at(woken, cpu, now);
 	woken->fixed_quantum = quantum + 1;
 	thinning = thinning_of(woken, blocked, quantum);
-	if (blocked < settings.threshold && !wins(woken, blocked, quantum + thinning))
+	if (blocked < settings.threshold &&
+	    (!wins(woken, blocked, quantum) || is_thinned_out(woken, thinning)))
 		return false;
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
 		return false;

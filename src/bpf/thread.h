@@ -33,7 +33,8 @@ struct hot {
 	/* Its CPU's quantum at `since`. */
 	u8 least_quantum;
 	/* See `thinning_of`. */
-	u8 thinning;
+	u8 thinning : 2;
+	u8 winners : 6;
 	u8 sated_at;
 
 	/* See `cgroup_token`. */

@@ -63,6 +63,8 @@ struct settings {
 	u64 capture_cost;
 	u64 burst;
 	u64 step_shift;
+	/* The same for the clock that thins a flood. */
+	u64 flood_step_shift;
 	/* In nanoseconds. */
 	u64 jiffy;
 	/* One less than the number of hot slots, which is a power of two. */

@@ -32,6 +32,10 @@ const BURST: Duration = Duration::from_secs(2);
 /// This many captures over the budget double the quantum. With fewer, one pool that wakes all at
 /// once would send it far above where it belongs.
 const CAPTURES_PER_STEP: u64 = 64;
+/// Logarithms of nanoseconds. A flood is thinned by half after each 4,096 samples, since a short
+/// recording needs that many for its shares. The daemon has time, and does so after 16.
+const FLOOD_STEP: u64 = 36;
+const FLOOD_STEP_AT_LEISURE: u64 = 28;
 
 /// The attached programs, which stay so until this is dropped.
 pub struct Loaded {
@@ -264,6 +268,10 @@ impl Plan<'_> {
             capture_cost,
             burst: nanoseconds(BURST),
             step_shift: (capture_cost * CAPTURES_PER_STEP).next_power_of_two().ilog2().into(),
+            flood_step_shift: match options.pace {
+                Pace::Leisurely => FLOOD_STEP_AT_LEISURE,
+                _ => FLOOD_STEP,
+            },
             jiffy: clock::jiffy(),
             pid_namespace: namespace as u32,
             own_pid: std::process::id(),

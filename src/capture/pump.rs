@@ -236,3 +236,32 @@ fn kernel_stacks(wait: &RawWait) -> impl Iterator<Item = StackId> {
     let meanwhile = wait.waker.as_ref().and_then(|waker| waker.meanwhile.as_ref());
     [wait.stacks.kernel, meanwhile.and_then(|edge| edge.stacks.kernel)].into_iter().flatten()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::capture::event::{Copied, Generation};
+    use crate::model::Pid;
+    use crate::unwind::{Registers, StackCopy};
+
+    fn copy_of(bytes: usize) -> UserStack {
+        let memory = StackCopy { chunks: vec![(0, vec![0; bytes / 2]); 2] };
+        let copied = Copied { registers: Registers::All([0; 34]), memory, anywhere: false };
+        UserStack {
+            id: StackId(1),
+            pid: Pid(1),
+            generation: Generation(1),
+            frames: Vec::new(),
+            walk: Walk::Copied(Box::new(copied)),
+            interpreted: Default::default(),
+            wants_hints: false,
+            stack_pointers: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_batch_holds_many_small_copies_or_eight_large_ones() {
+        let in_a_batch = |bytes| batch::FULL / weight_of(&copy_of(bytes));
+        assert_eq!([0, 3 << 10, 128 << 10].map(in_a_batch), [256, 64, 8]);
+    }
+}

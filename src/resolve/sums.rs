@@ -114,10 +114,13 @@ impl Sums {
             let times = samples.iter().map(|Summed { sum, .. }| Claim {
                 seen: nanoseconds(sum.time),
                 estimate: nanoseconds(sum.estimated_time) as f64,
+                samples: sum.count,
             });
-            let counts = samples
-                .iter()
-                .map(|Summed { sum, .. }| Claim { seen: sum.count, estimate: sum.estimated_count });
+            let counts = samples.iter().map(|Summed { sum, .. }| Claim {
+                seen: sum.count,
+                estimate: sum.estimated_count,
+                samples: sum.count,
+            });
             let total = nanoseconds(std::mem::take(&mut lottery.lottery_time));
             let times = apportion(total, &times.collect::<Vec<_>>());
             let total = std::mem::take(&mut lottery.lottery_count);

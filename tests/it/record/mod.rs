@@ -31,6 +31,7 @@ pub const WORKLOADS: &[&str] = &[
     "record/migrant",
     "record/mix",
     "record/names",
+    "record/newcomer",
     "record/paths",
     "record/ramp",
     "record/sleepers",

@@ -162,6 +162,31 @@ fn a_sleeper_that_is_moved_into_the_cgroup_counts_from_the_move() {
     assert!(bounds.contains(&time), "{time:?} is outside {bounds:?}");
 }
 
+/// The hooks have let these threads pass until the move, which names only one of them.
+#[test]
+fn threads_that_are_moved_in_keep_their_states_and_stay_followed() {
+    for (interval, states) in
+        [("1h", "uninterruptible"), ("100ms", "uninterruptible,interruptible")]
+    {
+        let (cgroup, mut newcomer) = (Cgroup::v2(), ready("record/newcomer", &[]));
+        let flags = ["-G", cgroup.argument(), "--drain-interval", interval, "--state", states];
+        let recorder = Recorder::start(&flags);
+        newcomer.go();
+        newcomer.await_stdout("waiting");
+        sleep(Duration::from_millis(200));
+        cgroup.set("cgroup.procs", &newcomer.pid().to_string());
+        let stay = Duration::from_millis(800);
+        sleep(stay);
+        newcomer.go();
+        newcomer.await_stdout("done");
+        let recording = recorder.stop();
+
+        let folded = recording.folded();
+        let has = |function| folded.under(function).total() > stay.mul_f64(0.8);
+        assert!(has("in_vfork") && has("nap") == (interval != "1h"), "{interval}\n{folded}");
+    }
+}
+
 /// The kernel moves the threads one by one, and tells of the move when it has moved them all.
 #[test]
 fn busy_threads_that_are_moved_in_and_out_count_only_for_their_stay() {
