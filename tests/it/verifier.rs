@@ -13,7 +13,8 @@ use std::process::Command;
 const LIMIT: u64 = 1_000_000;
 
 fn runtimes() -> usize {
-    fs::read_dir(repository("src/bpf/runtimes")).unwrap().count()
+    let files = fs::read_dir(repository("src/bpf/runtimes")).unwrap().flatten();
+    files.filter(|file| file.file_name().to_string_lossy().ends_with(".bpf.c")).count()
 }
 
 /// Each program's counts: one for each object that has it, the largest first.
