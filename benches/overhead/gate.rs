@@ -39,6 +39,12 @@ impl Work {
 
 impl Gate {
     pub fn before(profiler: Profiler, targets: &[&str]) -> Self {
+        let is_at_tracepoints =
+            |flag: &&str| !flag.contains("kprobe") && !flag.contains("switch-out");
+        assert!(
+            profiler != Profiler::Kprobe && targets.iter().all(is_at_tracepoints),
+            "no gate for that hook"
+        );
         let library = Workload::new("gate.c").flags(&["-shared", "-fPIC"]).build();
         Self { attached: profiler.attach_with(targets, Some(&library)), changes: 0 }
     }
@@ -49,16 +55,19 @@ impl Gate {
             empty.set_attached(!shuts);
         } else if let Some(recorder) = self.attached.process_mut() {
             recorder.go();
-            recorder.await_stdout(&format!("gate {} ", self.changes));
+            let label = format!("gate {} ", self.changes);
+            let off: u32 = recorder.await_stdout(&label)[label.len()..].parse().unwrap();
+            assert_eq!(off > 0, shuts, "the gate has missed the recorder's hooks");
         }
         self.changes += 1;
         sleep(AFTER_A_CHANGE);
     }
 
-    /// Microseconds a unit while it is shut, and while it is open. `so_far` tells the work of each
-    /// party to a unit.
+    /// Microseconds a unit while it is shut and while it is open, over so many swings. `so_far` tells
+    /// the work of each party to a unit.
     pub fn swing<const PARTIES: usize>(
         &mut self,
+        times: u32,
         so_far: impl Fn() -> [Work; PARTIES],
     ) -> [f64; 2] {
         let mut sums = [[Work::default(); PARTIES]; 2];
@@ -70,11 +79,13 @@ impl Gate {
             }
         };
         // Open on both sides, so that a steady drift cancels.
-        measure(1, OPEN / 2);
-        self.change();
-        measure(0, SHUT);
-        self.change();
-        measure(1, OPEN / 2);
+        for _ in 0..times {
+            measure(1, OPEN / 2);
+            self.change();
+            measure(0, SHUT);
+            self.change();
+            measure(1, OPEN / 2);
+        }
         sums.map(|parties| parties.map(Work::microseconds_each).iter().sum())
     }
 }

@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
 use std::thread::sleep;
 
-const SWINGS_IN_A_TURN: u32 = 100;
+const SWINGS_IN_A_TURN: u32 = 60;
 
 pub fn of_redis(settings: &Settings) {
     let redis = Redis::start(&[]);
@@ -89,7 +89,6 @@ struct Cost {
     bpf: Series,
     /// What the server and its client take more while the gate is open.
     kernel: Series,
-    whole: Series,
 }
 
 fn rows(settings: &Settings, name: &str, server: (&Process, &Cgroup), client: &Command) {
@@ -119,17 +118,14 @@ fn rows(settings: &Settings, name: &str, server: (&Process, &Cgroup), client: &C
             cost.bpf.push(0.0);
         }
         cost.user.push(user);
-        for _ in 0..SWINGS_IN_A_TURN {
-            let [shut, open] = gate.swing(|| load.so_far());
-            bare.push(shut);
-            cost.kernel.push(100.0 * (open / shut - 1.0));
-            cost.whole.push(100.0 * (open / shut - 1.0) + user);
-        }
+        let [shut, open] = gate.swing(SWINGS_IN_A_TURN, || load.so_far());
+        bare.push(shut);
+        cost.kernel.push(100.0 * (open / shut - 1.0));
     }
     println!("  {name}: {bare:.1} µs a request, and % more");
     meter::row(&["", "in all", "in the kernel", "in user space", "BPF run time"].map(String::from));
-    for (profiler, Cost { user, bpf, kernel, whole }) in profilers.iter().zip(&costs) {
-        let figures = [whole, kernel, user, bpf].map(Series::to_string);
+    for (profiler, Cost { user, bpf, kernel }) in profilers.iter().zip(&costs) {
+        let figures = [&kernel.plus(user), kernel, user, bpf].map(Series::to_string);
         meter::row(&[&[profiler.to_string()], &figures[..]].concat());
     }
 }

@@ -20,7 +20,7 @@
  * sixteen times, so that a storm of switches costs little of the budget. */
 #define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
-/* From that quantum on, a flood of waits under a quarter of it is thinned. Of those that win in a
+/* From that quantum on, a flood of sleeps under a quarter of it is thinned. Of those that win in a
  * thread that has just had a sample, as few as every eighth is captured. It stands for that many, and
  * takes as much of the budget. So the quantum stays where it was for longer waits, and for threads
  * that lack samples. */
@@ -54,37 +54,59 @@ static __always_inline u64 quantum_at(struct hot *hot, struct cpu_state *cpu, u6
 	return quantum && is_young(hot) ? quantum - (LEAST_QUANTUM - YOUNG_QUANTUM) : quantum;
 }
 
-static __always_inline bool is_flood(u64 length, u64 quantum)
+/* Other states are few beside a flood of sleeps, and need samples of their own. */
+static __always_inline bool is_flood(struct hot *hot, u64 length, u64 quantum)
 {
-	return quantum >= FINE_QUANTUM && !(length >> (quantum - FLOOD_SHIFT));
+	return hot->state == STATE_INTERRUPTIBLE && quantum >= FINE_QUANTUM &&
+	       !(length >> (quantum - FLOOD_SHIFT));
 }
 
-/* The logarithm of how many winners this wait would stand for. A longer wait never gets more. */
-static __always_inline u64 thinning_of(struct hot *hot, u64 length, u64 quantum)
+static __always_inline bool is_thinned(struct hot *hot, u64 length, u64 quantum)
 {
 	u8 steps = (hot->since >> SATED_STEP_SHIFT) - hot->sated_at;
 
-	return steps < SATED_STEPS && is_flood(length, quantum) ? hot->thinning : 0;
+	return steps < SATED_STEPS && is_flood(hot, length, quantum);
 }
 
-/* They are counted, since a second draw would leave a thread without any for whole periods. */
-static __always_inline bool is_thinned_out(struct hot *hot, u64 thinning)
+/* How many winners the next thinned one stands for, or zero if it is left out. They are counted,
+ * since a second draw would leave a thread without any for whole periods. */
+static __always_inline u64 next_winners(struct hot *hot)
 {
-	return hot->winners & ((1 << thinning) - 1);
+	u64 winners = hot->left_out + 1;
+
+	return winners >> hot->thinning ? winners : 0;
 }
 
 /* Takes note of a sample of a flood, for the thread's next waits. */
 static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now)
 {
-	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS;
+	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS, thinning;
 
 	lead = min(lead, ((MOST_THINNING + 1ULL) << settings.flood_step_shift) - 1);
+	thinning = lead >> settings.flood_step_shift & MOST_THINNING;
 	cpu->flood_clock = now + lead;
-	/* The count begins at random. */
-	if (!hot->thinning)
-		hot->winners = bpf_get_prandom_u32();
-	hot->thinning = lead >> settings.flood_step_shift;
 	hot->sated_at = now >> SATED_STEP_SHIFT;
+	hot->thinning = thinning;
+	/* A random start makes up for the winners that are left out at the end of the thread's life. */
+	if (thinning && !hot->was_thinned) {
+		hot->was_thinned = true;
+		hot->left_out = bpf_get_prandom_u32() & ((1 << thinning) - 1);
+	}
+}
+
+/* How many waits a winner that ends now is captured for, or zero. */
+static __always_inline u64 thin(struct hot *hot, struct cpu_state *cpu, u64 length, u64 quantum,
+				u64 now)
+{
+	u64 winners = 1;
+
+	if (is_thinned(hot, length, quantum)) {
+		winners = next_winners(hot);
+		hot->left_out = winners ? 0 : hot->left_out + 1;
+	}
+	if (winners && is_flood(hot, length, quantum))
+		sate(hot, cpu, now);
+	return winners;
 }
 
 /* Whether a capture that may turn out useless takes nothing from those that are sure. */
@@ -93,11 +115,11 @@ static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 	return settings.exact || cpu->budget_clock < now + settings.burst / 2;
 }
 
-static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 thinning,
+static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 winners,
 				  u64 now)
 {
 	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
-	u64 cost = settings.capture_cost << thinning;
+	u64 cost = settings.capture_cost * winners;
 
 	if (is_young(hot))
 		cost >>= YOUNG_COST_SHIFT;

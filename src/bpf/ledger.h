@@ -145,7 +145,7 @@ static __always_inline void resume(struct hot *hot, u64 now)
 static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u64 now, u64 end,
 				       u64 woken_at)
 {
-	u64 since = max(hot->since, control.start), length, runqueue, quantum, thinning;
+	u64 since = max(hot->since, control.start), length, runqueue, quantum, winners = 1;
 	struct closed *closed = &cpu->closed;
 	bool alone, by_lot;
 
@@ -168,27 +168,20 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	quantum &= 63;
 	alone = length >= settings.threshold || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
-	thinning = by_lot ? thinning_of(hot, length, quantum) : 0;
 	if (by_lot) {
-		bool has_won = wins(hot, length, quantum), is_out = is_thinned_out(hot, thinning);
-
 		enter_lottery(hot, length, runqueue);
-		if (has_won && thinning)
-			hot->winners++;
-		if (!has_won || is_out) {
+		if (!wins(hot, length, quantum) || !(winners = thin(hot, cpu, length, quantum, now))) {
 			cpu->counters.skipped++;
 			return false;
 		}
-		if (is_flood(length, quantum))
-			sate(hot, cpu, now);
 	}
 	if (!woken_at || hot->paid_on != bpf_get_smp_processor_id() + 1)
-		spend(hot, cpu, quantum, thinning, now);
+		spend(hot, cpu, quantum, winners, now);
 	*closed = (struct closed){
 		.since = since,
 		.end = end,
 		.runqueue = runqueue,
-		.quantum = by_lot ? 1ULL << (quantum + thinning) : 0,
+		.quantum = by_lot ? winners << quantum : 0,
 		.woken_at = woken_at,
 		.ran = hot->ran,
 		.queued = hot->queued,
@@ -217,7 +210,7 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
  * waker is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
-	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum, thinning;
+	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum, winners = 1;
 	struct cpu_state *cpu;
 	u32 index;
 
@@ -236,10 +229,13 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 		blocked = now - since;
 	quantum = quantum_at(woken, cpu, now);
 	woken->fixed_quantum = quantum + 1;
-	thinning = thinning_of(woken, blocked, quantum);
-	if (blocked < settings.threshold &&
-	    (!wins(woken, blocked, quantum) || is_thinned_out(woken, thinning)))
-		return false;
+	if (blocked < settings.threshold) {
+		if (!wins(woken, blocked, quantum))
+			return false;
+		/* It may yet queue for as long again, and so be too long for a flood. */
+		if (is_thinned(woken, 2 * blocked, quantum) && !(winners = next_winners(woken)))
+			return false;
+	}
 	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
 		return false;
 	/* A wait that is far too short so far would have to queue for long to pass the filter. */
@@ -249,7 +245,7 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	if ((blocked < settings.min_length || woken->resumed) && !can_spare(cpu, now))
 		return false;
 	/* It is paid for here, whatever becomes of the wait. */
-	spend(woken, cpu, quantum, thinning, now);
+	spend(woken, cpu, quantum, winners, now);
 	woken->paid_on = index + 1;
 	cpu->blocked_since = now - blocked;
 	cpu->woken_at = now;

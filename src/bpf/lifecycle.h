@@ -189,9 +189,9 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 		fresh = prepare(SLOT_ENROL, task, descends || is_target(TARGET_TID, tid_of(untyped(task))));
 		if (!fresh)
 			return 0;
-		fresh->hot.state = state_of(task, raw_state(task));
 		if (!fresh->hot.in_scope)
 			fresh->hot.switches = switches_of(task);
+		fresh->hot.state = state_of(task, raw_state(task));
 		if (!settings.waking_hook)
 			fresh->hot.run_delay = run_delay_of(task);
 		if (started)

@@ -53,10 +53,15 @@ static __always_inline void note_state(struct hot *hot, struct task_struct *task
 	hot->switches = switches_of(task);
 }
 
-/* For an iterator that finds a thread on its way into scope. */
+/* For an iterator that finds a thread on its way into scope. One that runs notes its own state. */
 static __always_inline void admit(struct hot *hot, struct task_struct *task)
 {
-	if (has_sieve() && !hot->is_known && !hot->in_scope && hot->switches != switches_of(task))
-		note_state(hot, task, state_of(task, raw_state(task)));
+	u64 switches = switches_of(task);
+
+	if (has_sieve() && !hot->is_known && !hot->in_scope && hot->switches != switches &&
+	    !is_on_cpu(task)) {
+		hot->state = state_of(task, raw_state(task));
+		hot->switches = switches;
+	}
 	make_known(hot, task);
 }

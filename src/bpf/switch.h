@@ -95,8 +95,9 @@ static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struc
 		bid_farewell(ctx, task, cpu);
 }
 
-/* Sees to it that the wait in `cpu->closed` is delivered. */
-static __noinline void order_capture(void *ctx, struct task_struct *task, struct cpu_state *cpu)
+/* Sees to it that the wait in `cpu->closed` is delivered. Its calls come close to the verifier's
+ * limit of eight frames, so it is inlined. */
+static __always_inline void order_capture(void *ctx, struct task_struct *task, struct cpu_state *cpu)
 {
 	struct thread *thread = thread_of(task);
 	struct scratch *s;

@@ -32,9 +32,10 @@ struct hot {
 	u8 in_scope;
 	/* Its CPU's quantum at `since`. */
 	u8 least_quantum;
-	/* See `thinning_of`. */
+	/* See `thin`. */
 	u8 thinning : 2;
-	u8 winners : 6;
+	u8 left_out : 3;
+	u8 was_thinned : 1;
 	u8 sated_at;
 
 	/* See `cgroup_token`. */

@@ -1,5 +1,5 @@
-// A library to preload into a recorder. At each go it takes the recorder's hooks off the scheduler
-// and stops its samplers, or puts both back, and then prints "gate N shut" or "gate N open".
+// A library to preload into a recorder. At each go it takes its tracepoints off the scheduler
+// and stops its samplers, or puts both back, and then prints "gate N HOOKS": how many are off now.
 #include "waits.h"
 #include <fcntl.h>
 #include <linux/bpf.h>
@@ -74,13 +74,14 @@ static void reopen(int descriptor) {
 
 static void *keep_gate(void *unused) {
     for (long turn = 0; await_go(); turn++) {
-        int shuts = turn % 2 == 0;
+        int shuts = turn % 2 == 0, off = 0;
         for (int descriptor = 0; descriptor < DESCRIPTORS; descriptor++) {
             (shuts ? shut : reopen)(descriptor);
             unsigned long request = shuts ? PERF_EVENT_IOC_DISABLE : PERF_EVENT_IOC_ENABLE;
             if (is_sampler[descriptor]) CHECK(ioctl(descriptor, request, 0) == 0);
+            off += hooks[descriptor].program != 0;
         }
-        printf("gate %ld %s\n", turn, shuts ? "shut" : "open");
+        printf("gate %ld %d\n", turn, off);
         fflush(stdout);
     }
     return unused;
