@@ -52,10 +52,12 @@ fn recorded_pauses(jdk: &Jdk, line: &str) -> Recording {
     watch(jdk, line, &["-d", "2s"])
 }
 
-/// The share of a thread's time at safepoints that is put down to collections. It allocates nothing.
+/// The share of a thread's time at safepoints that is put down to collections.
 fn share_of_collections(recording: &Recording) -> f64 {
     let folded = Folded::parse(&recording.report(&["--format", "folded", "--reason", "stopped"]));
-    let pauses = folded.thread("bystander").filter(|line| !methods(line).is_empty());
+    // Its few allocations wait for the heap's lock, which is no safepoint.
+    let pauses = folded.thread("bystander");
+    let pauses = pauses.filter(|line| !methods(line).is_empty() && !line.has("VMThread::execute"));
     pauses.under("[garbage collection]").total().div_duration_f64(pauses.total())
 }
 

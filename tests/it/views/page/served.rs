@@ -133,7 +133,8 @@ impl Visit {
         ] {
             self.open(&query);
             let (notice, shown) = (self.browser.text("#notice"), self.shown());
-            assert!(notice.contains(&told) && notice.contains("begins at 2023-11-15"), "{notice}");
+            let is_told = notice.contains(&told) && notice.contains("begins at 2023-11-15");
+            assert!(is_told, "{query}: {notice}\n{shown}");
             let is_calming = shown.contains("0 ns stalled") || shown.contains("idle or small");
             assert!(!shown.contains("All clear"), "{shown}");
             assert!(!is_calming || query.contains("parked"), "{shown}");
