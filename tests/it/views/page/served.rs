@@ -66,7 +66,11 @@ fn the_served_page_lists_incidents_tells_what_it_lacks_and_narrows_and_saves_a_w
 
 impl Visit {
     fn open(&self, query: &str) {
-        self.browser.open(&format!("http://any:sesame@127.0.0.1:{}/?{query}", self.front.port));
+        // The charts of pages that have been left can still hold all places for jobs.
+        wait_until("the daemon has room", || {
+            self.browser.open(&format!("http://any:sesame@127.0.0.1:{}/?{query}", self.front.port));
+            !self.shown().contains("being made already")
+        });
     }
 
     /// The query for a window, in seconds from `end`.
