@@ -3,8 +3,8 @@
  * Each capture moves its CPU's budget clock on by a fixed cost. While that clock leads real time
  * by less than a burst, every wait is captured. Beyond that, a wait of length d is captured with
  * probability min(1, d / Q) and stands for max(d, Q), which is unbiased for any Q that does not
- * depend on the wait's lot. The quantum Q doubles with each further step of lead, so it settles where captures
- * come at the budget's rate, and falls by itself when they stop. */
+ * depend on the wait's lot. The quantum Q doubles with each further step of lead, so it settles where
+ * captures come at the budget's rate, and falls by itself when they stop. */
 #pragma once
 
 #include "maps.h"
