@@ -1,6 +1,7 @@
 //! Loads and attaches the BPF programs, and turns what they leave in buffers and maps into one
 //! time-ordered stream of [`Event`]s. It talks to the kernel alone, and nothing else knows libbpf.
 
+mod backlog;
 mod buffers;
 mod cgroups;
 mod clock;
@@ -51,7 +52,6 @@ use crate::symbols::Kernel;
 use anyhow::Result;
 use load::Loaded;
 use std::process::Child;
-use std::sync::mpsc::Receiver;
 use std::thread::{self, JoinHandle};
 use std::time::SystemTime;
 
@@ -60,7 +60,7 @@ pub struct Stream {
     /// The threads that were there before the start.
     pub first: Vec<Event>,
     /// What follows them. It ends after the last drain.
-    pub events: Receiver<Vec<Event>>,
+    pub events: backlog::Receiver<Vec<Event>>,
     pub feedback: Feedback,
     /// Whether a walker has been loaded for any of them.
     pub has_runtimes: bool,

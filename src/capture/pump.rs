@@ -1,5 +1,6 @@
 //! Moves records from the perf buffers, through the sequencer, to the reader.
 
+use super::backlog::{self, Receiver, Sender};
 use super::buffers::Buffers;
 use super::clock;
 use super::event::{Event, RawWait, StackId, UserStack, Walk};
@@ -13,20 +14,20 @@ use crate::model::Timestamp;
 use anyhow::{Result, anyhow, ensure};
 use libbpf_rs::{MapCore, MapFlags};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
 const QUEUE_BYTES: usize = 32 << 20;
-/// How many batches may wait for the reader. Beyond that, events wait in the kernel's buffers.
-const BACKLOG: usize = 128;
+/// The weight that may wait for the reader. Beyond that, events wait in the kernel's buffers. It is
+/// no count of batches, since those with copies go out every millisecond, however small they are.
+const BACKLOG: usize = 128 * batch::FULL;
 /// A user stack weighs by the KiB, up to this. While the reader has yet to learn from a copy, every like
 /// wait brings another, so the backlog must hold many small ones.
 const MOST_STACK_WEIGHT: usize = batch::FULL / 8;
 
 /// The way from the pump to its reader.
-pub fn channel() -> (SyncSender<Vec<Event>>, Receiver<Vec<Event>>) {
-    sync_channel(BACKLOG)
+pub fn channel() -> (Sender<Vec<Event>>, Receiver<Vec<Event>>) {
+    backlog::channel(BACKLOG)
 }
 
 type ToReader = Box<dyn FnMut(Vec<Event>) + Send>;
@@ -60,11 +61,13 @@ fn read(buffers: &mut Buffers, control: &Control) -> Vec<Vec<u8>> {
 }
 
 impl<'a> Pump<'a> {
-    pub fn new(loaded: &'a Loaded, buffers: Buffers, sender: SyncSender<Vec<Event>>) -> Self {
+    pub fn new(loaded: &'a Loaded, buffers: Buffers, sender: Sender<Vec<Event>>) -> Self {
         let reader_has_gone = Arc::new(AtomicBool::new(false));
         let has_gone = reader_has_gone.clone();
-        let send: ToReader =
-            Box::new(move |events| has_gone.store(sender.send(events).is_err(), Relaxed));
+        let send: ToReader = Box::new(move |events| {
+            let weight = events.iter().map(weight).sum();
+            has_gone.store(!sender.send(events, weight), Relaxed);
+        });
         let sequencer = Sequencer::new(QUEUE_BYTES, clock::now());
         Self {
             loaded,
@@ -192,11 +195,7 @@ impl<'a> Pump<'a> {
         if let Event::Wait(wait) = &event {
             self.send_all(kernel_stacks(wait).filter_map(|id| self.kernel_stack(id)))?;
         }
-        let weight = match &event {
-            Event::Drain(_) => batch::FULL,
-            Event::UserStack(stack) => weight_of(stack),
-            _ => 1,
-        };
+        let weight = weight(&event);
         lock(&self.output).put(event, weight);
         ensure!(!self.reader_has_gone.load(Relaxed), "the recording's reader has gone");
         Ok(())
@@ -213,6 +212,14 @@ impl<'a> Pump<'a> {
         let words = bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
         let frames = words.take_while(|&word| word != 0).collect();
         Some(Event::KernelStack { id, frames, of_sample: false })
+    }
+}
+
+fn weight(event: &Event) -> usize {
+    match event {
+        Event::Drain(_) => batch::FULL,
+        Event::UserStack(stack) => weight_of(stack),
+        _ => 1,
     }
 }
 
