@@ -11,6 +11,9 @@
 
 struct RUNTIME;
 
+/* A lower address is that of a field behind a null pointer. */
+#define NULL_FIELD_BYTES (1 << 20)
+
 /* Appends the current thread's frames, innermost first, with `add_frame`. The native stack has been
  * walked. Returns false if there are more frames than it could read. */
 static __always_inline bool walk_runtime(struct scratch *s, u32 slot, struct thread *thread);
@@ -48,6 +51,17 @@ static __always_inline struct RUNTIME *runtime_of(struct scratch *s)
 	return (void *)s->runtime.words;
 }
 
+/* A program cannot wait for a page, and the kernel evicts those of files that a process has stopped
+ * using. So this notes where a read has failed, and user space has that page brought in. */
+static __always_inline bool read_user(struct scratch *s, void *to, u64 size, u64 address)
+{
+	if (!bpf_probe_read_user(to, size, (void *)address))
+		return true;
+	if (address >= NULL_FIELD_BYTES)
+		s->stack.unread = address;
+	return false;
+}
+
 static __always_inline u64 user_word(u64 address)
 {
 	u64 word = 0;
@@ -61,7 +75,7 @@ static __always_inline bool load_struct(struct scratch *s, u64 address, u64 last
 {
 	s->window_size = 0;
 	barrier_var(last);
-	return last < WINDOW_BYTES && !bpf_probe_read_user(s->window, last + 1, (void *)address);
+	return last < WINDOW_BYTES && read_user(s, s->window, last + 1, address);
 }
 
 static __always_inline u64 field(struct scratch *s, u64 offset)
@@ -71,15 +85,16 @@ static __always_inline u64 field(struct scratch *s, u64 offset)
 }
 
 /* Reads an object of unknown size, which may end with its page, into one of a code's texts. */
-static __always_inline void read_text(u8 *to, u64 address)
+static __always_inline void read_text(struct scratch *s, u8 *to, u64 address)
 {
-	u64 rest = -address % PAGE_BYTES;
+	u64 rest = PAGE_BYTES - address % PAGE_BYTES;
 
 	if (!bpf_probe_read_user(to, CODE_TEXT_BYTES, (void *)address))
 		return;
 	barrier_var(rest);
-	if (rest < CODE_TEXT_BYTES)
-		bpf_probe_read_user(to, rest, (void *)address);
+	if (rest > CODE_TEXT_BYTES)
+		rest = CODE_TEXT_BYTES;
+	read_user(s, to, rest, address);
 }
 
 /* Copies a text of known size into the code record, and leaves that size in the word of the same
@@ -90,7 +105,7 @@ static __always_inline void copy_text(struct scratch *s, const int index, u64 ad
 	barrier_var(size);
 	if (size > CODE_TEXT_BYTES)
 		size = CODE_TEXT_BYTES;
-	if (bpf_probe_read_user(s->code.texts[index], size, (void *)address))
+	if (!read_user(s, s->code.texts[index], size, address))
 		s->code.words[index] = 0;
 }
 
@@ -126,8 +141,11 @@ static __always_inline void begin_interpreted(struct scratch *s)
 /* Adds the thread's interpreted frames to the scratch, and to the stack's hash. */
 static __always_inline void walk_interpreted(struct scratch *s, u32 slot, struct thread *thread)
 {
-	if (s->runtime.walker)
-		s->interpreted.truncated = !walk_runtime(s, slot, thread);
+	if (!s->runtime.walker)
+		return;
+	s->interpreted.truncated = !walk_runtime(s, slot, thread);
+	if (!s->interpreted.truncated)
+		s->stack.unread = 0;
 }
 
 /* Leaves the definition of a frame's code in the scratch and returns its size, or zero if user
@@ -136,6 +154,7 @@ __noinline int prepare_code(u32 slot, u32 index)
 {
 	struct scratch *s = scratch_of(slot);
 	struct interpreted_frame *frame;
+	u64 unread;
 	int table;
 
 	if (!s)
@@ -146,7 +165,10 @@ __noinline int prepare_code(u32 slot, u32 index)
 	s->code.id = frame->code;
 	s->code.generation = s->stack.generation;
 	s->code.pid = s->stack.pid;
+	unread = s->stack.unread;
+	s->stack.unread = 0;
 	table = describe_code(s, frame);
+	s->stack.unread = s->stack.unread ?: unread;
 	return table < 0 ? 0 : __builtin_offsetof(struct code_record, table) + table;
 }
 
@@ -161,7 +183,8 @@ static __noinline bool send_interpreted(void *ctx, struct scratch *s, u32 slot)
 		if (!size)
 			continue;
 		barrier_var(size);
-		if (size > sizeof(s->code) || !define(ctx, s->code.id, &s->code.head, RECORD_CODE, size))
+		if (size > sizeof(s->code) ||
+		    !define_for_now(ctx, s->code.id, &s->code.head, RECORD_CODE, size, s->stack.unread))
 			return false;
 	}
 	depth = s->interpreted.depth;

@@ -39,7 +39,8 @@ static __always_inline u64 define_stack(void *ctx, struct scratch *s, u32 slot, 
 		stack->id = mix(stack->id, stack->kind) | HASHED;
 	if (is_defined(stack->id) ||
 	    ((!user || send_interpreted(ctx, s, slot)) &&
-	     define(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack))))
+	     define_for_now(ctx, stack->id, &stack->head, RECORD_STACK, stack_record_size(stack),
+			    user ? stack->unread : 0)))
 		return stack->id;
 	return STACK_LOST;
 }
@@ -211,7 +212,7 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 
 	stack->id = stack->generation = generation_of(thread);
 	stack->pid = thread->pid;
-	stack->depth = stack->wants_hints = 0;
+	stack->unread = stack->depth = stack->wants_hints = 0;
 	begin_interpreted(s);
 	if (moment->newborn)
 		step = STEP_OUTERMOST;

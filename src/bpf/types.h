@@ -383,6 +383,8 @@ struct stack_record {
 	u8 kind;
 	u8 wants_hints;
 	u16 depth;
+	/* In a user stack: an address that its runtime's walker needed and could not read, or zero. */
+	u64 unread;
 	u64 frames[MAX_FRAMES + 1];
 };
 

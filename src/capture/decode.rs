@@ -139,6 +139,7 @@ impl Decoder {
             walk,
             interpreted,
             wants_hints: record.wants_hints != 0,
+            unread: nonzero(record.unread),
             stack_pointers,
         }))
     }

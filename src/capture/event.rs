@@ -74,7 +74,9 @@ impl Event {
     /// Whether it may have to be acted on while its process still lives.
     pub fn is_urgent(&self) -> bool {
         match self {
-            Self::UserStack(stack) => matches!(stack.walk, Walk::Copied(_)),
+            Self::UserStack(stack) => {
+                matches!(stack.walk, Walk::Copied(_)) || stack.unread.is_some()
+            }
             Self::Mapped(_) | Self::Task { .. } | Self::Gap => true,
             _ => false,
         }
@@ -159,6 +161,8 @@ pub struct UserStack {
     pub interpreted: InterpretedStack,
     /// The thread was not among the few whose interpreter state the kernel searches.
     pub wants_hints: bool,
+    /// An address that the runtime's walker needed, on a page that was not in memory.
+    pub unread: Option<u64>,
     /// One for each of `frames`, if there are interpreted frames to place among them.
     pub stack_pointers: Vec<u64>,
 }

@@ -262,6 +262,7 @@ mod tests {
             walk: Walk::Copied(Box::new(copied)),
             interpreted: Default::default(),
             wants_hints: false,
+            unread: None,
             stack_pointers: Vec::new(),
         }
     }

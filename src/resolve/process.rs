@@ -39,6 +39,8 @@ pub struct Process {
     /// The kernel has asked where its threads' interpreter states lie, and when it may be told.
     pub wants_hints: bool,
     pub next_hints: Option<Instant>,
+    /// No page of it is brought in before this.
+    pub next_page: Option<Instant>,
     pub thread_names: ThreadNames,
     /// It was heard of in this period.
     pub alive: bool,
@@ -73,6 +75,7 @@ impl Process {
             rest_until: None,
             wants_hints: false,
             next_hints: None,
+            next_page: None,
             thread_names: ThreadNames::default(),
             alive: true,
         }

@@ -91,6 +91,7 @@ impl Inspector for Sleepers {
             walk,
             interpreted,
             wants_hints,
+            unread: None,
             stack_pointers,
         };
         events.push(Event::UserStack(Box::new(stack)));

@@ -338,6 +338,8 @@ __noinline int step_java(u32 slot)
 	} else if (is_generated(s, at->ip) && find_blob(slot) &&
 		   load_struct(s, at->blob, java->nmethod_size - 1)) {
 		name = word_at(s, field(s, java->blob_name));
+		if (!name)
+			return BROKEN;
 		outcome = name == NAME_NMETHOD || name == NAME_NATIVE ? step_compiled(slot) :
 									step_stub(slot, name);
 	} else {

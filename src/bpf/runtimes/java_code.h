@@ -15,7 +15,7 @@ __noinline int append(u32 slot, u64 address, u64 size)
 	barrier_var(used);
 	barrier_var(size);
 	if (used > CODE_TABLE_BYTES - LINES_BYTES || size > LINES_BYTES ||
-	    bpf_probe_read_user(s->code.table + used, size, (void *)address))
+	    !read_user(s, s->code.table + used, size, address))
 		return -1;
 	position_of(s)->used = used + size;
 	return size;
@@ -61,7 +61,7 @@ __noinline int append_scope(u32 slot, u64 method, int bytecode)
 	sizes[1] = append_symbol(s, slot, pool_symbol(s, pool, field(s, java->const_name)));
 	sizes[2] = append_symbol(s, slot, pool_symbol(s, pool, user_number(s, source, 2)));
 	sizes[3] = append(slot, constant + java->const_size + code_size, lines);
-	if ((sizes[0] | sizes[1] | sizes[2] | sizes[3]) < 0) {
+	if ((sizes[0] | sizes[1] | sizes[2] | sizes[3]) < 0 || s->stack.unread) {
 		at->used = start;
 		return false;
 	}

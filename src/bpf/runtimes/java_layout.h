@@ -103,7 +103,7 @@ static __always_inline u64 user_number(struct scratch *s, u64 address, u32 size)
 	u64 *number = &position_of(s)->number;
 
 	*number = 0;
-	bpf_probe_read_user(number, size, (void *)address);
+	read_user(s, number, size, address);
 	return *number;
 }
 

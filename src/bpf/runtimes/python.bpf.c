@@ -197,13 +197,13 @@ static __always_inline int describe_code(struct scratch *s, struct interpreted_f
 	if (!load_struct(s, frame->address, python->code_lines + 7))
 		return -1;
 	s->code.words[0] = field(s, python->code_first_line);
-	read_text(s->code.texts[0], field(s, python->code_qualified_name));
-	read_text(s->code.texts[1], field(s, python->code_file));
+	read_text(s, s->code.texts[0], field(s, python->code_qualified_name));
+	read_text(s, s->code.texts[1], field(s, python->code_file));
 	lines = field(s, python->code_lines);
 	size = user_word(lines + python->object_size) + BYTES_CONTENT;
 	barrier_var(size);
 	if (size > CODE_TABLE_BYTES)
 		size = CODE_TABLE_BYTES;
-	bpf_probe_read_user(s->code.table, size, (void *)lines);
+	read_user(s, s->code.table, size, lines);
 	return size;
 }

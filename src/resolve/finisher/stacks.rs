@@ -22,6 +22,9 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         if stack.wants_hints {
             self.give_hints(pid);
         }
+        if let Some(address) = stack.unread {
+            self.bring_in(pid, address);
+        }
         let Some(process) = self.processes.get(&pid) else { return };
 
         let mut files = Vec::new();

@@ -1,5 +1,5 @@
-//! What is done by the clock: letting go of files and processes, and answering the kernel's wish
-//! for hints.
+//! What is done by the clock: letting go of files and processes, and answering the kernel's wishes
+//! for hints and pages.
 
 use super::mappings::REST_WHEN_LOCKED;
 use super::{Finished, PATIENCE, StackFinisher};
@@ -13,6 +13,10 @@ use std::time::{Duration, Instant};
 /// Listing a process's threads is followed by a pause that is this many times as long.
 const HINT_PAUSE_FACTOR: u32 = 100;
 const LEAST_HINT_PAUSE: Duration = Duration::from_millis(20);
+/// The same for bringing in a page, which may have to come from a disk.
+const PAGE_PAUSE_FACTOR: u32 = 20;
+/// A walker reads no more than this at once.
+const LONGEST_READ: usize = 4096;
 /// A runtime that is starting is looked at no more often than this.
 const START_PAUSE: Duration = Duration::from_millis(5);
 
@@ -112,6 +116,17 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
         self.runtimes.hint(generation, pid, &self.deadline.run(PATIENCE, list).unwrap_or_default());
         process.next_hints =
             Some(began + (began.elapsed() * HINT_PAUSE_FACTOR).max(LEAST_HINT_PAUSE));
+    }
+
+    /// Reads where a walker could not, so that the page is there for the next stack.
+    pub(super) fn bring_in(&mut self, pid: Pid, address: u64) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        let (thread, began) = (process.thread, Instant::now());
+        if process.next_page.is_none_or(|next| next <= began) {
+            self.deadline.run(PATIENCE, move || read_until_hole(thread, address, LONGEST_READ));
+            process.next_page = Some(began + began.elapsed() * PAGE_PAUSE_FACTOR);
+            tracing::trace!("process {pid} was read at {address:#x} for its walker");
+        }
     }
 
     /// Forgets the processes that had no thread left at this drain.

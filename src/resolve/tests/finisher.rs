@@ -89,6 +89,7 @@ fn stack(pid: Pid, addresses: &[u64], walk: Walk) -> Event {
         walk,
         interpreted,
         wants_hints,
+        unread: None,
         stack_pointers,
     };
     Event::UserStack(Box::new(stack))

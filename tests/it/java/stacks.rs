@@ -7,8 +7,10 @@ use crate::support::java::{Jdk, child_of, classes, spoil_vm_structs};
 use crate::support::offcpud::{Recorder, Recording, record};
 use crate::support::peers::Perf;
 use crate::support::process::{Process, in_pid_namespace, stdout_of};
+use crate::support::workload::Workload;
 use crate::support::{repository, scratch, wait_until};
 use regex::Regex;
+use rustix::process::Signal;
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 use std::time::Duration;
@@ -42,15 +44,20 @@ fn jstack(jdk: &Jdk, pid: u32) -> Option<Dump> {
     Some(dump)
 }
 
-/// Five of the scene's threads wake every `millis`, and the kernel takes their stacks. Those of the
-/// others are read from outside.
-fn assert_stacks_are_jstacks(jdk: &Jdk, java: &Process, pid: u32) -> Recording {
+fn dump_at_rest(jdk: &Jdk, pid: u32) -> Dump {
     let mut dump = None;
     wait_until("jstack finds all threads waiting", || {
         dump = jstack(jdk, pid);
         dump.is_some()
     });
-    let (dump, recording) = (dump.unwrap(), Recorder::attach(java, &["-d", "1s"]).finish());
+    dump.unwrap()
+}
+
+/// Five of the scene's threads wake every `millis`, and the kernel takes their stacks. Those of the
+/// others are read from outside.
+fn assert_stacks_are_jstacks(jdk: &Jdk, java: &Process, pid: u32) -> Recording {
+    let (dump, recording) =
+        (dump_at_rest(jdk, pid), Recorder::attach(java, &["-d", "1s"]).finish());
     assert_eq!(dump.keys().filter(|name| name.starts_with("scene-")).count(), 7, "{dump:#?}");
     let folded = recording.folded();
     for (name, frames) in &dump {
@@ -103,6 +110,26 @@ fn threads_of_debians_jdk_have_the_names_and_frames_that_jstack_shows() {
     let cut =
         Folded::parse(&recording.report(&["--format", "folded", "--comm", "scene-in-inline"]));
     assert_eq!(cut.heaviest().comm, "scene-in-inlined-methods");
+}
+
+#[test]
+fn frames_come_back_after_the_pages_of_the_jvms_files_were_evicted() {
+    let (jdk, library) = (Jdk::debian(), Workload::new("forgetful.c").flags(&["-shared", "-fPIC"]));
+    let java = ready(jdk.command("-Xbatch Scenes stacks 20").env("LD_PRELOAD", library.build()));
+    let dump = dump_at_rest(&jdk, java.pid());
+    // A drain would read the sleepers from outside, and so bring the pages in.
+    let recorder = Recorder::attach(&java, &["--drain-interval", "60s"]);
+    java.signal(Signal::USR1);
+    java.await_stdout("forgot");
+    std::thread::sleep(Duration::from_secs(4));
+    let folded = recorder.stop().folded();
+    for (name, frames) in dump.iter().filter(|(name, _)| name.starts_with("scene-")) {
+        let stacks = folded.thread(name);
+        let whole = stacks.filter(is_whole_and_named);
+        let equal = whole.filter(|line| methods(line) == *frames).total();
+        let is_right = equal > whole.total().mul_f64(0.9) && equal > stacks.total() / 2;
+        assert!(is_right, "{frames:#?}\n{stacks}");
+    }
 }
 
 #[test]
