@@ -24,3 +24,5 @@ pub const SPARE_IF_ANSWERING: f64 = 0.25;
 pub const LONG_WAIT: Duration = Duration::from_millis(100);
 /// A cgroup at its memory limit thrashes if it reads this many evicted pages again in a second.
 pub const REFAULTS: f64 = 100.0;
+/// That is an alarm by itself if it takes this share of the time in which threads are not idle.
+pub const THRASHING: f64 = 0.5;

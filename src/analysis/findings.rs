@@ -157,7 +157,7 @@ fn is_finding(graph: &Graph, at: usize) -> bool {
     match (node.class().verdict, node.class().reason) {
         _ if node.is_goroutines() => graph.are_goroutines_a_finding(node),
         (Verdict::Stall, reason) if reason.is_cpu() => is_starved(graph, node),
-        (Verdict::Stall, _) => is_costly(graph, node),
+        (Verdict::Stall, _) => is_costly(graph, node) || is_thrashing(graph, node),
         (Verdict::Unclear, Reason::Network) => may_await_a_slow_peer(graph, node),
         _ => false,
     }
@@ -201,6 +201,16 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
     let may_poll = first.turn() == Turn::Reply && !is_pool && !serves;
     let is_saturated = is_large && ratio(idle, all) < bars::SPARE_IF_ANSWERING;
     (is_loop && longest >= bars::LONG_WAIT) || (is_saturated && !may_poll)
+}
+
+/// Whether a node is due to a memory limit that takes much of its threads' work. With a fast disk,
+/// that makes requests several times slower before any client is seen to wait.
+pub fn is_thrashing(graph: &Graph, node: &Node) -> bool {
+    let is_lost = |entry: &Entry| graph.evidence.memory_limit_behind(entry).is_some();
+    let is_work = |entry: &Entry| entry.class.verdict != Verdict::Idle;
+    let lost = || time_of_its_threads(graph, node, |entry| is_work(entry) && is_lost(entry));
+    is_lost(node.entries[0])
+        && ratio(lost(), time_of_its_threads(graph, node, is_work)) >= bars::THRASHING
 }
 
 /// Every wake-up waits a little for a CPU, and over many idle threads that adds up.

@@ -52,7 +52,7 @@ pub use demand::{Demand, Waiting, suspects};
 pub use diff::{Change, Diff, StackChange};
 pub use evidence::Evidence;
 pub use filter::{Filter, View};
-pub use findings::{Finding, Stall, findings, time_of_its_threads};
+pub use findings::{Finding, Stall, findings, is_thrashing, time_of_its_threads};
 pub use flow::{Basis, Edge};
 pub use frames::{FrameKind, ShownFrame, shown_frames, symbol_label};
 pub use goroutines::{Goroutines, Growth, OfGoroutines};

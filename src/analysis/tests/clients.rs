@@ -2,9 +2,10 @@ use crate::analysis::samples::{RECORDED, after, at, stack, thread, wait, waits};
 use crate::analysis::{Basis, Finding, Graph, Profile, ProfileBuilder, Verdict, findings};
 use crate::model::period::tests::period;
 use crate::model::{
-    Endpoint, Listener, Object, Peer, Pid, Running, Sight, Sighting, Survey, Turn, Update, Wait,
-    WakerTime,
+    Endpoint, Limit, Listener, Object, Peer, Pid, Resource, Running, Sight, Sighting, State,
+    Survey, Turn, Update, Wait, WakerTime,
 };
+use crate::render::story::{Status, lead};
 use proptest::prelude::*;
 use std::sync::Arc;
 use std::time::Duration;
@@ -187,4 +188,41 @@ proptest! {
             prop_assert!((explained.sum::<f64>() + causes.unexplained - 1.0).abs() < 1e-6);
         }
     }
+}
+
+/// A server that answers at once. Of 400 ms of work, so many go to reading evicted pages again,
+/// either waiting for them or on its CPU.
+fn under_a_memory_limit(rereading: u64, waits_for_disk: bool) -> Profile {
+    let mut survey = survey(Sight::Unanswered, 0.0, 0.0);
+    let on = Resource::Memory { bytes: 64 << 20, span: SPAN, hits: 500, refaults: 80_000 };
+    survey.limits = vec![Limit { cgroup: "/db".into(), pids: vec![Pid(1)], on }];
+    let worker = thread(2, "w");
+    let home = waits(&worker, &stack("tcp_recvmsg", "recv serve run"), RECORDED - 400);
+    let home = Wait { object: socket(Turn::NextRequest), ..home };
+    let run = |kernel, millis| {
+        let Wait { thread, cgroup, time, .. } = home.clone();
+        let (stack, duration) = (stack(kernel, "query serve run"), Duration::from_millis(millis));
+        Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 20 }
+    };
+    let (mut all, mut running) = (vec![home.clone()], vec![run("", 400 - rereading)]);
+    if waits_for_disk {
+        let read = stack("io_schedule folio_wait_bit filemap_read", "pread query serve run");
+        all.push(Wait { state: State::Uninterruptible, ..waits(&worker, &read, rereading) });
+    } else {
+        running.push(run("filemap_read", rereading));
+    }
+    surveyed(survey, all, running)
+}
+
+#[test]
+fn a_memory_limit_that_takes_most_of_the_work_is_no_all_clear_though_clients_are_answered() {
+    let lead = |rereading, waits_for_disk| {
+        let profile = under_a_memory_limit(rereading, waits_for_disk);
+        let graph = Graph::new(&profile);
+        let lead = lead(&profile, &graph, &findings(&profile, &graph), &Default::default());
+        (lead.status, lead.sentences.concat().contains("/db: 64 MiB"))
+    };
+    assert_eq!(lead(300, true), (Status::Stalled, true));
+    assert_eq!(lead(300, false), (Status::Blind, true));
+    assert_eq!([true, false].map(|waits| lead(100, waits)), [(Status::Clear, false); 2]);
 }

@@ -3,7 +3,7 @@
 use super::Teller;
 use super::words::some_of;
 use crate::analysis::{
-    Blindness, Demand, Node, Profile, Verdict, Waiting, blind_spots, endpoint_label,
+    Blindness, Demand, Node, Profile, Verdict, Waiting, blind_spots, endpoint_label, is_thrashing,
 };
 use crate::model::{Pid, Sight};
 use crate::render::summary::LEAST_GAP;
@@ -73,6 +73,13 @@ impl Teller<'_, '_> {
         clauses.extend(
             stuck.map(|node| format!("most of the time went to {}", self.waiting_in_brief(node))),
         );
+
+        // What is read again without a wait is no stall, and so no finding.
+        let is_shown = |node: &&Node| shown.contains(&node.entries[0].thread.pid);
+        let mut large = graph.nodes.iter().filter(is_shown).filter(|node| graph.matters(node));
+        let limit = large.find(|node| is_thrashing(graph, node)).and_then(|it| graph.limit_of(it));
+        clauses
+            .extend(limit.map(|it| format!("much of the work went to {}", self.limit(it, false))));
 
         // A service that answers may well keep one long poll open.
         let listens = |pid| graph.evidence.listeners.iter().any(|it| it.pid == pid);
