@@ -10,7 +10,7 @@ use crate::support::folded::Folded;
 use crate::support::guest::{Guest, Kernel, in_guest, in_guest_of};
 use crate::support::offcpud::{Recorder, offcpud, record};
 use crate::support::process::{run, stdout_of, wrapped};
-use crate::support::workload::{Workload, workload};
+use crate::support::workload::{Measured, Workload, workload};
 use std::fs;
 use std::process::Command;
 use std::thread::sleep;
@@ -18,6 +18,14 @@ use std::time::{Duration, Instant};
 
 fn shell(script: &str) -> String {
     stdout_of(Command::new("sh").args(["-ec", script]))
+}
+
+/// A sleep's nominal length will not do. Its timer starts before the thread leaves its CPU, and the
+/// emulator may give the other CPU a turn in between.
+#[track_caller]
+fn assert_has_at_least(folded: &Folded, measured: Duration) {
+    let least = measured.mul_f64(1.0 - TOLERANCE / 100.0);
+    assert!(folded.total() >= least, "under {measured:?}:\n{folded}");
 }
 
 /// `OFFCPUD_GUEST_TESTS` chooses more of them.
@@ -103,8 +111,8 @@ fn a_cpu_may_go_offline_and_come_online_during_a_recording() {
 
             let explorers = recording.stdout.replace(" sleeper\n", " sleeper at most\n");
             assert_lives_conserved(&recording, &explorers, 2);
-            let folded = recording.folded();
-            assert!(folded.under("inner").total() >= Duration::from_millis(294), "{folded}");
+            let measured = Measured::labelled(&recording.stdout, "sleeper").waited;
+            assert_has_at_least(&recording.folded().thread("sleeper").under("main"), measured);
         }
     });
 }
@@ -236,6 +244,7 @@ fn a_32_bit_process_keeps_its_time_with_a_note_that_names_the_limit() {
         assert_eq!(recording.stderr.matches("32-bit process").count(), 1, "{}", recording.stderr);
         let folded = recording.folded();
         assert_eq!(folded.heaviest().user(), ["[truncated]", "_start"]);
-        assert!(folded.heaviest().time >= Duration::from_millis(294), "{folded}");
+        let measured = Duration::from_micros(recording.stdout.parse().unwrap());
+        assert_has_at_least(&folded.under("_start"), measured);
     });
 }

@@ -45,7 +45,8 @@ fn twenty_thousand_call_paths_all_keep_their_time() {
     let paths: std::collections::HashSet<_> = folded.lines.iter().map(|line| line.user()).collect();
     let in_leaf =
         paths.iter().filter_map(|path| Some(&path[..path.iter().position(|&it| it == "leaf")?]));
-    assert_eq!(in_leaf.collect::<std::collections::HashSet<_>>().len(), 20_000);
+    let distinct = in_leaf.collect::<std::collections::HashSet<_>>().len();
+    assert_eq!(distinct, 20_000, "{}", recording.stderr);
 }
 
 #[test]
