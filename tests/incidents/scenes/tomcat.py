@@ -3,8 +3,8 @@
 import os
 import shutil
 import signal
-import time
 from functools import partial
+from statistics import mean
 from pathlib import Path
 
 from ..harness import Stage
@@ -52,7 +52,12 @@ def small_heap(stage: Stage) -> Expectation:
     load = start_visitors(stage, server, "/offers")
     usual = baseline(load)
     fetch(server, "/load?offers=1340000")
-    time.sleep(1)
+    # How full a heap must be to hurt depends on the machine.
+    for _ in range(20):
+        answered = load.watch(1).answered
+        if not answered or mean(answered) >= 0.1:
+            break
+        fetch(server, "/load?offers=4000")
     return incident(
         "A cache nearly fills the heap, so garbage collection keeps stopping all threads.",
         [["garbage collect", "Garbage collect"]],
