@@ -53,7 +53,8 @@ static __always_inline void note_state(struct hot *hot, struct task_struct *task
 	hot->switches = switches_of(task);
 }
 
-/* For an iterator that finds a thread on its way into scope. One that runs notes its own state. */
+/* For an iterator that finds a thread on its way into scope. One that runs notes its own state.
+ * Unlike `note_state`, this reads the count first, since the thread may switch meanwhile. */
 static __always_inline void admit(struct hot *hot, struct task_struct *task)
 {
 	u64 switches = switches_of(task);
