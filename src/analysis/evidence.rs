@@ -10,16 +10,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Parts of the names of the kernel's functions that bring pages in, or make room for them.
-const PAGING: [&str; 8] = [
-    "filemap_read",
-    "filemap_get_pages",
-    "filemap_fault",
-    "file_buffered_read",
+const PAGING: [&str; 6] = [
     "readahead",
+    "page_cache_ra",
+    "page_cache_sync_ra",
     "do_swap_page",
     "try_to_free_mem_cgroup",
     "mem_cgroup_handle_over_high",
 ];
+/// Those that wait only for a page that is missing, but also run for one that is there.
+const READING: [&str; 4] =
+    ["filemap_read", "filemap_get_pages", "filemap_fault", "file_buffered_read"];
 
 /// What is known beside the waits. A file from perf or from the first release has none of it.
 #[derive(Clone, Debug, Default)]
@@ -191,7 +192,9 @@ impl Evidence {
     /// Such a process reads again what it has just dropped, so that is not the disk's fault.
     pub fn memory_limit_behind(&self, entry: &Entry) -> Option<&Limit> {
         let mut kernel = entry.stack.kernel.iter().flat_map(|frame| frame.symbols.iter());
-        let is_paging = |symbol: &Symbol| PAGING.iter().any(|part| symbol.name.contains(part));
+        let reading = if entry.class.reason == Reason::Running { &[][..] } else { &READING };
+        let is_paging =
+            |symbol: &Symbol| PAGING.iter().chain(reading).any(|part| symbol.name.contains(part));
         let limit = self.thrashing_of(entry.thread.pid)?;
         (entry.class.reason == Reason::Pagefault || kernel.any(is_paging)).then_some(limit)
     }

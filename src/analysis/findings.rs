@@ -206,11 +206,16 @@ fn is_costly(graph: &Graph, node: &Node) -> bool {
 /// Whether a node is due to a memory limit that takes much of its threads' work. With a fast disk,
 /// that makes requests several times slower before any client is seen to wait.
 pub fn is_thrashing(graph: &Graph, node: &Node) -> bool {
-    let is_lost = |entry: &Entry| graph.evidence.memory_limit_behind(entry).is_some();
+    let is_due = |entry: &&Entry| graph.evidence.memory_limit_behind(entry).is_some();
+    if node.filtered_out || !is_due(&node.entries[0]) {
+        return false;
+    }
     let is_work = |entry: &Entry| entry.class.verdict != Verdict::Idle;
-    let lost = || time_of_its_threads(graph, node, |entry| is_work(entry) && is_lost(entry));
-    is_lost(node.entries[0])
-        && ratio(lost(), time_of_its_threads(graph, node, is_work)) >= bars::THRASHING
+    let firsts = graph.nodes.iter().map(|it| it.entries[0]).filter(|it| is_work(it));
+    let due: FxHashSet<_> = firsts.filter(is_due).map(std::ptr::from_ref).collect();
+    let lost = time_of_its_threads(graph, node, |entry| due.contains(&std::ptr::from_ref(entry)));
+    ratio(lost, graph.length) >= bars::STALL
+        && ratio(lost, time_of_its_threads(graph, node, is_work)) >= bars::THRASHING
 }
 
 /// Every wake-up waits a little for a CPU, and over many idle threads that adds up.

@@ -190,39 +190,42 @@ proptest! {
     }
 }
 
-/// A server that answers at once. Of 400 ms of work, so many go to reading evicted pages again,
-/// either waiting for them or on its CPU.
-fn under_a_memory_limit(rereading: u64, waits_for_disk: bool) -> Profile {
+/// A server that answers at once. Beside `other` milliseconds of work, it takes `reading` to read a
+/// file under these kernel frames, which it runs in unless they begin with a wait.
+fn under_a_memory_limit(other: u64, reading: u64, kernel: &str) -> Profile {
     let mut survey = survey(Sight::Unanswered, 0.0, 0.0);
     let on = Resource::Memory { bytes: 64 << 20, span: SPAN, hits: 500, refaults: 80_000 };
     survey.limits = vec![Limit { cgroup: "/db".into(), pids: vec![Pid(1)], on }];
     let worker = thread(2, "w");
-    let home = waits(&worker, &stack("tcp_recvmsg", "recv serve run"), RECORDED - 400);
+    let home = waits(&worker, &stack("tcp_recvmsg", "recv serve run"), RECORDED - other - reading);
     let home = Wait { object: socket(Turn::NextRequest), ..home };
     let run = |kernel, millis| {
         let Wait { thread, cgroup, time, .. } = home.clone();
         let (stack, duration) = (stack(kernel, "query serve run"), Duration::from_millis(millis));
         Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 20 }
     };
-    let (mut all, mut running) = (vec![home.clone()], vec![run("", 400 - rereading)]);
-    if waits_for_disk {
-        let read = stack("io_schedule folio_wait_bit filemap_read", "pread query serve run");
-        all.push(Wait { state: State::Uninterruptible, ..waits(&worker, &read, rereading) });
+    let (mut all, mut running) = (vec![home.clone()], vec![run("", other)]);
+    if kernel.starts_with("io_schedule") {
+        let read = waits(&worker, &stack(kernel, "pread query serve run"), reading);
+        all.push(Wait { state: State::Uninterruptible, ..read });
     } else {
-        running.push(run("filemap_read", rereading));
+        running.push(run(kernel, reading));
     }
     surveyed(survey, all, running)
 }
 
 #[test]
 fn a_memory_limit_that_takes_most_of_the_work_is_no_all_clear_though_clients_are_answered() {
-    let lead = |rereading, waits_for_disk| {
-        let profile = under_a_memory_limit(rereading, waits_for_disk);
+    let lead = |other, reading, kernel| {
+        let profile = under_a_memory_limit(other, reading, kernel);
         let graph = Graph::new(&profile);
         let lead = lead(&profile, &graph, &findings(&profile, &graph), &Default::default());
         (lead.status, lead.sentences.concat().contains("/db: 64 MiB"))
     };
-    assert_eq!(lead(300, true), (Status::Stalled, true));
-    assert_eq!(lead(300, false), (Status::Blind, true));
-    assert_eq!([true, false].map(|waits| lead(100, waits)), [(Status::Clear, false); 2]);
+    let (wait, miss) = ("io_schedule filemap_read", "page_cache_ra_unbounded filemap_read");
+    assert_eq!(lead(500, 1500, wait), (Status::Stalled, true));
+    assert_eq!(lead(500, 1500, miss), (Status::Blind, true));
+    let hit = "copy_page_to_iter filemap_read";
+    let healthy = [lead(2000, 1500, wait), lead(10, 500, wait), lead(500, 1500, hit)];
+    assert_eq!(healthy, [(Status::Clear, false); 3]);
 }
