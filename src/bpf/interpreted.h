@@ -168,6 +168,7 @@ __noinline int prepare_code(u32 slot, u32 index)
 	unread = s->stack.unread;
 	s->stack.unread = 0;
 	table = describe_code(s, frame);
+	s->unread_of_code = s->stack.unread;
 	s->stack.unread = s->stack.unread ?: unread;
 	return table < 0 ? 0 : __builtin_offsetof(struct code_record, table) + table;
 }
@@ -184,7 +185,7 @@ static __noinline bool send_interpreted(void *ctx, struct scratch *s, u32 slot)
 			continue;
 		barrier_var(size);
 		if (size > sizeof(s->code) ||
-		    !define_for_now(ctx, s->code.id, &s->code.head, RECORD_CODE, size, s->stack.unread))
+		    !define_for_now(ctx, s->code.id, &s->code.head, RECORD_CODE, size, s->unread_of_code))
 			return false;
 	}
 	depth = s->interpreted.depth;

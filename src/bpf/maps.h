@@ -21,6 +21,8 @@ struct scratch {
 	/* The process's interpreter, and room for its walker's own state. */
 	struct runtime runtime;
 	u64 walk[16];
+	/* As `stack.unread`, for the last code that was described. */
+	u64 unread_of_code;
 	struct interpreted_record interpreted;
 	/* For a look into a thread's past. */
 	struct past past;

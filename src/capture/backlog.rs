@@ -64,6 +64,8 @@ mod tests {
         let (sender, receiver) = channel(1000);
         assert!((0..1000).all(|batch| sender.send(batch, 1)));
         let blocked = thread::spawn(move || sender.send(1000, 1));
+        thread::sleep(std::time::Duration::from_millis(50));
+        assert!(!blocked.is_finished());
         drop(receiver);
         assert!(!blocked.join().unwrap());
     }

@@ -219,6 +219,7 @@ fn weight(event: &Event) -> usize {
     match event {
         Event::Drain(_) => batch::FULL,
         Event::UserStack(stack) => weight_of(stack),
+        Event::CodeRecord { record, .. } => record.table.len() / 1024 + 2,
         _ => 1,
     }
 }

@@ -10,10 +10,13 @@ use crate::tasks::Host;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// How many of the generations that a process has left are remembered.
 const FORMER_SPACES: usize = 8;
+
+/// However many records are lost, a process's maps are read no more often than this.
+pub const REREAD_AFTER: Duration = Duration::from_millis(200);
 
 pub type SharedSpace = Rc<RefCell<Space>>;
 
@@ -39,8 +42,6 @@ pub struct Process {
     /// The kernel has asked where its threads' interpreter states lie, and when it may be told.
     pub wants_hints: bool,
     pub next_hints: Option<Instant>,
-    /// No page of it is brought in before this.
-    pub next_page: Option<Instant>,
     pub thread_names: ThreadNames,
     /// It was heard of in this period.
     pub alive: bool,
@@ -75,10 +76,14 @@ impl Process {
             rest_until: None,
             wants_hints: false,
             next_hints: None,
-            next_page: None,
             thread_names: ThreadNames::default(),
             alive: true,
         }
+    }
+
+    /// Whether a read of it has hung lately. A shorter rest only spares its maps.
+    pub fn is_locked(&self) -> bool {
+        self.rest_until.is_some_and(|until| until > Instant::now() + REREAD_AFTER)
     }
 
     /// Its present or former space of that generation.

@@ -195,6 +195,9 @@ pub trait Code: Send {
     }
 }
 
+/// The most that a [`CodeRecord`]'s table holds.
+pub const TABLE_BYTES: usize = python::c::code_limit::CODE_TABLE_BYTES.0 as usize;
+
 /// A function as a BPF walker found it in memory. What the parts mean is up to its runtime.
 #[derive(Clone, Debug, Default)]
 pub struct CodeRecord {

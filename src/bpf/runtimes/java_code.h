@@ -104,6 +104,9 @@ __noinline int append_inlined(u32 slot, u32 offset)
 	caller = next_number(slot);
 	method = next_number(slot) - 1;
 	bytecode = next_number(slot) - 1;
+	/* What follows from a number that could not be read would hide where that was. */
+	if (s->stack.unread)
+		return -1;
 	return append_scope(slot, word_at(s, at->metadata + method * sizeof(u64)), bytecode) ? caller : -1;
 }
 

@@ -200,8 +200,8 @@ static __always_inline bool add_piece(struct scratch *s, u64 index, u64 content,
 
 	content += (u64)at->skipped << is_wide;
 	if (!size || piece >= STRING_PIECES ||
-	    bpf_probe_read_user(&s->code.texts[below(2, index)][below(CODE_TEXT_BYTES, used)],
-				below(CODE_TEXT_BYTES, size - 1) + 1, (void *)content))
+	    !read_user(s, &s->code.texts[below(2, index)][below(CODE_TEXT_BYTES, used)],
+		       below(CODE_TEXT_BYTES, size - 1) + 1, content))
 		return false;
 	s->code.words[below(2, index)] += size;
 	function->pieces[below(2, index)][below(STRING_PIECES, piece)] =

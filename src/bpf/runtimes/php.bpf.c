@@ -156,9 +156,9 @@ static __always_inline bool copy_string(struct scratch *s, const int index, u64 
 	s->code.words[index] = 0;
 	if (!string)
 		return true;
-	if ((user_word(string + STRING_TYPE) & 15) != IS_STRING)
+	if (!load_struct(s, string, STRING_CONTENT - 1) || (field(s, STRING_TYPE) & 15) != IS_STRING)
 		return false;
-	copy_text(s, index, string + STRING_CONTENT, user_word(string + STRING_LENGTH));
+	copy_text(s, index, string + STRING_CONTENT, field(s, STRING_LENGTH));
 	return s->code.words[index];
 }
 

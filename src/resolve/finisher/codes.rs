@@ -1,6 +1,6 @@
 //! Turns what a walker has copied of an interpreted function into its definition.
 
-use super::mappings::{REREAD_AFTER, REST_WHEN_LOCKED};
+use super::mappings::REST_WHEN_LOCKED;
 use super::{Finished, PATIENCE, StackFinisher};
 use crate::capture::{Event, Generation};
 use crate::model::Pid;
@@ -25,8 +25,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
     fn completed(&mut self, pid: Pid, found: &Found, record: &CodeRecord) -> Option<CodeRecord> {
         let process =
             self.processes.get_mut(&pid).filter(|_| found.interpreter.completes_records())?;
-        // A shorter rest only spares its maps.
-        if process.rest_until.is_some_and(|until| until > Instant::now() + REREAD_AFTER) {
+        if process.is_locked() {
             return None;
         }
         let (interpreter, thread, mut record) =

@@ -3,6 +3,7 @@
 use super::{Finished, PATIENCE, StackFinisher};
 use crate::capture::{Event, Mapped};
 use crate::model::{Mapping, Name, Pid, Tid};
+use crate::resolve::process::REREAD_AFTER;
 use crate::resolve::remaps::Remap;
 use crate::resolve::space::{Region, RegionFile};
 use crate::symbols::{Binary, MappedFile, PerfMap};
@@ -15,8 +16,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-/// However many records are lost, a process's maps are read no more often than this.
-pub(super) const REREAD_AFTER: Duration = Duration::from_millis(200);
 /// A process whose mmap lock did not come free is left alone for this long.
 pub(super) const REST_WHEN_LOCKED: Duration = Duration::from_secs(30);
 /// A stack walk that began just before the kernel was told of a new generation has ended by then.

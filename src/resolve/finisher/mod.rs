@@ -25,7 +25,7 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Reading a process's maps or memory takes its mmap lock.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -78,6 +78,8 @@ pub struct StackFinisher<F> {
     has_lent_files: bool,
     /// The last tick found nothing to do, and has said so.
     is_resting: bool,
+    /// No page of any process is brought in before this.
+    next_page: Instant,
     pass_on: F,
 }
 
@@ -100,6 +102,7 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
             now: Timestamp(0),
             has_lent_files: false,
             is_resting: false,
+            next_page: Instant::now(),
             pass_on,
         }
     }

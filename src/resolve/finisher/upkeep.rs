@@ -16,7 +16,7 @@ const LEAST_HINT_PAUSE: Duration = Duration::from_millis(20);
 /// The same for bringing in a page, which may have to come from a disk.
 const PAGE_PAUSE_FACTOR: u32 = 20;
 /// A walker reads no more than this at once.
-const LONGEST_READ: usize = 4096;
+const LONGEST_READ: usize = crate::runtime::TABLE_BYTES;
 /// A runtime that is starting is looked at no more often than this.
 const START_PAUSE: Duration = Duration::from_millis(5);
 
@@ -122,11 +122,17 @@ impl<F: FnMut(Finished)> StackFinisher<F> {
     pub(super) fn bring_in(&mut self, pid: Pid, address: u64) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         let (thread, began) = (process.thread, Instant::now());
-        if process.next_page.is_none_or(|next| next <= began) {
-            self.deadline.run(PATIENCE, move || read_until_hole(thread, address, LONGEST_READ));
-            process.next_page = Some(began + began.elapsed() * PAGE_PAUSE_FACTOR);
-            tracing::trace!("process {pid} was read at {address:#x} for its walker");
+        if began < self.next_page || process.is_locked() {
+            return;
         }
+        if self
+            .deadline
+            .run(PATIENCE, move || read_until_hole(thread, address, LONGEST_READ))
+            .is_none()
+        {
+            process.rest_until = Some(Instant::now() + REST_WHEN_LOCKED);
+        }
+        self.next_page = began + began.elapsed() * PAGE_PAUSE_FACTOR;
     }
 
     /// Forgets the processes that had no thread left at this drain.
