@@ -43,11 +43,9 @@ __noinline int append_scope(u32 slot, u64 method, int bytecode)
 	java = runtime_of(s);
 	at = position_of(s);
 	start = at->used;
-	barrier_var(start);
 	constant = word_at(s, method + java->method_const);
 	if (start > CODE_TABLE_BYTES - LINES_BYTES || !load_struct(s, constant, java->const_size - 1))
 		return false;
-	head = (void *)s->code.table + start;
 	pool = field(s, java->const_pool);
 	class = word_at(s, pool + java->pool_class);
 	source = java->pool_source ? pool + java->pool_source : class + java->class_source;
@@ -65,6 +63,9 @@ __noinline int append_scope(u32 slot, u64 method, int bytecode)
 		at->used = start;
 		return false;
 	}
+	/* Older verifiers do not carry its bound to a copy on the stack. */
+	barrier_var(start);
+	head = (void *)s->code.table + (start & (CODE_TABLE_BYTES - 1));
 	*head = (struct scope_head){ bytecode, { sizes[0], sizes[1], sizes[2], sizes[3] } };
 	/* The next head is aligned. */
 	at->used = (at->used + 3) & ~3;
