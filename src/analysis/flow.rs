@@ -142,7 +142,9 @@ impl<'a> Graph<'a> {
                 Some(Waker::Thread(waker)) if self.leads_on(entry, waker) => {
                     woken.push((entry, waker))
                 }
-                Some(Waker::Thread(_)) if class.reason != Reason::Sleep => {}
+                // Any new client ends an event loop's wait, while the replies are still owed.
+                Some(Waker::Thread(_))
+                    if class.reason != Reason::Sleep && !entry.is_event_loop() => {}
                 _ => unwoken.push(entry),
             }
         }

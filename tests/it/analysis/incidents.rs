@@ -66,6 +66,12 @@ fn the_corpus_gets_the_right_answers_with_and_without_program_rules() {
     assert_eq!(judge(&directory.unwrap_or(repository("tests/corpus"))), scenes.lines().count());
 }
 
+/// A thrashing database with a fast disk, and a proxy whose waits are mostly ended by new clients.
+#[test]
+fn rare_turns_of_the_corpus_scenes_get_the_right_answers_too() {
+    assert_eq!(judge(&repository("tests/rare")), 2);
+}
+
 fn stage(scene: &str) {
     let (directory, mut stage) = (scratch(), Command::new(repository("tests/incidents/stage")));
     stage.args([scene, "--seconds", "2", "--offcpud"]).arg(binary());
