@@ -46,7 +46,13 @@ fn twenty_thousand_call_paths_all_keep_their_time() {
     let in_leaf =
         paths.iter().filter_map(|path| Some(&path[..path.iter().position(|&it| it == "leaf")?]));
     let distinct = in_leaf.collect::<std::collections::HashSet<_>>().len();
-    assert_eq!(distinct, 20_000, "{}", recording.stderr);
+    assert_eq!(
+        distinct,
+        20_000,
+        "{}{}",
+        recording.stderr,
+        recording.folded().filter(|line| !line.is_whole())
+    );
 }
 
 #[test]
