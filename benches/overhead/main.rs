@@ -5,6 +5,7 @@ mod guest;
 mod hooks;
 mod meter;
 mod pingpong;
+mod placement;
 mod profiler;
 mod requests;
 mod sampler;

@@ -1,5 +1,6 @@
 //! The profilers under comparison, behind one way to attach and stop them.
 
+use crate::placement;
 use crate::support::daemon::{Daemon, Home};
 use crate::support::offcpud::Recorder;
 use crate::support::process::{Process, stdout_of};
@@ -118,6 +119,7 @@ impl Profiler {
     /// The first two flags name the target, and only `record` takes the others. The library is
     /// preloaded into offcpud.
     pub fn attach_with(self, flags: &[&str], library: Option<&Path>) -> Attached {
+        let _filler = (self != Self::None).then(placement::shift);
         let preload = library.map(|library| ("LD_PRELOAD", library));
         let offcpud = |more: &[&str]| {
             let recorder = Recorder::launch(|mut record| {
