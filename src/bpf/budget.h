@@ -39,11 +39,11 @@ static __always_inline bool is_young(struct hot *hot)
 
 static __always_inline u64 cpu_quantum(struct cpu_state *cpu, u64 now)
 {
-	s64 lead = cpu->budget_clock - now - settings.burst;
+	s64 lead = cpu->budget_clock - now - SETTING(burst);
 
-	if (settings.exact || !settings.late_capture || lead <= 0)
+	if (SETTING(exact) || !SETTING(late_capture) || lead <= 0)
 		return 0;
-	return LEAST_QUANTUM + min(lead >> settings.step_shift, QUANTUM_STEPS);
+	return LEAST_QUANTUM + min(lead >> SETTING(step_shift), QUANTUM_STEPS);
 }
 
 /* That for a thread's wait, as it ends or is ended on this CPU. */
@@ -82,8 +82,8 @@ static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now
 {
 	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS, thinning;
 
-	lead = min(lead, ((MOST_THINNING + 1ULL) << settings.flood_step_shift) - 1);
-	thinning = lead >> settings.flood_step_shift & MOST_THINNING;
+	lead = min(lead, ((MOST_THINNING + 1ULL) << SETTING(flood_step_shift)) - 1);
+	thinning = lead >> SETTING(flood_step_shift) & MOST_THINNING;
 	cpu->flood_clock = now + lead;
 	hot->sated_at = now >> SATED_STEP_SHIFT;
 	hot->thinning = thinning;
@@ -112,14 +112,14 @@ static __always_inline u64 thin(struct hot *hot, struct cpu_state *cpu, u64 leng
 /* Whether a capture that may turn out useless takes nothing from those that are sure. */
 static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 {
-	return settings.exact || cpu->budget_clock < now + settings.burst / 2;
+	return SETTING(exact) || cpu->budget_clock < now + SETTING(burst) / 2;
 }
 
 static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 winners,
 				  u64 now)
 {
-	u64 limit = now + settings.burst + ((u64)QUANTUM_STEPS << settings.step_shift);
-	u64 cost = settings.capture_cost * winners;
+	u64 limit = now + SETTING(burst) + ((u64)QUANTUM_STEPS << SETTING(step_shift));
+	u64 cost = SETTING(capture_cost) * winners;
 
 	if (is_young(hot))
 		cost >>= YOUNG_COST_SHIFT;
@@ -147,5 +147,5 @@ static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 static __always_inline void draw(struct hot *hot, u64 quantum)
 {
 	hot->least_quantum = quantum;
-	hot->mark = is_young(hot) ? 0 : mark_for(hot, quantum) & settings.mark_mask;
+	hot->mark = is_young(hot) ? 0 : mark_for(hot, quantum) & SETTING(mark_mask);
 }

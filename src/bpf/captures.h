@@ -19,9 +19,9 @@ static __always_inline int capture_wait_at(void *ctx)
 	struct hot *hot;
 	u8 state;
 
-	if (!thread || !s || !cpu)
+	if (!thread || !s)
 		return 0;
-	if (settings.late_capture) {
+	if (SETTING(late_capture)) {
 		state = cpu->closed.state;
 		moment.length = cpu->closed.end - cpu->closed.since;
 		moment.newborn = cpu->closed.newborn;
@@ -37,9 +37,9 @@ static __always_inline int capture_wait_at(void *ctx)
 		thread->stacks.user = take_user_stack(ctx, s, SLOT_LATE, thread, &moment);
 		if (!moment.anywhere)
 			thread->object = take_object(ctx, s, SLOT_LATE,
-						     settings.late_capture ? moment.length : 0);
+						     SETTING(late_capture) ? moment.length : 0);
 	}
-	if (settings.late_capture) {
+	if (SETTING(late_capture)) {
 		identify_current(&s->wait.key.who, thread);
 		deliver(ctx, s, SLOT_LATE, thread, cpu);
 		cpu->owes_capture = thread->pending = false;
@@ -72,7 +72,7 @@ int capture_waker(u64 *ctx)
 	struct hot *hot;
 	bool interrupt;
 
-	if (!woken || !s || !cpu)
+	if (!woken || !s)
 		return 0;
 	cpu->counters.captured_wakers++;
 	waker = &woken->waker;

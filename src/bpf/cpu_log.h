@@ -80,7 +80,7 @@ __noinline int find_rival(u32 slot, u32 draw, u32 index, u64 time)
 	struct who *who;
 
 	barrier_var(position);
-	if (!s || !cpu || !log || position >= RIVAL_DRAWS)
+	if (!s || !log || position >= RIVAL_DRAWS)
 		return false;
 	who = &s->wait.rivals[position];
 	number = log->count - 1;
@@ -103,7 +103,7 @@ __noinline int draw_rivals(u32 slot, u32 draws)
 	struct cpu_log *log;
 	u64 since, share;
 
-	if (!cpu || !draws)
+	if (!draws)
 		return 0;
 	/* A thread that changes CPU is pulled to one that has room, so it has queued on the other. A
 	 * sleeper, though, is put on a new CPU when it is woken. */

@@ -18,17 +18,17 @@ __noinline int clear_fresh(u32 slot)
  * Null if it can never come into scope. */
 static __always_inline struct thread *prepare(u32 slot, struct task_struct *task, bool named)
 {
-	bool eligible = !(task->flags & PF_KTHREAD) || settings.kernel_threads;
+	bool eligible = !(task->flags & PF_KTHREAD) || SETTING(kernel_threads);
 	union small_scratch *s = small_scratch_of(slot);
 	struct cgroup *cgroup;
 	struct thread *fresh;
 
-	if (!s || (!named && !(eligible && settings.enrols_all)))
+	if (!s || (!named && !(eligible && SETTING(enrols_all))))
 		return 0;
 	fresh = &s->fresh;
 	clear_fresh(slot);
 	cache_ids(fresh, task);
-	if (!fresh->tid || fresh->pid == settings.own_pid)
+	if (!fresh->tid || fresh->pid == SETTING(own_pid))
 		return 0;
 	cache_address_space(fresh, task);
 	fresh->born = task->start_time;
@@ -36,7 +36,7 @@ static __always_inline struct thread *prepare(u32 slot, struct task_struct *task
 	fresh->hot.cgroup_token = cgroup_token(task);
 	cgroup = cgroup_of((u64)task->cgroups);
 	fresh->cgroup = id_of(cgroup);
-	fresh->chosen = named || settings.all;
+	fresh->chosen = named || SETTING(all);
 	fresh->own_move.inside = is_under_target_cgroup((u64)cgroup);
 	fresh->ever_in_scope = fresh->hot.in_scope = fresh->chosen || fresh->own_move.inside;
 	return fresh;
@@ -45,9 +45,9 @@ static __always_inline struct thread *prepare(u32 slot, struct task_struct *task
 /* Frees the slot that a task owns, if it does. */
 static __always_inline void leave_slot(struct task_struct *task)
 {
-	struct hot_slot *slot = slot_of(task_number(task));
+	struct hot_slot *slot = slot_of(task);
 
-	if (slot && slot->task == task_number(task)) {
+	if (owns(slot, task)) {
 		slot->hot.in_scope = false;
 		forget(&slot->hot, task);
 		slot->task = 0;
@@ -59,10 +59,8 @@ static __always_inline void leave_slot(struct task_struct *task)
  * reads that it is alone. */
 static __always_inline void claim_slot(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of(task_number(task));
+	struct hot_slot *slot = slot_of(task);
 
-	if (!slot)
-		return;
 	if (thread->hot.in_scope)
 		make_known(&thread->hot, task);
 	__sync_fetch_and_add(&slot->claims, 1);
@@ -72,18 +70,17 @@ static __always_inline void claim_slot(struct task_struct *task, struct thread *
 		slot->task = task_number(task);
 	} else {
 		thread->displaced = true;
-		__sync_fetch_and_add(&slot->displaced, 1);
+		__sync_fetch_and_add(&slot->counts, ONE_DISPLACED);
 	}
 }
 
 /* Gives a task its prepared state. Never called under the run-queue lock. */
 static __always_inline struct thread *enrol(struct thread *fresh, struct task_struct *task)
 {
-	struct cpu_state *cpu;
 	struct thread *thread;
 	u64 key = (u64)task;
 
-	if (settings.task_storage) {
+	if (SETTING(task_storage)) {
 		thread = bpf_task_storage_get(&thread_storage, task, fresh,
 					      BPF_LOCAL_STORAGE_GET_F_CREATE);
 	} else {
@@ -96,8 +93,8 @@ static __always_inline struct thread *enrol(struct thread *fresh, struct task_st
 		leave_slot(task);
 		claim_slot(task, thread);
 	}
-	if (!thread && fresh->hot.in_scope && (cpu = this_cpu()))
-		cpu->counters.untracked_threads++;
+	if (!thread && fresh->hot.in_scope)
+		this_cpu()->counters.untracked_threads++;
 	return thread;
 }
 
@@ -115,16 +112,16 @@ static __always_inline void leave_table(struct task_struct *task)
 
 static __always_inline void dismiss(struct task_struct *task, struct thread *thread)
 {
-	struct hot_slot *slot = slot_of(task_number(task));
+	struct hot_slot *slot = slot_of(task);
 
 	thread->dead = true;
-	if (thread->displaced && slot) {
+	if (thread->displaced) {
 		thread->displaced = false;
-		__sync_fetch_and_add(&slot->displaced, -1);
+		__sync_fetch_and_add(&slot->counts, -ONE_DISPLACED);
 		__sync_fetch_and_add(&slot->claims, -1);
 		forget(&thread->hot, task);
 	}
 	leave_slot(task);
-	if (!settings.task_storage)
+	if (!SETTING(task_storage))
 		leave_table(task);
 }

@@ -7,16 +7,16 @@
 
 static __always_inline bool is_wanted(u8 state, u64 length)
 {
-	return !settings.filters || (settings.states >> state & 1 &&
-				     length >= settings.min_length && length <= settings.max_length);
+	return !SETTING(filters) || (SETTING(states) >> state & 1 &&
+				     length >= SETTING(min_length) && length <= SETTING(max_length));
 }
 
 #define TIMES_2(n) n, n
 #define TIMES_8(n) TIMES_2(n), TIMES_2(n), TIMES_2(n), TIMES_2(n)
 #define TIMES_32(n) TIMES_8(n), TIMES_8(n), TIMES_8(n), TIMES_8(n)
 
-/* Where switches come fast, waits are short. It shares a page with the settings. */
-static const u8 small_logarithms[256] SEC(".rodata.settings") = {
+/* Where switches come fast, waits are short. */
+static const u8 small_logarithms[256] SEC(".rodata.logs") = {
 	TIMES_2(0),  TIMES_2(1),  TIMES_2(2),  TIMES_2(2),  TIMES_8(3),	 TIMES_8(4),  TIMES_8(4),
 	TIMES_32(5), TIMES_32(6), TIMES_32(6), TIMES_32(7), TIMES_32(7), TIMES_32(7), TIMES_32(7),
 };
@@ -71,7 +71,7 @@ static __always_inline void start_queueing(struct hot *hot, struct task_struct *
  * the clock was noted before the sleep, so only a long stay in the queue counts. */
 static __always_inline bool was_throttled(struct hot *hot, struct task_struct *task, u64 runqueue)
 {
-	u64 least = settings.waking_hook || hot->state == STATE_RUNNABLE ? 1 : 1000000;
+	u64 least = SETTING(waking_hook) || hot->state == STATE_RUNNABLE ? 1 : 1000000;
 
 	return !throttles_tasks() && runqueue >= least && hot->queue == queue_of(task) &&
 	       (throttled_clock(task) - hot->throttled_clock) * 2 >= runqueue;
@@ -96,10 +96,10 @@ static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
 	draw(hot, quantum);
 	hot->cpu = cpu->index;
 	hot->state = state;
-	if (!settings.waking_hook)
+	if (!SETTING(waking_hook))
 		hot->run_delay = run_delay_of(task);
 	/* `start_queueing` asks the same, but too late to spare the load of the setting. */
-	if (!throttles_tasks() && (state == STATE_RUNNABLE || !settings.waking_hook))
+	if (!throttles_tasks() && (state == STATE_RUNNABLE || !SETTING(waking_hook)))
 		start_queueing(hot, task);
 	/* The iterator takes a thread to wait when this is zero, so it is written last. */
 	barrier();
@@ -134,7 +134,7 @@ static __always_inline u64 runqueue_time(u64 state, u64 since, u64 end, u64 woke
 static __always_inline void resume(struct hot *hot, u64 now)
 {
 	hot->resumed = now;
-	if (settings.waking_hook)
+	if (SETTING(waking_hook))
 		hot->woken_at = 0;
 }
 
@@ -159,11 +159,11 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 		return false;
 	count_wait(cpu, length, runqueue, false);
 
-	if (!settings.waking_hook || hot->state == STATE_RUNNABLE)
+	if (!SETTING(waking_hook) || hot->state == STATE_RUNNABLE)
 		woken_at = 0;
 	quantum = woken_at && hot->fixed_quantum ? hot->fixed_quantum - 1 : quantum_at(hot, cpu, now);
 	quantum &= 63;
-	alone = length >= settings.threshold || since < control.charged_before;
+	alone = length >= SETTING(threshold) || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
 	if (by_lot) {
 		enter_lottery(lottery_of(hot), length, runqueue);
@@ -202,7 +202,7 @@ static __always_inline u64 woken_at_by_delay(struct hot *hot, u64 run_delay, u64
 /* When a thread that is not on a CPU became runnable, or zero. */
 static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task, u64 now)
 {
-	return settings.waking_hook ? hot->woken_at :
+	return SETTING(waking_hook) ? hot->woken_at :
 				      woken_at_by_delay(hot, run_delay_of(task), now);
 }
 
@@ -223,27 +223,25 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 
 	index = bpf_get_smp_processor_id();
 	cpu = cpu_at(index);
-	if (!cpu)
-		return false;
 	since = max(since, control.start);
 	if (!woken->resumed && now > since)
 		blocked = now - since;
 	quantum = quantum_at(woken, cpu, now);
 	woken->fixed_quantum = quantum + 1;
-	if (blocked < settings.threshold) {
+	if (blocked < SETTING(threshold)) {
 		if (!wins(woken, blocked, quantum))
 			return false;
 		/* It may yet queue for as long again, and so be too long for a flood. */
 		if (is_thinned(woken, 2 * blocked, quantum) && !(winners = next_winners(woken)))
 			return false;
 	}
-	if (!settings.wakers || now < control.start || !(settings.states >> woken->state & 1))
+	if (!SETTING(wakers) || now < control.start || !(SETTING(states) >> woken->state & 1))
 		return false;
 	/* A wait that is far too short so far would have to queue for long to pass the filter. */
-	if (blocked < settings.min_length / 2 || blocked > settings.max_length)
+	if (blocked < SETTING(min_length) / 2 || blocked > SETTING(max_length))
 		return false;
 	/* One that is too short may yet pass it, and a thread that still runs may never wait. */
-	if ((blocked < settings.min_length || woken->resumed) && !can_spare(cpu, now))
+	if ((blocked < SETTING(min_length) || woken->resumed) && !can_spare(cpu, now))
 		return false;
 	/* It is paid for here, whatever becomes of the wait. */
 	spend(woken, cpu, quantum, winners, now);

@@ -35,7 +35,7 @@ int on_new_task(u64 *ctx)
 	struct task_struct *task = (void *)ctx[0];
 	struct thread *parent = thread_of(current_task()), *fresh;
 	bool same_process = ctx[1] & CLONE_THREAD;
-	bool inherits = parent && parent->hereditary && (same_process || settings.children);
+	bool inherits = parent && parent->hereditary && (same_process || SETTING(children));
 	u64 now = bpf_ktime_get_ns();
 
 	/* Its address may be that of a thread whose last switch we did not see. */
@@ -60,7 +60,7 @@ SEC("tp_btf/sched_process_exec")
 int on_exec(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
-	bool command = settings.command && pid_of(task->real_parent) == settings.own_pid;
+	bool command = SETTING(command) && pid_of(task->real_parent) == SETTING(own_pid);
 	struct thread *thread = thread_of(task), *fresh;
 	u64 now = bpf_ktime_get_ns();
 	struct cpu_state *cpu = this_cpu();
@@ -81,7 +81,7 @@ int on_exec(u64 *ctx)
 		}
 	}
 	/* It may have come into scope without a switch. */
-	if (hot->in_scope && cpu)
+	if (hot->in_scope)
 		note_no_stranger(cpu);
 	/* A thread other than the leader takes over the leader's id. */
 	cache_ids(thread, task);
@@ -105,13 +105,13 @@ int on_cgroup_move(u64 *ctx)
 	if (!is_in_our_hierarchy(cgroup))
 		return 0;
 	control.moves++;
-	if (!settings.by_cgroup)
+	if (!SETTING(by_cgroup))
 		return 0;
 	move.inside = is_under_target_cgroup(untyped(cgroup));
 	if (move.inside)
 		__sync_fetch_and_add(&control.unsieved_moves, 1);
 	move.time = bpf_ktime_get_ns();
-	if (!thread || !leader || !cpu)
+	if (!thread || !leader)
 		return 0;
 	last = leader->group_move.time > thread->own_move.time ? leader->group_move :
 								 thread->own_move;
@@ -173,7 +173,7 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 	named = descends || is_target(TARGET_TID, tid_of(untyped(task)));
 	/* The hook for its birth or exec may be still to come, or may just have been skipped. */
 	if ((is_new && !thread) || (started && is_in_exec)) {
-		if (thread || named || settings.enrols_all)
+		if (thread || named || SETTING(enrols_all))
 			control.enrol_again = true;
 		return 0;
 	}
@@ -184,8 +184,9 @@ int enrol_tasks(struct bpf_iter__task *ctx)
 		if (!fresh->hot.in_scope)
 			fresh->hot.switches = switches_of(task);
 		fresh->hot.state = state_of(task, raw_state(task));
-		if (!settings.waking_hook)
-			fresh->hot.run_delay = queues_asleep(task) ? RUN_DELAY_SPOILED : run_delay_of(task);
+		if (!SETTING(waking_hook))
+			fresh->hot.run_delay =
+				queues_asleep(task) ? RUN_DELAY_SPOILED : run_delay_of(task);
 		if (started)
 			catch_up(fresh, task);
 		thread = enrol(fresh, task);

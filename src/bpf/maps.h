@@ -4,8 +4,20 @@
 
 #include "thread.h"
 
+/* A runtime's object is given these sections too, so each holds nothing but its one variable. */
 const volatile struct settings settings SEC(".rodata.settings");
 volatile struct control control SEC(".data.control");
+
+/* Loads a setting, unsigned, with the instructions that src/capture/constants.rs makes a constant of. */
+#define SETTING(name)                                                                      \
+	({                                                                                 \
+		u64 value;                                                                 \
+		asm volatile("%0 = settings ll; %0 = *(u%c1 *)(%0 + %c2)"                  \
+			     : "=r"(value)                                                 \
+			     : "i"(sizeof(settings.name) * 8),                             \
+			       "i"(__builtin_offsetof(struct settings, name)));            \
+		value;                                                                     \
+	})
 
 #define WINDOW_BYTES 512
 
@@ -90,11 +102,14 @@ struct cpu_log {
 	} name SEC(".maps")
 
 /* Maps with one entry here are sized before loading. */
-ALIGNED_ARRAY(cpus, 1, struct cpu_state);
 ALIGNED_ARRAY(cpu_logs, 1, struct cpu_log);
-ALIGNED_ARRAY(hot_slots, 1, struct hot_slot);
 ALIGNED_ARRAY(recipes, RECIPE_SETS, struct recipe_set);
 ALIGNED_ARRAY(range_recipes, RANGE_SETS, struct range_set);
+
+/* Every switch looks into these two tables. They are variables, since finding an entry of a map
+ * takes a dozen instructions and a jump more. User space makes them larger before loading. */
+u64 cpus[sizeof(struct cpu_state) / sizeof(u64)] SEC(".bss.cpus");
+u64 hot_slots[HOT_SLOT_BYTES / sizeof(u64)] SEC(".bss.slots");
 
 _Static_assert(sizeof(struct cpu_state) % 64 == 0, "CPUs share no cache line");
 
@@ -150,9 +165,18 @@ struct {
 	__uint(value_size, sizeof(u32));
 } buffers SEC(".maps");
 
+static __always_inline void *entry_of(void *table, u64 offset)
+{
+	void *entry = table + offset;
+
+	/* Otherwise clang keeps both halves, and adds them again at each use. */
+	barrier_var(entry);
+	return entry;
+}
+
 static __always_inline struct cpu_state *cpu_at(u32 index)
 {
-	return bpf_map_lookup_elem(&cpus, &index);
+	return entry_of(cpus, (index & SETTING(cpu_mask)) * sizeof(struct cpu_state));
 }
 
 static __always_inline struct cpu_state *this_cpu(void)
@@ -172,7 +196,7 @@ static __always_inline union small_scratch *small_scratch_of(u32 slot)
 
 static __always_inline struct task_struct *current_task(void)
 {
-	if (settings.task_storage)
+	if (SETTING(task_storage))
 		return bpf_get_current_task_btf();
 	return (void *)bpf_get_current_task();
 }
@@ -181,7 +205,7 @@ static __always_inline struct thread *thread_of(struct task_struct *task)
 {
 	u64 key;
 
-	if (settings.task_storage)
+	if (SETTING(task_storage))
 		return bpf_task_storage_get(&thread_storage, task, 0, 0);
 	key = (u64)task;
 	return bpf_map_lookup_elem(&thread_table, &key);
@@ -197,28 +221,33 @@ static __always_inline u64 task_number(void *task)
 	return number;
 }
 
-static __always_inline struct hot_slot *slot_of(u64 number)
+/* The factor is the golden ratio for addresses that are 64 bytes apart, and fits an instruction. */
+static __always_inline struct hot_slot *slot_of(void *task)
 {
-	u32 index = number * 0x9e3779b97f4a7c15ULL >> 40 & settings.slot_mask;
+	return entry_of(hot_slots, task_number(task) * 0x278dde7 >> 12 & SETTING(slot_mask));
+}
 
-	return bpf_map_lookup_elem(&hot_slots, &index);
+static __always_inline bool owns(struct hot_slot *slot, void *task)
+{
+	return slot->task == task_number(task);
 }
 
 /* It reads nothing of the task, so the pointer may be untyped, as the current one is on 5.10. */
-static __always_inline struct hot *hot_of(struct task_struct *task)
+static __always_inline struct hot *hot_at(struct hot_slot *slot, struct task_struct *task)
 {
-	u64 number = task_number(task);
-	struct hot_slot *slot = slot_of(number);
 	struct thread *thread;
 
-	if (!slot)
-		return 0;
-	if (likely(slot->task == number))
+	if (likely(owns(slot, task)))
 		return &slot->hot;
 	if (likely(!slot->displaced))
 		return 0;
 	thread = thread_of(task);
 	return thread && thread->displaced ? &thread->hot : 0;
+}
+
+static __always_inline struct hot *hot_of(struct task_struct *task)
+{
+	return hot_at(slot_of(task), task);
 }
 
 static __always_inline struct hot *current_hot(void)

@@ -87,7 +87,7 @@ __noinline int identify_socket(u32 slot, u64 sock, u64 waited)
 	describe_socket(slot, sock, turn);
 	if (turn == TURN_REPLY || turn == TURN_STREAM || turn == TURN_CONNECTED)
 		s->socket.local_port = 0;
-	else if (waited && waited < settings.threshold && s->socket.remote_port &&
+	else if (waited && waited < SETTING(threshold) && s->socket.remote_port &&
 		 (turn == TURN_NEXT_REQUEST || turn == TURN_REST_OF_REQUEST))
 		s->socket.remote_port = 0;
 	words = (u64 *)&s->socket.family;

@@ -27,6 +27,6 @@ struct shared_types {
 	enum hint_layout hint_layout;
 	struct cgroup_record cgroup_record;
 	struct task_record task_record;
-	struct counters counters;
+	struct cpu_state cpu_state;
 	struct unchanged_record unchanged_record;
 } *shared_types SEC(".data.types");

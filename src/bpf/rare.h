@@ -67,7 +67,7 @@ static __noinline u64 move_waiting(struct task_struct *task, u64 now)
 	if (hot->switches != switches_of(task))
 		note_state(hot, task, STATE_RUNNABLE);
 	hot->runtime = task->se.sum_exec_runtime;
-	if (!settings.waking_hook)
+	if (!SETTING(waking_hook))
 		hot->run_delay = run_delay_of(task);
 	return 0;
 }

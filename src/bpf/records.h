@@ -6,13 +6,12 @@
 /* Stamps a record and puts it in this CPU's perf buffer. False if there was no room. */
 static __always_inline bool emit(void *ctx, struct head *head, u32 kind, u64 size)
 {
-	struct cpu_state *cpu;
 	long error;
 
 	*head = (struct head){ kind, size };
 	error = bpf_perf_event_output(ctx, &buffers, BPF_F_CURRENT_CPU, head, size);
-	if (error && error != -ENOSPC && (cpu = this_cpu()))
-		cpu->counters.unbuffered++;
+	if (error && error != -ENOSPC)
+		this_cpu()->counters.unbuffered++;
 	return !error;
 }
 

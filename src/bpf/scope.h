@@ -32,7 +32,7 @@ __noinline int tid_of(u64 task)
 	if (!pid || BPF_CORE_READ(pid, level) < level)
 		return 0;
 	upid = upid_at(pid, level);
-	if (BPF_CORE_READ(upid, ns, ns.inum) != settings.pid_namespace)
+	if (BPF_CORE_READ(upid, ns, ns.inum) != SETTING(pid_namespace))
 		return 0;
 	return BPF_CORE_READ(upid, nr);
 }
@@ -54,11 +54,11 @@ static __always_inline struct cgroup *cgroup_of(u64 css_set)
 	struct css_set *set = (void *)css_set;
 	struct cgroup_subsys_state *css = 0;
 
-	if (settings.controller < 0)
+	if ((int)SETTING(controller) < 0)
 		return BPF_CORE_READ(set, dfl_cgrp);
 	bpf_probe_read_kernel(&css, sizeof(css),
 			      (void *)set + bpf_core_field_offset(set->subsys) +
-				      settings.controller * sizeof(css));
+				      (int)SETTING(controller) * sizeof(css));
 	return BPF_CORE_READ(css, cgroup);
 }
 
@@ -85,16 +85,16 @@ static __always_inline u64 id_of(struct cgroup *cgroup)
 
 static __always_inline bool is_in_our_hierarchy(struct cgroup *cgroup)
 {
-	if (settings.controller < 0)
+	if ((int)SETTING(controller) < 0)
 		return !BPF_CORE_READ(cgroup, root, hierarchy_id);
-	return BPF_CORE_READ(cgroup, root, subsys_mask) >> settings.controller & 1;
+	return BPF_CORE_READ(cgroup, root, subsys_mask) >> (int)SETTING(controller) & 1;
 }
 
 __noinline int is_under_target_cgroup(u64 address)
 {
 	struct cgroup *cgroup = (void *)address;
 
-	for (int i = 0; settings.by_cgroup && i < MAX_CGROUP_DEPTH && cgroup; i++) {
+	for (int i = 0; SETTING(by_cgroup) && i < MAX_CGROUP_DEPTH && cgroup; i++) {
 		if (is_target(TARGET_CGROUP, id_of(cgroup)))
 			return true;
 		/* A cgroup begins with its own css. */
@@ -107,14 +107,14 @@ __noinline int descends_from_target(u64 address)
 {
 	struct task_struct *task = (void *)address;
 
-	for (int i = 0; settings.by_id && i < MAX_ANCESTORS; i++) {
+	for (int i = 0; SETTING(by_id) && i < MAX_ANCESTORS; i++) {
 		u32 pid = pid_of(task);
 
 		if (!pid)
 			break;
 		if (is_target(TARGET_PID, pid))
 			return true;
-		if (!settings.children)
+		if (!SETTING(children))
 			break;
 		task = BPF_CORE_READ(task, real_parent);
 	}
@@ -167,7 +167,7 @@ static __always_inline void identify(struct who *who, u64 address)
 {
 	struct task_struct *task = (void *)address;
 
-	if (settings.root_namespace) {
+	if (SETTING(root_namespace)) {
 		who->pid = BPF_CORE_READ(task, tgid);
 		who->tid = BPF_CORE_READ(task, pid);
 	} else {
@@ -180,7 +180,7 @@ static __always_inline void identify(struct who *who, u64 address)
 /* The same for a typed pointer, without a call where that can be. */
 static __always_inline void identify_directly(struct who *who, struct task_struct *task)
 {
-	if (!settings.root_namespace)
+	if (!SETTING(root_namespace))
 		return identify(who, untyped(task));
 	who->pid = task->tgid;
 	who->tid = task->pid;

@@ -1,46 +1,35 @@
-/* Tells in a few instructions that a task is a stranger: one that has never been in scope. */
+/* Tells by a count in its slot that a task is a stranger: one that has never been in scope. */
 #pragma once
 
 #include "maps.h"
 
-#define SIEVE_WORDS 16384
-
-/* Counts the threads that are no strangers, by their tasks' addresses. It is a variable, since
- * finding an entry of a map takes three times as long. */
-u32 sieve[SIEVE_WORDS];
-
 /* Switches between strangers leave no trace, so the run queue must be there to tell of them. */
 static __always_inline bool has_sieve(void)
 {
-	return has_scheduler_clock() && settings.sieves;
+	return has_scheduler_clock() && SETTING(sieves);
 }
 
-/* No two tasks lie within 2 KiB. */
-static __always_inline u32 *sieve_word(void *task)
+/* False if all tasks that have this slot are strangers. A move into a target cgroup can take any
+ * number of threads along and names only one, so after that none is told until a drain has been
+ * through them all. */
+static __always_inline u64 may_be_known(struct hot_slot *slot)
 {
-	return &sieve[task_number(task) >> 11 & (SIEVE_WORDS - 1)];
+	if (!has_sieve())
+		return true;
+	return SETTING(by_cgroup) ? slot->known | control.unsieved_moves : slot->known;
 }
 
-/* A few strangers share a word with another thread, and are not told. A move into a target cgroup
- * can take any number of threads along and names only one, so after that none is told until a drain
- * has been through them all. */
+/* A few strangers share a slot with another thread, and are not told. */
 static __always_inline bool is_stranger(void *task)
 {
-	u64 known;
-
-	if (!has_sieve())
-		return false;
-	known = *sieve_word(task);
-	if (settings.by_cgroup)
-		known |= control.unsieved_moves;
-	return !known;
+	return !may_be_known(slot_of(task));
 }
 
-/* If two programs do this at once, a word stays set for ever. That only costs a stranger time. */
+/* If two programs do this at once, a slot stays known for ever. That only costs a stranger time. */
 static __always_inline void make_known(struct hot *hot, void *task)
 {
 	if (has_sieve() && !hot->is_known) {
-		__sync_fetch_and_add(sieve_word(task), 1);
+		__sync_fetch_and_add(&slot_of(task)->counts, ONE_KNOWN);
 		hot->is_known = true;
 	}
 }
@@ -49,7 +38,7 @@ static __always_inline void forget(struct hot *hot, void *task)
 {
 	if (has_sieve() && hot->is_known) {
 		hot->is_known = false;
-		__sync_fetch_and_add(sieve_word(task), -1);
+		__sync_fetch_and_add(&slot_of(task)->counts, -ONE_KNOWN);
 	}
 }
 

@@ -52,7 +52,7 @@ static __always_inline u64 nanoseconds_since(u32 jiffies)
 {
 	int passed = (u32)bpf_jiffies64() - jiffies;
 
-	return passed > 0 ? (u64)passed * settings.jiffy : 0;
+	return passed > 0 ? (u64)passed * SETTING(jiffy) : 0;
 }
 
 static __always_inline u32 received_at(struct sock *sock)

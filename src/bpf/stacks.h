@@ -94,7 +94,7 @@ static __always_inline u64 kernel_stack_bytes(void)
 {
 	if (bpf_core_type_exists(union thread_union))
 		return bpf_core_type_size(union thread_union);
-	return max(16384, settings.page_bytes);
+	return max(16384, SETTING(page_bytes));
 }
 
 /* Loads a thread's user registers. False if it has none that fit its memory: a kernel thread,
@@ -107,7 +107,7 @@ static __always_inline bool load_registers(struct scratch *s, struct task_struct
 
 	if (!mm || mm != thread->mm || BPF_CORE_READ(task, flags) & (PF_KTHREAD | PF_IO_WORKER))
 		return false;
-	if (settings.task_pt_regs)
+	if (SETTING(task_pt_regs))
 		regs = (void *)bpf_task_pt_regs(task);
 	else
 		regs = BPF_CORE_READ(task, stack) + kernel_stack_bytes() -
@@ -224,7 +224,7 @@ static __always_inline u64 take_user_stack(void *ctx, struct scratch *s, u32 slo
 		step = resume_walk(slot);
 #endif
 
-	if (step != STEP_UNKNOWN || !cpu || !copy_stack(ctx, s, slot, cpu, moment)) {
+	if (step != STEP_UNKNOWN || !copy_stack(ctx, s, slot, cpu, moment)) {
 		if (!stack->depth && !(step == STEP_GENERATED && s->interpreted.depth)) {
 			stack->frames[0] = s->regs[REG_IP] | INTERRUPTED;
 			stack->id = mix(stack->id, stack->frames[0]);

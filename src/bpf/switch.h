@@ -30,12 +30,10 @@ enum debtor { BY_HOOK = 1, BY_INTERRUPT };
 /* The interrupt comes as soon as they are enabled: after a switch, that is in the next thread. */
 static __always_inline void interrupt_this_cpu(void *ctx)
 {
-	struct cpu_state *cpu;
 	u32 nothing = 0;
 
-	if (bpf_perf_event_output(ctx, &doorbells, BPF_F_CURRENT_CPU, &nothing, sizeof(nothing)) &&
-	    (cpu = this_cpu()))
-		cpu->counters.unbuffered++;
+	if (bpf_perf_event_output(ctx, &doorbells, BPF_F_CURRENT_CPU, &nothing, sizeof(nothing)))
+		this_cpu()->counters.unbuffered++;
 }
 
 /* Goes on in the walker for the current thread's runtime, or if that is not loaded in the native one. */
@@ -58,7 +56,7 @@ static __always_inline int jump_to_walker(void *ctx, void *walkers)
 /* A move can only bring a thread into a scope that has cgroups. */
 static __always_inline bool needs_a_look(struct hot *hot, struct task_struct *task)
 {
-	return (hot->in_scope || settings.by_cgroup) && may_have_moved(hot, task);
+	return (hot->in_scope || SETTING(by_cgroup)) && may_have_moved(hot, task);
 }
 
 /* The state in which the scheduler found the task that leaves. */
@@ -68,7 +66,7 @@ static __always_inline u64 leaving_state(u64 *ctx, struct task_struct *task)
 	u64 raw = ctx[0] ? 0 : raw_state(task);
 
 	/* A waker on another CPU can have changed the state since, and a signal can have undone it. */
-	return settings.switch_has_state && raw ? ctx[3] : raw;
+	return SETTING(switch_has_state) && raw ? ctx[3] : raw;
 }
 
 static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struct hot *hot,
@@ -91,7 +89,7 @@ static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struc
 			  is_throttled(task) && state == STATE_RUNNABLE ? WAIT_THROTTLED : 0);
 		barrier();
 		hot->ran = ran;
-	} else if (settings.by_cgroup) {
+	} else if (SETTING(by_cgroup)) {
 		note_state(hot, task, state_of(task, raw));
 	}
 	if (unlikely(raw & TASK_DEAD))
@@ -107,7 +105,7 @@ static __always_inline void order_capture(void *ctx, struct task_struct *task, s
 
 	if (!thread)
 		return;
-	if (settings.late_capture) {
+	if (SETTING(late_capture)) {
 		thread->pending = true;
 		cpu->owes_capture = control.by_interrupt ? BY_INTERRUPT : BY_HOOK;
 		if (cpu->owes_capture == BY_INTERRUPT)
@@ -204,48 +202,46 @@ static __always_inline u64 hand_over(u64 *ctx, struct cpu_state *cpu, u64 clock,
 	return cpu->owes_capture | (clock >> LOG_STEP_SHIFT ^ cpu->log_step);
 }
 
-/* Its order is that of usual.h. The arrival is there twice, so that the two ways need not join. */
-static __always_inline void follow_switch(u64 *ctx, u64 knows_prev, u64 knows_next)
+/* With a cgroup as the target, strangers are enrolled too, so one that has died must be dismissed. */
+static __always_inline u64 may_matter(struct hot_slot *slot, struct task_struct *prev)
 {
-	u64 clock = scheduler_clock((void *)ctx[1]), now, number, state;
-	struct cpu_state *cpu = this_cpu();
-	struct hot_slot *slot;
+	u64 known = may_be_known(slot);
 
-	if (!cpu)
-		return;
+	return SETTING(by_cgroup) ? known | (raw_state(prev) & TASK_DEAD) : known;
+}
+
+/* Its order is that of usual.h. The arrival is there twice, so that the two ways need not join. */
+static __always_inline void follow_switch(u64 *ctx, struct hot_slot *from, struct hot_slot *to,
+					  u64 knows_next)
+{
+	struct cpu_state *cpu = this_cpu();
+	struct task_struct *prev = (void *)ctx[1];
+	u64 clock = scheduler_clock(prev), now, state;
+
 	if (hand_over(ctx, cpu, clock, knows_next) | cpu->clock_in_doubt)
 		goto untended;
-tended:
 	now = usual_time(cpu, clock);
-	if (knows_prev) {
-		number = task_number((void *)ctx[1]);
-		slot = slot_of(number);
-		if (!slot)
-			return;
-		if (slot->task == number) {
-			if (!is_usual_leaving(ctx, &slot->hot, &state))
-				goto unusual;
-			if (slot->hot.in_scope) {
-				if (!leave_as_usual((void *)ctx[1], &slot->hot, cpu, state, now))
-					goto unusual;
-				if (cpu->knows_running && !arrive_as_usual(ctx, cpu, now, false))
-					look_into_return(ctx, cpu);
-				return;
-			}
-			note_state(&slot->hot, (void *)ctx[1], state);
-		} else if (slot->displaced) {
+	if (owns(from, prev)) {
+		if (!is_usual_leaving(ctx, &from->hot, &state))
 			goto unusual;
+		if (from->hot.in_scope) {
+			if (!leave_as_usual(prev, &from->hot, cpu, state, now))
+				goto unusual;
+			if (!arrive_as_usual(ctx, to, cpu, now, false))
+				look_into_return(ctx, cpu);
+			return;
 		}
+		note_state(&from->hot, prev, state);
+	} else if (from->displaced && may_matter(from, prev)) {
+		goto unusual;
 	}
-	if (cpu->knows_running && !arrive_as_usual(ctx, cpu, now, true))
+	if (!arrive_as_usual(ctx, to, cpu, now, true))
 		look_into_return(ctx, cpu);
 	return;
+untended:
+	tend_cpu(cpu, prev);
 unusual:
 	look_into_switch(ctx, cpu);
-	return;
-untended:
-	tend_cpu(cpu, (void *)ctx[1]);
-	goto tended;
 }
 
 /* Between strangers there is only the log to keep. */
@@ -253,7 +249,7 @@ static __always_inline void follow_strangers(u64 *ctx)
 {
 	struct cpu_state *cpu = this_cpu();
 
-	if (cpu && hand_over(ctx, cpu, scheduler_clock((void *)ctx[1]), false))
+	if (hand_over(ctx, cpu, scheduler_clock((void *)ctx[1]), false))
 		tend_cpu(cpu, (void *)ctx[1]);
 }
 
@@ -261,24 +257,11 @@ SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx)
 {
 	struct task_struct *prev = (void *)ctx[1];
-	u64 knows_prev = true, knows_next = true;
+	struct hot_slot *from = slot_of(prev), *to = slot_of((void *)ctx[2]);
+	u64 knows_next = may_be_known(to);
 
-	if (has_sieve()) {
-		knows_prev = *sieve_word(prev);
-		knows_next = *sieve_word((void *)ctx[2]);
-		if (settings.by_cgroup) {
-			u64 moves = control.unsieved_moves;
-
-			/* Here strangers are enrolled too, so one that has died must be dismissed. */
-			knows_prev |= moves | (raw_state(prev) & TASK_DEAD);
-			knows_next |= moves;
-		}
-		/* Otherwise clang widens them again at each use. */
-		barrier_var(knows_prev);
-		barrier_var(knows_next);
-	}
-	if (knows_prev | knows_next)
-		follow_switch(ctx, knows_prev, knows_next);
+	if (knows_next | may_matter(from, prev))
+		follow_switch(ctx, from, to, knows_next);
 	else if (may_have_passed_a_step(prev))
 		follow_strangers(ctx);
 	return 0;
@@ -288,17 +271,15 @@ SEC("tp_btf/sched_waking")
 int on_waking(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
+	struct hot_slot *slot = slot_of(task);
 	struct hot *hot;
 
-	if (is_stranger(task))
-		return 0;
-	hot = hot_of(task);
-	if (!hot)
+	if (!may_be_known(slot) || !(hot = hot_at(slot, task)))
 		return 0;
 	if (hot->in_scope) {
 		if (note_waking(hot, task))
 			jump_to_walker(ctx, &waker_walkers);
-	} else if (settings.by_cgroup && hot->switches != switches_of(task)) {
+	} else if (SETTING(by_cgroup) && hot->switches != switches_of(task)) {
 		note_state(hot, task, state_of(task, raw_state(task)));
 	}
 	return 0;
@@ -332,7 +313,7 @@ static __always_inline bool switch_in_late(struct cpu_state *cpu)
 	note_no_stranger(cpu);
 	if (!thread || !hot || !is_waiting(hot, switches))
 		return false;
-	woken_at = settings.waking_hook ? hot->woken_at :
+	woken_at = SETTING(waking_hook) ? hot->woken_at :
 					  woken_at_by_delay(hot, settled_run_delay_of(task), now);
 	if (!close_wait(hot, cpu, now, now, woken_at))
 		return false;
@@ -348,8 +329,9 @@ static __always_inline int after_switch(void *ctx)
 	u64 task = bpf_get_current_task();
 	struct cpu_state *cpu;
 
-	if (is_stranger((void *)task) || !(cpu = this_cpu()))
+	if (is_stranger((void *)task))
 		return 0;
+	cpu = this_cpu();
 	if (likely(cpu->running == task) ? cpu->owes_capture == BY_HOOK : switch_in_late(cpu))
 		jump_to_walker(ctx, &wait_walkers);
 	return 0;
@@ -372,8 +354,6 @@ int on_interrupt(void *ctx)
 {
 	struct cpu_state *cpu = this_cpu();
 
-	if (!cpu)
-		return 0;
 	cpu->counters.interrupts_heard++;
 	if (cpu->owes_capture == BY_INTERRUPT && cpu->running == bpf_get_current_task())
 		jump_to_walker(ctx, &wait_walkers);
@@ -385,11 +365,8 @@ SEC("raw_tp")
 int try_interrupt(void *ctx)
 {
 	struct cpu_state *cpu = this_cpu();
-	u64 heard;
+	u64 heard = cpu->counters.interrupts_heard;
 
-	if (!cpu)
-		return false;
-	heard = cpu->counters.interrupts_heard;
 	interrupt_this_cpu(ctx);
 	return *(volatile u64 *)&cpu->counters.interrupts_heard != heard;
 }

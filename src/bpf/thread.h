@@ -69,13 +69,22 @@ struct hot {
 struct hot_slot {
 	/* The owner's `task_number`. Unlike its ids, that never changes. */
 	u64 task;
-	/* How many threads have this slot for theirs, and how many of those did not get it. */
+	/* How many threads have this slot for theirs. */
 	u32 claims;
-	u32 displaced;
+	/* How many of those did not get it, and how many are no strangers. Only whole words can be
+	 * added to atomically. */
+	union {
+		struct {
+			u16 displaced, known;
+		};
+		u32 counts;
+	};
 	struct hot hot;
 };
 
-_Static_assert(sizeof(struct hot_slot) == 256, "a slot has whole cache lines");
+enum slot_count { ONE_DISPLACED = 1, ONE_KNOWN = 1 << 16 };
+
+_Static_assert(sizeof(struct hot_slot) == HOT_SLOT_BYTES, "a slot has whole cache lines");
 _Static_assert(__builtin_offsetof(struct hot_slot, hot.cgroup_token) == 64, "a waking touches one");
 
 /* A move to another cgroup. */

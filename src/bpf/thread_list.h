@@ -22,7 +22,7 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 	record->cpu = hot->cpu;
 	record->flags = (hot->flags & ~WAIT_NEWBORN) | iowait_flag(hot, task);
 	/* The scheduler's clock on another CPU can be stale, so its accounts tell only the length. */
-	if (settings.waking_hook || !raw_state(task))
+	if (SETTING(waking_hook) || !raw_state(task))
 		record->woken_at = woken_at_of(hot, task, now);
 	if (may_have_moved(hot, task)) {
 		cgroup = cgroup_of((u64)task->cgroups);
@@ -51,8 +51,8 @@ static __always_inline void add_the_present(struct thread_record *record, struct
 		record->since = max(moved, control.start);
 	}
 	/* Since 6.1, a cgroup of v1 freezes a sleeper where it lies. */
-	if (raw_state(task) & TASK_FROZEN && settings.states >> STATE_STOPPED & 1 &&
-	    settings.states >> record->state & 1)
+	if (raw_state(task) & TASK_FROZEN && SETTING(states) >> STATE_STOPPED & 1 &&
+	    SETTING(states) >> record->state & 1)
 		record->state = STATE_STOPPED;
 }
 
@@ -104,7 +104,7 @@ static __always_inline bool describe_open_wait(struct seq_file *out, struct scra
 static __always_inline u64 labels_of(struct task_struct *task)
 {
 	u64 *name = (u64 *)task->comm;
-	u64 cgroup = settings.controller < 0 ? task->cgroups->dfl_cgrp->kn->id :
+	u64 cgroup = (int)SETTING(controller) < 0 ? task->cgroups->dfl_cgrp->kn->id :
 					       id_of(cgroup_of((u64)task->cgroups));
 
 	return mix(mix(mix(0, cgroup), name[0]), name[1]);

@@ -26,6 +26,7 @@ enum limit {
 	KERNEL_STACK_SLOTS = 2048,
 	/* As many arguments as a program can be run with. */
 	SPACES_AT_ONCE = 12,
+	HOT_SLOT_BYTES = 256,
 	RECIPE_SETS = 32768,
 	RECIPE_WAYS = 4,
 	RANGE_SETS = 8192,
@@ -71,8 +72,10 @@ struct settings {
 	u64 flood_step_shift;
 	/* In nanoseconds. */
 	u64 jiffy;
-	/* One less than the number of hot slots, which is a power of two. */
+	/* The offset of the last hot slot, and the index of the last state of a CPU. Both tables have a
+	 * power of two of entries. */
 	u32 slot_mask;
+	u32 cpu_mask;
 	u32 page_bytes;
 	u32 pid_namespace;
 	u32 own_pid;
@@ -100,7 +103,7 @@ struct settings {
 	u8 enrols_all;
 	/* See sieve.h. */
 	u8 sieves;
-	u8 unused[7];
+	u8 unused[3];
 };
 
 /* Written by user space while the programs run. */

@@ -29,11 +29,12 @@ static __always_inline u64 usual_time(struct cpu_state *cpu, u64 clock)
 static __always_inline bool is_usual_leaving(u64 *ctx, struct hot *hot, u64 *state)
 {
 	struct task_struct *task = (void *)ctx[1];
-	u64 unless_preempted = ctx[0] - 1;
+	/* Most sleeps in system calls have one of these flags. No bit counts if it was preempted. */
+	u64 bits = (ctx[0] - 1) & ~(TASK_FREEZABLE | TASK_WAKEKILL);
 
-	*state = raw_state(task) & unless_preempted;
+	*state = raw_state(task) & bits;
 	REQUIRE(*state <= TASK_UNINTERRUPTIBLE);
-	REQUIRE(!settings.switch_has_state || *state == (ctx[3] & unless_preempted));
+	REQUIRE(!SETTING(switch_has_state) || *state == (ctx[3] & bits));
 	return !is_frozen(task) && !may_have_moved(hot, task);
 }
 
@@ -53,7 +54,7 @@ static __always_inline bool leave_as_usual(struct task_struct *task, struct hot 
 	return true;
 }
 
-/* Passes over a wait that no edge of the recording or of a period touches. */
+/* Passes over a wait that began in this period. `now` must lie before the stop. */
 static __always_inline bool return_as_usual(struct task_struct *task, struct hot *hot,
 					    struct cpu_state *cpu, u64 now)
 {
@@ -62,7 +63,7 @@ static __always_inline bool return_as_usual(struct task_struct *task, struct hot
 	/* The thread's CPU time shows a missed switch as well as its count does, and is in the cache. */
 	REQUIRE(!hot->resumed && task->se.sum_exec_runtime == hot->runtime);
 	REQUIRE(length < hot->mark && state <= STATE_UNINTERRUPTIBLE);
-	REQUIRE(since >= control.charged_before && now < control.stop);
+	REQUIRE(since >= control.charged_before);
 	REQUIRE(is_wanted(state, length));
 	runqueue = runqueue_time(state, since, now, woken_at_of(hot, task, now));
 	resume(hot, now);
@@ -75,25 +76,26 @@ static __always_inline bool return_as_usual(struct task_struct *task, struct hot
 	return true;
 }
 
-/* For the task that gets the CPU, whoever that is. */
-static __always_inline bool arrive_as_usual(u64 *ctx, struct cpu_state *cpu, u64 now,
-					    bool may_have_idled)
+/* For the task that gets the CPU, whoever that is. Unless the CPU may have idled, `leave_as_usual`
+ * has vouched for `now`. */
+static __always_inline bool arrive_as_usual(u64 *ctx, struct hot_slot *slot, struct cpu_state *cpu,
+					    u64 now, bool may_have_idled)
 {
 	struct task_struct *task = (void *)ctx[2];
-	u64 number = task_number(task);
-	struct hot_slot *slot = slot_of(number);
 
-	REQUIRE(slot);
-	if (slot->task == number) {
+	if (owns(slot, task)) {
 		/* A move that cannot change the scope is left to the switch-out. */
-		REQUIRE(!settings.by_cgroup || !may_have_moved(&slot->hot, task));
+		REQUIRE(!SETTING(by_cgroup) || !may_have_moved(&slot->hot, task));
 		if (!slot->hot.in_scope)
 			return true;
-		REQUIRE(now);
-		/* On a CPU that was idle, the scheduler's clock stands at the waking. */
-		if (may_have_idled && !((struct task_struct *)ctx[1])->pid)
-			now = bpf_ktime_get_ns();
+		if (may_have_idled) {
+			REQUIRE(now);
+			/* On a CPU that was idle, the scheduler's clock stands at the waking. */
+			if (!((struct task_struct *)ctx[1])->pid)
+				now = bpf_ktime_get_ns();
+			REQUIRE(now < control.stop);
+		}
 		return return_as_usual(task, &slot->hot, cpu, now);
 	}
-	return !slot->displaced;
+	return !slot->displaced || !cpu->knows_running;
 }

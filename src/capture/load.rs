@@ -2,6 +2,7 @@
 
 use super::buffers::Buffers;
 use super::clock::{self, nanoseconds};
+use super::constants;
 use super::decode::{self, Decoder};
 use super::event::Event;
 use super::late_hook::LateHook;
@@ -58,7 +59,7 @@ struct Plan<'a> {
     targets: &'a Targets,
     support: &'a Support,
     cpus: usize,
-    hot_slots: u32,
+    slots_bytes: u32,
 }
 
 impl Loaded {
@@ -70,9 +71,7 @@ impl Loaded {
         kernel: &dyn Fn() -> &'k Kernel,
     ) -> Result<(Self, LateHook)> {
         let cpus = libbpf_rs::num_possible_cpus()?;
-        // Threads that find no slot only cost a little more.
-        let hot_slots = (threads_on_the_machine() * 3 / 2).clamp(4096, 1 << 18).next_power_of_two();
-        let plan = Plan { options, targets, support, cpus, hot_slots };
+        let plan = Plan { options, targets, support, cpus, slots_bytes: bytes_of_slots() };
         let mut outcome = Err(anyhow!("this kernel has no hook to take stacks at"));
         for (index, hooks) in choices_of_hooks(options, support)?.into_iter().enumerate() {
             outcome = plan.load(&hooks, kernel);
@@ -176,6 +175,12 @@ fn threads_on_the_machine() -> u32 {
     load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
+/// The size of the table of hot slots. Threads that find none only cost a little more.
+fn bytes_of_slots() -> u32 {
+    let slots = (threads_on_the_machine() * 3 / 2).clamp(4096, 1 << 18).next_power_of_two();
+    maps::fit_variable(slots * c::limit::HOT_SLOT_BYTES.0)
+}
+
 impl Plan<'_> {
     fn load<'k>(
         &self,
@@ -192,6 +197,7 @@ impl Plan<'_> {
         selection.apply(open.open_object_mut());
         self.configure(&mut open, hooks)?;
         open.maps.live_totals.set_inner_map_fd(totals[0].as_fd())?;
+        constants::fold(open.open_object_mut()).map_err(explain)?;
         let skeleton = open.load().map_err(explain)?;
 
         let control = Control(Words::map(&MapHandle::try_from(&skeleton.maps.data_control)?)?);
@@ -241,9 +247,11 @@ impl Plan<'_> {
         let maps = &mut open.maps;
         // One more is for the command.
         maps.targets.set_max_entries(self.targets.entries().len() as u32 + 1)?;
-        maps.cpus.set_max_entries(self.cpus as u32)?;
+        // These would point into the memory that the variables leave behind.
+        (maps.bss_cpus_data, maps.bss_slots_data) = (None, None);
+        maps.bss_cpus.set_value_size((settings.cpu_mask + 1) * size_of::<c::cpu_state>() as u32)?;
+        maps.bss_slots.set_value_size(self.slots_bytes)?;
         maps.cpu_logs.set_max_entries(self.cpus as u32)?;
-        maps.hot_slots.set_max_entries(self.hot_slots)?;
         if !self.support.task_storage {
             maps.thread_storage.set_autocreate(false)?;
             maps.thread_table.set_max_entries((threads_on_the_machine() * 4).max(16384))?;
@@ -313,12 +321,13 @@ impl Plan<'_> {
             waking_hook: self.has_waking_hook().into(),
             sieves: self.has_sieve().into(),
             late_capture: (hooks != [Hook::SwitchOut]).into(),
-            slot_mask: self.hot_slots - 1,
+            slot_mask: self.slots_bytes - c::limit::HOT_SLOT_BYTES.0,
+            cpu_mask: self.cpus.next_power_of_two() as u32 - 1,
             task_storage: support.task_storage.into(),
             task_pt_regs: support.task_pt_regs.into(),
             switch_has_state: support.switch_has_state.into(),
             page_bytes: rustix::param::page_size() as u32,
-            unused: [0; 7],
+            unused: [0; 3],
         })
     }
 }

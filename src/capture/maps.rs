@@ -29,13 +29,30 @@ pub struct Maps {
 
 /// Makes the two maps that take turns as the totals.
 pub fn create_totals(entries: u32) -> libbpf_rs::Result<[MapHandle; 2]> {
+    let (key, value) = (size_of::<c::wait_key>() as u32, size_of::<c::wait_sum>() as u32);
+    let one = || create(MapType::Hash, "totals", key, value, entries);
+    Ok([one()?, one()?])
+}
+
+/// So many bytes, or as many of them as this kernel allows a variable.
+pub fn fit_variable(bytes: u32) -> u32 {
+    const MOST_BEFORE_6_0: u32 = 4 << 20;
+    let fits = bytes <= MOST_BEFORE_6_0 || create(MapType::Array, "trial", 4, bytes, 1).is_ok();
+    if fits { bytes } else { MOST_BEFORE_6_0 }
+}
+
+fn create(
+    kind: MapType,
+    name: &str,
+    key_bytes: u32,
+    value_bytes: u32,
+    entries: u32,
+) -> libbpf_rs::Result<MapHandle> {
     let options = sys::bpf_map_create_opts {
         sz: size_of::<sys::bpf_map_create_opts>() as _,
         ..Default::default()
     };
-    let (key, value) = (size_of::<c::wait_key>() as u32, size_of::<c::wait_sum>() as u32);
-    let create = || MapHandle::create(MapType::Hash, Some("totals"), key, value, entries, &options);
-    Ok([create()?, create()?])
+    MapHandle::create(kind, Some(name), key_bytes, value_bytes, entries, &options)
 }
 
 impl Maps {
@@ -52,7 +69,7 @@ impl Maps {
             doorbells: MapHandle::try_from(&maps.doorbells)?,
             targets: MapHandle::try_from(&maps.targets)?,
             clock_alarms: MapHandle::try_from(&maps.clock_alarms)?,
-            cpus: Arc::new(CpuStates(Words::map(&MapHandle::try_from(&maps.cpus)?)?)),
+            cpus: Arc::new(CpuStates(Words::map(&MapHandle::try_from(&maps.bss_cpus)?)?)),
             live_totals: MapHandle::try_from(&maps.live_totals)?,
             totals,
         })

@@ -6,6 +6,7 @@ mod buffers;
 mod cgroups;
 mod clock;
 mod code_sizes;
+mod constants;
 mod decode;
 mod drain;
 mod event;

@@ -1,9 +1,10 @@
 //! The programs that take stacks, which the hooks jump to: those of the main object for native
 //! code, and those of each runtime's object once a process has that runtime.
 
+use super::constants::SETTINGS;
 use crate::runtime::Runtime;
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, Object, ObjectBuilder, OpenObject};
+use libbpf_rs::{Map, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, OpenObject};
 use std::ffi::OsString;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -43,7 +44,8 @@ impl Selection {
 
 pub struct Walkers {
     selection: Selection,
-    /// All of the main object's. The kernel empties the arrays of programs when these are closed.
+    /// Those of the main object that walkers share. The kernel empties the arrays of programs when
+    /// these are closed.
     maps: Vec<(OsString, MapHandle)>,
     /// The runtimes that have been asked for, in the order of their indices.
     runtimes: Mutex<Vec<&'static str>>,
@@ -51,7 +53,7 @@ pub struct Walkers {
 
 impl Walkers {
     pub fn new(main: &Object, selection: Selection) -> Result<Arc<Self>> {
-        let maps = main.maps().filter(|map| map.autocreate());
+        let maps = main.maps().filter(|map| map.autocreate() && !holds_own_constants(map));
         let maps = maps.map(|map| Ok((map.name().to_owned(), MapHandle::try_from(&map)?)));
         let walkers =
             Self { selection, maps: maps.collect::<Result<_>>()?, runtimes: Mutex::default() };
@@ -99,7 +101,11 @@ impl Walkers {
         self.selection.apply(&mut object);
         for mut map in object.maps_mut() {
             match self.map(map.name()) {
-                Some(shared) => map.reuse_fd(shared.as_fd())?,
+                Some(shared) => {
+                    // libbpf frees its copy of a variable by the size of the map that replaces it.
+                    map.set_value_size(shared.value_size())?;
+                    map.reuse_fd(shared.as_fd())?;
+                }
                 // The kernel lacks that kind of map, or else it holds the object's own constants.
                 None if map.initial_value().is_none() => map.set_autocreate(false)?,
                 None => {}
@@ -119,6 +125,11 @@ impl Walkers {
         }
         Ok(())
     }
+}
+
+/// Clang gives such sections the same names in every object, whatever they hold.
+fn holds_own_constants(map: &Map) -> bool {
+    map.name() != SETTINGS && map.name().as_encoded_bytes().starts_with(b".rodata")
 }
 
 fn give_up(Runtime { name, .. }: &Runtime, why: &anyhow::Error) {

@@ -10,6 +10,7 @@ mod exports;
 mod goroutines;
 mod habits;
 mod harm;
+mod hot_path;
 mod huge_claims;
 mod java;
 mod kernels;

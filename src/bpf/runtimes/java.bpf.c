@@ -367,7 +367,7 @@ __noinline int has_collected(u32 slot)
 	u64 process, state, is_collecting;
 	struct collections *seen;
 
-	if (!s || !cpu)
+	if (!s)
 		return false;
 	process = process_id(s);
 	seen = &watched_heaps[process % WATCHED_HEAPS];
@@ -380,7 +380,7 @@ __noinline int has_collected(u32 slot)
 		seen->state = state;
 	}
 	return slot == SLOT_LATE &&
-	       (is_collecting || (settings.late_capture && seen->since > cpu->closed.since));
+	       (is_collecting || (SETTING(late_capture) && seen->since > cpu->closed.since));
 }
 
 /* Starts at the thread's anchor, so the native frames further in need not be known. Code that runs,

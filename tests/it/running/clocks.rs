@@ -31,7 +31,7 @@ fn clocks_rest(recorder: &Process) -> bool {
 }
 
 fn assert_clocks_rest_until_needed(by_cgroup: bool) {
-    // A stranger that shares the target's word in the sieve keeps a clock running. That goes by their
+    // A stranger that shares the target's slot keeps a clock running. That goes by their
     // addresses, so a target that it happens to stays alive, and the next one lies elsewhere.
     let mut unlucky = Vec::new();
     let (_cgroup, mut target, recorder) = loop {

@@ -1,0 +1,72 @@
+//! What keeps a switch cheap, as far as that shows without a stopwatch.
+
+use crate::support::bpf;
+use crate::support::offcpud::Recorder;
+use crate::support::process::Process;
+use crate::support::workload::workload;
+use libbpf_rs::{MapCore, MapHandle, Object, ProgramInput, libbpf_sys as sys};
+use rustix::event::{Timespec, poll};
+use std::collections::BTreeSet;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::Duration;
+
+const INTERRUPTIBLE: u64 = 1;
+const REFUSED: u64 = 5;
+
+fn take(object: &Object, count: u64) -> u32 {
+    let mut argument = count.to_ne_bytes();
+    let input = ProgramInput { context_in: Some(&mut argument), ..Default::default() };
+    let program = object.progs_mut().find(|it| it.name() == "take").unwrap();
+    program.test_run(input).unwrap().return_value
+}
+
+#[test]
+fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
+    const PAUSE: Duration = Duration::from_millis(2);
+    let object = bpf::load("usual");
+    let _link = object.progs_mut().find(|it| it.name() == "on_switch").unwrap().attach().unwrap();
+    let sleeps: [(&str, fn()); 3] = [
+        ("futex", || std::thread::park_timeout(PAUSE)),
+        ("timer", || std::thread::sleep(PAUSE)),
+        ("poll", || _ = poll(&mut [], Timespec::try_from(PAUSE).ok().as_ref())),
+    ];
+    for (name, sleep) in sleeps {
+        let counts = || [INTERRUPTIBLE, REFUSED].map(|count| take(&object, count));
+        counts();
+        (0..40).for_each(|_| sleep());
+        // On a busy machine, a pause can be over before the thread has left its CPU.
+        let [usual, refused] = counts();
+        assert!(usual >= 20 && refused <= 4, "{name}: {usual} usual and {refused} refused");
+    }
+}
+
+/// The sections of variables that a loaded program's instructions point into.
+fn sections_used_by(program: OwnedFd) -> Vec<String> {
+    let mut code = vec![sys::bpf_insn::default(); 1 << 16];
+    let mut information = sys::bpf_prog_info {
+        xlated_prog_len: size_of_val(&code[..]) as u32,
+        xlated_prog_insns: code.as_mut_ptr() as u64,
+        ..Default::default()
+    };
+    let mut size = size_of_val(&information) as u32;
+    // SAFETY: the kernel writes at most `size` bytes there, and at most that length of code.
+    let status =
+        unsafe { sys::bpf_prog_get_info_by_fd(program.as_raw_fd(), &mut information, &mut size) };
+    assert_eq!(status, 0);
+    code.retain(|it| {
+        u32::from(it.code) == sys::BPF_LD | sys::BPF_IMM | sys::BPF_DW
+            && u32::from(it.src_reg()) == sys::BPF_PSEUDO_MAP_VALUE
+    });
+    let map = |it: &sys::bpf_insn| MapHandle::from_map_id(it.imm as u32).unwrap();
+    code.iter().map(|it| map(it).name().to_string_lossy().into_owned()).collect()
+}
+
+#[test]
+fn the_hooks_read_no_setting_at_run_time() {
+    let target = Process::spawn(workload("sleeper").args(["36000", "200"]));
+    let recorder = Recorder::attach(&target, &[]);
+    let programs = recorder.process.copy_descriptors("anon_inode:bpf-prog");
+    let sections: BTreeSet<_> = programs.into_iter().flat_map(sections_used_by).collect();
+    let has = |prefix| sections.iter().any(|name| name.starts_with(prefix));
+    assert!(has(".bss.slots") && !has(".rodata.set"), "{sections:?}");
+}
