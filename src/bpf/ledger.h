@@ -98,7 +98,7 @@ static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
 	hot->state = state;
 	if (!SETTING(waking_hook))
 		hot->run_delay = run_delay_of(task);
-	/* `start_queueing` asks the same, but too late to spare the load of the setting. */
+	/* `start_queueing` asks the same, but too late to spare the other tests. */
 	if (!throttles_tasks() && (state == STATE_RUNNABLE || !SETTING(waking_hook)))
 		start_queueing(hot, task);
 	/* The iterator takes a thread to wait when this is zero, so it is written last. */

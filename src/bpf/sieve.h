@@ -19,7 +19,7 @@ static __always_inline u64 may_be_known(struct hot_slot *slot)
 	return SETTING(by_cgroup) ? slot->known | control.unsieved_moves : slot->known;
 }
 
-/* A few strangers share a slot with another thread, and are not told. */
+/* A stranger that shares its slot with a thread that is none is not told. */
 static __always_inline bool is_stranger(void *task)
 {
 	return !may_be_known(slot_of(task));

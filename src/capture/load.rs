@@ -8,6 +8,7 @@ use super::event::Event;
 use super::late_hook::LateHook;
 use super::maps::{self, Maps};
 use super::options::{Hook, Options, Pace};
+use super::perf_events::cpu_numbers;
 use super::programs::Programs;
 use super::shared::{Control, Words};
 use super::skeleton::{OffcpuSkel, OffcpuSkelBuilder, OpenOffcpuSkel, c};
@@ -18,7 +19,7 @@ use crate::model::State;
 use crate::symbols::Kernel;
 use anyhow::{Context, Result, anyhow, bail};
 use libbpf_rs::skel::{OpenSkel, Skel, SkelBuilder};
-use libbpf_rs::{ErrorKind, Iter, Link, MapHandle};
+use libbpf_rs::{ErrorKind, Iter, Link, MapHandle, OpenMapMut};
 use std::io::Read;
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
@@ -59,7 +60,6 @@ struct Plan<'a> {
     targets: &'a Targets,
     support: &'a Support,
     cpus: usize,
-    slots_bytes: u32,
 }
 
 impl Loaded {
@@ -70,8 +70,8 @@ impl Loaded {
         support: &Support,
         kernel: &dyn Fn() -> &'k Kernel,
     ) -> Result<(Self, LateHook)> {
-        let cpus = libbpf_rs::num_possible_cpus()?;
-        let plan = Plan { options, targets, support, cpus, slots_bytes: bytes_of_slots() };
+        let cpus = cpu_numbers().context("cannot list the CPUs in /sys/devices/system/cpu")?;
+        let plan = Plan { options, targets, support, cpus };
         let mut outcome = Err(anyhow!("this kernel has no hook to take stacks at"));
         for (index, hooks) in choices_of_hooks(options, support)?.into_iter().enumerate() {
             outcome = plan.load(&hooks, kernel);
@@ -175,10 +175,13 @@ fn threads_on_the_machine() -> u32 {
     load.split([' ', '/']).nth(4).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
-/// The size of the table of hot slots. Threads that find none only cost a little more.
-fn bytes_of_slots() -> u32 {
+/// Returns the size of the table. Threads that find no slot only cost a little more.
+fn make_room_for_slots(table: &mut OpenMapMut) -> libbpf_rs::Result<u32> {
+    const MOST_BYTES_BEFORE_6_0: u32 = 4 << 20;
     let slots = (threads_on_the_machine() * 3 / 2).clamp(4096, 1 << 18).next_power_of_two();
-    maps::fit_variable(slots * c::limit::HOT_SLOT_BYTES.0)
+    let wanted = slots * c::limit::HOT_SLOT_BYTES.0;
+    let mut resize = |bytes| maps::resize_variable(table, bytes).map(|()| bytes);
+    resize(wanted).or_else(|_| resize(wanted.min(MOST_BYTES_BEFORE_6_0)))
 }
 
 impl Plan<'_> {
@@ -229,7 +232,17 @@ impl Plan<'_> {
     }
 
     fn configure(&self, open: &mut OpenOffcpuSkel, hooks: &[Hook]) -> Result<()> {
-        let settings = self.settings(hooks)?;
+        // These would point into the memory that the variables leave behind.
+        (open.maps.bss_cpus_data, open.maps.bss_slots_data) = (None, None);
+        let states = self.cpus.next_power_of_two() as u32;
+        let bytes_of_states = states * size_of::<c::cpu_state>() as u32;
+        maps::resize_variable(&mut open.maps.bss_cpus, bytes_of_states).map_err(explain)?;
+        let bytes_of_slots = make_room_for_slots(&mut open.maps.bss_slots).map_err(explain)?;
+        let settings = c::settings {
+            cpu_mask: states - 1,
+            slot_mask: bytes_of_slots - c::limit::HOT_SLOT_BYTES.0,
+            ..self.settings(hooks)?
+        };
         let constants = open.maps.rodata_settings_data.as_mut();
         constants.context("the BPF object has no settings")?.settings = settings;
         // One program that fails verification fails them all.
@@ -247,10 +260,6 @@ impl Plan<'_> {
         let maps = &mut open.maps;
         // One more is for the command.
         maps.targets.set_max_entries(self.targets.entries().len() as u32 + 1)?;
-        // These would point into the memory that the variables leave behind.
-        (maps.bss_cpus_data, maps.bss_slots_data) = (None, None);
-        maps.bss_cpus.set_value_size((settings.cpu_mask + 1) * size_of::<c::cpu_state>() as u32)?;
-        maps.bss_slots.set_value_size(self.slots_bytes)?;
         maps.cpu_logs.set_max_entries(self.cpus as u32)?;
         if !self.support.task_storage {
             maps.thread_storage.set_autocreate(false)?;
@@ -321,13 +330,11 @@ impl Plan<'_> {
             waking_hook: self.has_waking_hook().into(),
             sieves: self.has_sieve().into(),
             late_capture: (hooks != [Hook::SwitchOut]).into(),
-            slot_mask: self.slots_bytes - c::limit::HOT_SLOT_BYTES.0,
-            cpu_mask: self.cpus.next_power_of_two() as u32 - 1,
             task_storage: support.task_storage.into(),
             task_pt_regs: support.task_pt_regs.into(),
             switch_has_state: support.switch_has_state.into(),
             page_bytes: rustix::param::page_size() as u32,
-            unused: [0; 3],
+            ..Default::default()
         })
     }
 }

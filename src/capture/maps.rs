@@ -3,7 +3,7 @@
 use super::shared::{CpuStates, Words};
 use super::skeleton::{OffcpuSkel, Shared, c};
 use anyhow::{Context, Result};
-use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, libbpf_sys as sys};
+use libbpf_rs::{MapCore, MapFlags, MapHandle, MapType, OpenMapMut, libbpf_sys as sys};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
@@ -30,29 +30,29 @@ pub struct Maps {
 /// Makes the two maps that take turns as the totals.
 pub fn create_totals(entries: u32) -> libbpf_rs::Result<[MapHandle; 2]> {
     let (key, value) = (size_of::<c::wait_key>() as u32, size_of::<c::wait_sum>() as u32);
-    let one = || create(MapType::Hash, "totals", key, value, entries);
-    Ok([one()?, one()?])
+    let options = with_flags(0);
+    let create = || MapHandle::create(MapType::Hash, Some("totals"), key, value, entries, &options);
+    Ok([create()?, create()?])
 }
 
-/// So many bytes, or as many of them as this kernel allows a variable.
-pub fn fit_variable(bytes: u32) -> u32 {
-    const MOST_BEFORE_6_0: u32 = 4 << 20;
-    let fits = bytes <= MOST_BEFORE_6_0 || create(MapType::Array, "trial", 4, bytes, 1).is_ok();
-    if fits { bytes } else { MOST_BEFORE_6_0 }
+/// Gives a variable this many bytes, all zero. libbpf would fill them from a copy, for which kernels
+/// before 5.15 need memory in one piece.
+pub fn resize_variable(variable: &mut OpenMapMut, bytes: u32) -> libbpf_rs::Result<()> {
+    let options = with_flags(sys::BPF_F_MMAPABLE);
+    let map = MapHandle::create(MapType::Array, Some(variable.name()), 4, bytes, 1, &options)?;
+    replace(variable, &map)
 }
 
-fn create(
-    kind: MapType,
-    name: &str,
-    key_bytes: u32,
-    value_bytes: u32,
-    entries: u32,
-) -> libbpf_rs::Result<MapHandle> {
-    let options = sys::bpf_map_create_opts {
-        sz: size_of::<sys::bpf_map_create_opts>() as _,
-        ..Default::default()
-    };
-    MapHandle::create(kind, Some(name), key_bytes, value_bytes, entries, &options)
+/// Has an object use a map that exists instead of one of its own.
+pub fn replace(own: &mut OpenMapMut, other: &MapHandle) -> libbpf_rs::Result<()> {
+    // libbpf frees its copy of a variable by the size of the map that replaces it.
+    own.set_value_size(other.value_size())?;
+    own.reuse_fd(other.as_fd())
+}
+
+fn with_flags(map_flags: u32) -> sys::bpf_map_create_opts {
+    let sz = size_of::<sys::bpf_map_create_opts>() as _;
+    sys::bpf_map_create_opts { sz, map_flags, ..Default::default() }
 }
 
 impl Maps {

@@ -14,7 +14,16 @@ const PERF_EVENT_IOC_DISABLE: libc::Ioctl = 0x2401;
 const PERF_EVENT_IOC_SET_BPF: libc::Ioctl = 0x4004_2408;
 
 pub fn online_cpus() -> io::Result<Vec<c_int>> {
-    let list = std::fs::read_to_string("/sys/devices/system/cpu/online")?;
+    cpus_that_are("online")
+}
+
+/// One more than the highest number that a CPU can have. There can be gaps below that.
+pub fn cpu_numbers() -> io::Result<usize> {
+    Ok(cpus_that_are("possible")?.into_iter().max().unwrap_or(0) as usize + 1)
+}
+
+fn cpus_that_are(kind: &str) -> io::Result<Vec<c_int>> {
+    let list = std::fs::read_to_string(format!("/sys/devices/system/cpu/{kind}"))?;
     let ranges = list.trim().split(',').filter_map(|range| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
         Some(first.parse::<c_int>().ok()?..=last.parse().ok()?)

@@ -2,6 +2,7 @@
 //! code, and those of each runtime's object once a process has that runtime.
 
 use super::constants::SETTINGS;
+use super::maps;
 use crate::runtime::Runtime;
 use anyhow::{Context, Result};
 use libbpf_rs::{Map, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, OpenObject};
@@ -101,11 +102,7 @@ impl Walkers {
         self.selection.apply(&mut object);
         for mut map in object.maps_mut() {
             match self.map(map.name()) {
-                Some(shared) => {
-                    // libbpf frees its copy of a variable by the size of the map that replaces it.
-                    map.set_value_size(shared.value_size())?;
-                    map.reuse_fd(shared.as_fd())?;
-                }
+                Some(shared) => maps::replace(&mut map, shared)?,
                 // The kernel lacks that kind of map, or else it holds the object's own constants.
                 None if map.initial_value().is_none() => map.set_autocreate(false)?,
                 None => {}

@@ -4,9 +4,9 @@ use crate::support::bpf;
 use crate::support::offcpud::Recorder;
 use crate::support::process::Process;
 use crate::support::workload::workload;
-use libbpf_rs::{MapCore, MapHandle, Object, ProgramInput, libbpf_sys as sys};
+use libbpf_rs::{MapCore, MapHandle, Object, Program, ProgramInput, libbpf_sys as sys};
 use rustix::event::{Timespec, poll};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -25,23 +25,28 @@ fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
     const PAUSE: Duration = Duration::from_millis(2);
     let object = bpf::load("usual");
     let _link = object.progs_mut().find(|it| it.name() == "on_switch").unwrap().attach().unwrap();
-    let sleeps: [(&str, fn()); 3] = [
-        ("futex", || std::thread::park_timeout(PAUSE)),
-        ("timer", || std::thread::sleep(PAUSE)),
-        ("poll", || _ = poll(&mut [], Timespec::try_from(PAUSE).ok().as_ref())),
+    let pause = Timespec::try_from(PAUSE).ok();
+    let sleeps: [(_, &dyn Fn()); 3] = [
+        ("futex", &|| std::thread::park_timeout(PAUSE)),
+        ("timer", &|| std::thread::sleep(PAUSE)),
+        ("poll", &|| _ = poll(&mut [], pause.as_ref())),
     ];
     for (name, sleep) in sleeps {
         let counts = || [INTERRUPTIBLE, REFUSED].map(|count| take(&object, count));
         counts();
-        (0..40).for_each(|_| sleep());
-        // On a busy machine, a pause can be over before the thread has left its CPU.
+        // On a busy machine, some are over before the thread has left its CPU.
+        (0..200).for_each(|_| sleep());
+        // A waking that races with the switch is refused too.
         let [usual, refused] = counts();
-        assert!(usual >= 20 && refused <= 4, "{name}: {usual} usual and {refused} refused");
+        assert!(usual > 2 * refused, "{name}: {usual} usual and {refused} refused");
     }
 }
 
-/// The sections of variables that a loaded program's instructions point into.
-fn sections_used_by(program: OwnedFd) -> Vec<String> {
+/// The name of a link's program, and the sections of variables that its instructions point into.
+fn sections_used_by(link: OwnedFd) -> (String, BTreeSet<String>) {
+    let text = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", link.as_raw_fd())).unwrap();
+    let id = text.lines().find_map(|line| line.strip_prefix("prog_id:")).unwrap();
+    let program = Program::fd_from_id(id.trim().parse().unwrap()).unwrap();
     let mut code = vec![sys::bpf_insn::default(); 1 << 16];
     let mut information = sys::bpf_prog_info {
         xlated_prog_len: size_of_val(&code[..]) as u32,
@@ -58,15 +63,18 @@ fn sections_used_by(program: OwnedFd) -> Vec<String> {
             && u32::from(it.src_reg()) == sys::BPF_PSEUDO_MAP_VALUE
     });
     let map = |it: &sys::bpf_insn| MapHandle::from_map_id(it.imm as u32).unwrap();
-    code.iter().map(|it| map(it).name().to_string_lossy().into_owned()).collect()
+    let name = information.name.iter().take_while(|&&it| it != 0).map(|&it| char::from(it as u8));
+    (name.collect(), code.iter().map(|it| map(it).name().to_string_lossy().into_owned()).collect())
 }
 
 #[test]
 fn the_hooks_read_no_setting_at_run_time() {
     let target = Process::spawn(workload("sleeper").args(["36000", "200"]));
     let recorder = Recorder::attach(&target, &[]);
-    let programs = recorder.process.copy_descriptors("anon_inode:bpf-prog");
-    let sections: BTreeSet<_> = programs.into_iter().flat_map(sections_used_by).collect();
-    let has = |prefix| sections.iter().any(|name| name.starts_with(prefix));
-    assert!(has(".bss.slots") && !has(".rodata.set"), "{sections:?}");
+    let links = recorder.process.copy_descriptors("anon_inode:bpf_link");
+    let programs: BTreeMap<_, _> = links.into_iter().map(sections_used_by).collect();
+    for hook in ["on_switch", "on_waking"] {
+        let has = |prefix| programs[hook].iter().any(|name| name.starts_with(prefix));
+        assert!(has(".bss.slots") && !has(".rodata.set"), "{programs:?}");
+    }
 }

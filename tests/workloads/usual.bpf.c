@@ -4,6 +4,9 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+// As since Linux 5.18.
+const volatile struct settings settings = {.switch_has_state = true};
+
 // The last is for sleeps that it refuses.
 u32 sleeps[STATE_COUNT + 1];
 u64 watched;
