@@ -9,7 +9,6 @@ use libbpf_rs::{Link, Object, Program};
 use rustix::process::Signal;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -197,13 +196,8 @@ impl Attached {
 
     /// The time that the kernel has counted for its BPF programs.
     pub fn run_time(&self) -> Duration {
-        let time = |id| {
-            let program = Program::fd_from_id(id).ok()?;
-            let text =
-                fs::read_to_string(format!("/proc/self/fdinfo/{}", program.as_raw_fd())).ok()?;
-            field(&text, "run_time_ns")?.parse::<u64>().ok()
-        };
-        let id = |information: &String| field(information, "prog_id")?.parse().ok();
+        let time = |id| bpf::field_of::<u64>(&Program::fd_from_id(id).ok()?, "run_time_ns");
+        let id = |information: &String| bpf::field(information, "prog_id");
         let ids: BTreeSet<u32> = self.descriptors().iter().filter_map(id).collect();
         Duration::from_nanos(ids.into_iter().filter_map(time).sum())
     }
@@ -273,9 +267,4 @@ pub fn cpu_time(process: &Process) -> Duration {
     };
     assert!(read, "cannot read the CPU clock of process {}", process.pid());
     Duration::new(time.tv_sec.cast_unsigned(), time.tv_nsec as u32)
-}
-
-/// A value in the text of a descriptor.
-fn field<'a>(information: &'a str, name: &str) -> Option<&'a str> {
-    information.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
 }

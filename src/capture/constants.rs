@@ -38,9 +38,10 @@ pub fn fold(object: &mut OpenObject) -> libbpf_rs::Result<()> {
 
 /// Nothing moves, so jumps and line numbers stay right. The verifier removes a jump over nothing.
 fn fold_in(code: &mut [Instruction], map: i32, bytes: &[u8]) {
-    for index in 0..code.len().saturating_sub(2) {
-        let Some(three) = code[index..].first_chunk_mut() else { break };
-        if let Some(value) = value_loaded_by(three, map, bytes) {
+    for index in 0..code.len() {
+        if let Some(three) = code[index..].first_chunk_mut()
+            && let Some(value) = value_loaded_by(three, map, bytes)
+        {
             *three = constant(three[0].dst_reg(), value);
         }
     }

@@ -44,9 +44,7 @@ fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
 
 /// The name of a link's program, and the sections of variables that its instructions point into.
 fn sections_used_by(link: OwnedFd) -> (String, BTreeSet<String>) {
-    let text = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", link.as_raw_fd())).unwrap();
-    let id = text.lines().find_map(|line| line.strip_prefix("prog_id:")).unwrap();
-    let program = Program::fd_from_id(id.trim().parse().unwrap()).unwrap();
+    let program = Program::fd_from_id(bpf::field_of(&link, "prog_id").unwrap()).unwrap();
     let mut code = vec![sys::bpf_insn::default(); 1 << 16];
     let mut information = sys::bpf_prog_info {
         xlated_prog_len: size_of_val(&code[..]) as u32,

@@ -1,10 +1,12 @@
-//! BPF programs of the tests' own.
+//! BPF programs of the tests' own, and what the kernel says of any.
 
 use super::process::stdout_of;
 use super::{repository, scratch};
 use libbpf_rs::{Object, ObjectBuilder, libbpf_sys};
 use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
+use std::str::FromStr;
 
 /// The object file of `tests/workloads/NAME.bpf.c`. A guest has it ready-built.
 pub fn compile(name: &str) -> Vec<u8> {
@@ -27,4 +29,16 @@ pub fn compile(name: &str) -> Vec<u8> {
 
 pub fn load(name: &str) -> Object {
     ObjectBuilder::default().open_memory(&compile(name)).unwrap().load().unwrap()
+}
+
+/// A field of what the kernel says of a descriptor in `/proc`.
+pub fn field<T: FromStr>(information: &str, name: &str) -> Option<T> {
+    let value = information.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    value.trim().parse().ok()
+}
+
+/// The same of a descriptor of our own.
+pub fn field_of<T: FromStr>(descriptor: &OwnedFd, name: &str) -> Option<T> {
+    let path = format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd());
+    field(&fs::read_to_string(path).ok()?, name)
 }
