@@ -16,8 +16,9 @@
 #define YOUNG_SWITCHES 32
 #define YOUNG_QUANTUM 6
 #define YOUNG_COST_SHIFT 3
-/* Below this quantum, 16 ms, a thread that mostly waits gets plenty of samples. Captures then count
- * sixteen times, so that a storm of switches costs little of the budget. */
+/* With this quantum, 16 ms, a thread that mostly waits gets plenty of samples. Captures count sixteen
+ * times until the budget clock is in the middle of its step. So a finer one is only used while it
+ * yields less than a sixteenth of the budget. */
 #define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
 /* From that quantum on, a flood of sleeps under a quarter of it is thinned. Of those that win in a
@@ -31,6 +32,8 @@
 /* A thread has just had a sample for four steps of 134 ms. */
 #define SATED_STEP_SHIFT 27
 #define SATED_STEPS 4
+/* Lots are drawn anew in each round of 17 ms. */
+#define ROUND_SHIFT 24
 
 static __always_inline bool is_young(struct hot *hot)
 {
@@ -118,34 +121,63 @@ static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 winners,
 				  u64 now)
 {
-	u64 limit = now + SETTING(burst) + ((u64)QUANTUM_STEPS << SETTING(step_shift));
-	u64 cost = SETTING(capture_cost) * winners;
+	u64 clock = max(cpu->budget_clock, now), cost = SETTING(capture_cost) * winners;
+	u64 step = 1ULL << SETTING(step_shift), first_step = now + SETTING(burst);
+	u64 amid_fine = first_step + (FINE_QUANTUM - LEAST_QUANTUM) * step + step / 2;
 
 	if (is_young(hot))
 		cost >>= YOUNG_COST_SHIFT;
-	else if (quantum && quantum < FINE_QUANTUM)
-		cost <<= FINE_COST_SHIFT;
-	cpu->budget_clock = min(max(cpu->budget_clock, now) + cost, limit);
+	else if (quantum)
+		cost = max(cost, min(cost << FINE_COST_SHIFT, time_between(clock, amid_fine)));
+	cpu->budget_clock = min(clock + cost, first_step + QUANTUM_STEPS * step);
 	cpu->quantum = cpu_quantum(cpu, now);
 }
 
-/* A wait wins if it is at least this long. Its lot comes from the nanosecond at which it began, and
- * says nothing of its length. It has only one, so a wait that wins for its blocked time also wins
- * for its whole length, and one that loses for a quantum also loses for any larger one. */
-static __always_inline u64 mark_for(struct hot *hot, u64 quantum)
+/* A lot comes from the nanosecond at which it is drawn, and says nothing of any wait's length. */
+static __always_inline u64 fresh_lot(struct hot *hot, u64 since)
 {
-	return quantum ? (hot->since ^ hot->runtime) * 0x9e3779b97f4a7c15ULL >> (64 - quantum) : 0;
+	return (since ^ hot->runtime) * 0x9e3779b97f4a7c15ULL;
 }
 
+/* A kept lot names one instant in each quantum. This is the part of a quantum, in 64 bits, from the
+ * start of the wait to the next of them. It is as evenly spread as a fresh lot is. */
+static __always_inline u64 kept_lot(struct hot *hot, u64 since)
+{
+	return ((u64)hot->lot << 32) - (since << (64 - hot->least_quantum));
+}
+
+/* A wait has only one lot. So one that wins for its blocked time also wins for its whole length, and
+ * one that loses for a quantum also loses for any larger one. */
 static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 {
-	return length >= mark_for(hot, quantum);
+	u64 lot = hot->due ? kept_lot(hot, hot->since) : fresh_lot(hot, hot->since);
+
+	return !quantum || length >= lot >> (64 - quantum);
 }
 
-/* Draws at the start of a wait. Most waits then take one comparison to pass over. Keeping too low a
- * mark only costs a closer look. */
-static __always_inline void draw(struct hot *hot, u64 quantum)
+static __always_inline bool is_same_round(struct hot *hot, u64 now)
 {
-	hot->least_quantum = quantum;
-	hot->mark = is_young(hot) ? 0 : mark_for(hot, quantum) & SETTING(mark_mask);
+	return !((now ^ hot->since) >> ROUND_SHIFT);
+}
+
+/* Whether `draw` has nothing to change. */
+static __always_inline bool is_drawn(struct hot *hot, u64 now)
+{
+	return is_same_round(hot, now) && now < hot->due;
+}
+
+/* Draws for the wait that is about to begin. A thread keeps its lot and its quantum for a round, so
+ * that `due` is seldom written. To draw anew once its instant has passed would favour later waits.
+ * Too early a `due` only costs a closer look. */
+static __always_inline void draw(struct hot *hot, struct cpu_state *cpu, u64 now)
+{
+	if (!is_same_round(hot, now) || !hot->due) {
+		hot->least_quantum = cpu->quantum;
+		hot->lot = fresh_lot(hot, now) >> 32;
+	}
+	if (!hot->least_quantum || is_young(hot))
+		hot->due = 0;
+	else
+		hot->due = now + min(kept_lot(hot, now) >> (64 - hot->least_quantum),
+				     SETTING(longest_mark));
 }

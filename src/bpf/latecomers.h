@@ -49,7 +49,7 @@ static __always_inline void settle(struct hot *hot, struct thread *thread, struc
 	left_at = min(caught_up_at + runtime - hot->runtime, bpf_ktime_get_ns());
 	hot->ran += recorded(caught_up_at, left_at);
 	hot->state = state_of(task, raw_state(task));
-	if (hot->state == STATE_RUNNABLE && SETTING(waking_hook) && hot->woken_at > left_at)
+	if (hot->state == STATE_RUNNABLE && SETTING(waking_hook) && last_waking(hot) > left_at)
 		hot->state = STATE_INTERRUPTIBLE;
 	hot->since = left_at;
 	hot->switches = switches;

@@ -56,11 +56,14 @@ static __always_inline void enter_lottery(struct lottery *lottery, u64 length, u
 	lottery->count++;
 }
 
+/* A throttled clock is kept in microseconds, of which 32 bits hold more than an hour. */
+#define THROTTLED_SHIFT 10
+
 static __always_inline void start_queueing(struct hot *hot, struct task_struct *task)
 {
 	if (!throttles_tasks()) {
 		/* Read first, so that both uses share one load of the queue's address. */
-		u64 clock = throttled_clock(task);
+		u32 clock = throttled_clock(task) >> THROTTLED_SHIFT;
 
 		hot->queue = queue_of(task);
 		hot->throttled_clock = clock;
@@ -72,9 +75,10 @@ static __always_inline void start_queueing(struct hot *hot, struct task_struct *
 static __always_inline bool was_throttled(struct hot *hot, struct task_struct *task, u64 runqueue)
 {
 	u64 least = SETTING(waking_hook) || hot->state == STATE_RUNNABLE ? 1 : 1000000;
+	u32 throttled = (throttled_clock(task) >> THROTTLED_SHIFT) - hot->throttled_clock;
 
 	return !throttles_tasks() && runqueue >= least && hot->queue == queue_of(task) &&
-	       (throttled_clock(task) - hot->throttled_clock) * 2 >= runqueue;
+	       ((u64)throttled << THROTTLED_SHIFT) * 2 >= runqueue;
 }
 
 /* The part of a stretch of time that lies inside the recording. */
@@ -87,13 +91,12 @@ static __always_inline u64 recorded(u64 since, u64 end)
 
 static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
 				      struct cpu_state *cpu, u64 state, u64 now, u64 switches,
-				      u64 quantum, u8 flags)
+				      u8 flags)
 {
 	hot->flags = flags;
 	hot->since = now;
 	hot->switches = switches;
 	hot->runtime = task->se.sum_exec_runtime;
-	draw(hot, quantum);
 	hot->cpu = cpu->index;
 	hot->state = state;
 	if (!SETTING(waking_hook))
@@ -135,7 +138,7 @@ static __always_inline void resume(struct hot *hot, u64 now)
 {
 	hot->resumed = now;
 	if (SETTING(waking_hook))
-		hot->woken_at = 0;
+		hot->spent_waking = hot->woken_at;
 }
 
 /* Ends the thread's wait at `end`. True if it is to be captured, and is in `cpu->closed`. */
@@ -159,14 +162,15 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 		return false;
 	count_wait(cpu, length, runqueue, false);
 
-	if (!SETTING(waking_hook) || hot->state == STATE_RUNNABLE)
+	/* From here on, only a waking that took a closer look counts. */
+	if (!SETTING(waking_hook) || hot->state == STATE_RUNNABLE || woken_at < hot->due)
 		woken_at = 0;
 	quantum = woken_at && hot->fixed_quantum ? hot->fixed_quantum - 1 : quantum_at(hot, cpu, now);
 	quantum &= 63;
 	alone = length >= SETTING(threshold) || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
 	if (by_lot) {
-		enter_lottery(lottery_of(hot), length, runqueue);
+		enter_lottery(lottery_of(hot, hot->state), length, runqueue);
 		if (!wins(hot, length, quantum) || !(winners = thin(hot, cpu, length, quantum, now))) {
 			cpu->counters.skipped++;
 			return false;
@@ -202,7 +206,7 @@ static __always_inline u64 woken_at_by_delay(struct hot *hot, u64 run_delay, u64
 /* When a thread that is not on a CPU became runnable, or zero. */
 static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task, u64 now)
 {
-	return SETTING(waking_hook) ? hot->woken_at :
+	return SETTING(waking_hook) ? last_waking(hot) :
 				      woken_at_by_delay(hot, run_delay_of(task), now);
 }
 
@@ -211,19 +215,19 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
  * waker is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
-	u64 now = bpf_ktime_get_ns(), since = woken->since, blocked = 0, quantum, winners = 1;
+	u64 now = bpf_ktime_get_ns(), since, blocked = 0, quantum, winners = 1;
 	struct cpu_state *cpu;
 	u32 index;
 
 	woken->woken_at = now;
-	woken->fixed_quantum = woken->paid_on = 0;
 	start_queueing(woken, task);
-	if (likely(now - since < woken->mark))
+	if (likely(now < woken->due))
 		return false;
 
+	woken->paid_on = 0;
 	index = bpf_get_smp_processor_id();
 	cpu = cpu_at(index);
-	since = max(since, control.start);
+	since = max(woken->since, control.start);
 	if (!woken->resumed && now > since)
 		blocked = now - since;
 	quantum = quantum_at(woken, cpu, now);

@@ -23,7 +23,7 @@ static __always_inline void cross(struct hot *hot, struct thread *thread, struct
 				  u64 now)
 {
 	make_known(hot, task);
-	hot->since = hot->resumed = hot->woken_at = hot->mark = 0;
+	hot->since = hot->resumed = hot->woken_at = hot->due = 0;
 	hot->in_scope = !hot->in_scope;
 	thread->ever_in_scope = true;
 	thread->crossed_at = now;
@@ -116,7 +116,9 @@ static __always_inline void fill_thread_record(struct thread_record *record,
 	record->inner_tid = thread->inner_tid;
 	record->born = max(thread->born, control.start);
 	record->ran = hot->ran;
-	__builtin_memcpy(record->lotteries, hot->lotteries, sizeof(record->lotteries));
+	__builtin_memcpy(record->lotteries, hot->lotteries, sizeof(hot->lotteries));
+	__builtin_memcpy(record->lotteries + USUAL_STATES, hot->rare_lotteries,
+			 sizeof(hot->rare_lotteries));
 	record->losses = thread->losses;
 	record->read_at = bpf_ktime_get_ns();
 }
@@ -136,7 +138,8 @@ static __noinline void bid_farewell(void *ctx, struct task_struct *task, struct 
 		if (!emit(ctx, &s->thread.head, RECORD_THREAD, sizeof(s->thread)) &&
 		    bpf_map_update_elem(&farewells, &thread->serial, &s->thread, BPF_ANY))
 			for (int i = 0; i < STATE_COUNT; i++)
-				cpu->counters.unattributed += hot->lotteries[i].time + thread->losses.time[i];
+				cpu->counters.unattributed +=
+					s->thread.lotteries[i].time + thread->losses.time[i];
 	}
 	dismiss(task, thread);
 }

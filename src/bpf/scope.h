@@ -49,16 +49,22 @@ static __always_inline bool is_target(u64 kind, u64 id)
 	return bpf_map_lookup_elem(&targets, &target);
 }
 
+/* Whether cgroups are those of v2. */
+static __always_inline bool is_unified(void)
+{
+	return (int)SETTING(controller) < 0;
+}
+
 static __always_inline struct cgroup *cgroup_of(u64 css_set)
 {
 	struct css_set *set = (void *)css_set;
 	struct cgroup_subsys_state *css = 0;
 
-	if ((int)SETTING(controller) < 0)
+	if (is_unified())
 		return BPF_CORE_READ(set, dfl_cgrp);
 	bpf_probe_read_kernel(&css, sizeof(css),
 			      (void *)set + bpf_core_field_offset(set->subsys) +
-				      (int)SETTING(controller) * sizeof(css));
+				      SETTING(controller) * sizeof(css));
 	return BPF_CORE_READ(css, cgroup);
 }
 
@@ -85,9 +91,9 @@ static __always_inline u64 id_of(struct cgroup *cgroup)
 
 static __always_inline bool is_in_our_hierarchy(struct cgroup *cgroup)
 {
-	if ((int)SETTING(controller) < 0)
+	if (is_unified())
 		return !BPF_CORE_READ(cgroup, root, hierarchy_id);
-	return BPF_CORE_READ(cgroup, root, subsys_mask) >> (int)SETTING(controller) & 1;
+	return BPF_CORE_READ(cgroup, root, subsys_mask) >> SETTING(controller) & 1;
 }
 
 __noinline int is_under_target_cgroup(u64 address)

@@ -85,7 +85,8 @@ static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struc
 		/* The iterator must never find this stint both added and going on. */
 		ran = hot->ran + recorded(hot->resumed, now);
 		state = state_of(task, raw);
-		open_wait(hot, task, cpu, state, now, switches, cpu->quantum,
+		draw(hot, cpu, now);
+		open_wait(hot, task, cpu, state, now, switches,
 			  is_throttled(task) && state == STATE_RUNNABLE ? WAIT_THROTTLED : 0);
 		barrier();
 		hot->ran = ran;
@@ -135,7 +136,7 @@ static __noinline void switch_in(void *ctx, struct task_struct *task, struct hot
 		order_capture(ctx, task, cpu);
 	}
 	if (left_at)
-		hot->in_scope = hot->since = hot->resumed = hot->mark = 0;
+		hot->in_scope = hot->since = hot->resumed = hot->due = 0;
 }
 
 /* What a CPU does at one switch in each step of the scheduler's clock. */
@@ -220,13 +221,18 @@ static __always_inline void follow_switch(u64 *ctx, struct hot_slot *from, struc
 
 	if (hand_over(ctx, cpu, clock, knows_next) | cpu->clock_in_doubt)
 		goto untended;
+tended:
 	now = usual_time(cpu, clock);
 	if (owns(from, prev)) {
 		if (!is_usual_leaving(ctx, &from->hot, &state))
 			goto unusual;
 		if (from->hot.in_scope) {
-			if (!leave_as_usual(prev, &from->hot, cpu, state, now))
+			if (!is_usual_stint(prev, &from->hot, now))
 				goto unusual;
+			if (unlikely(!is_drawn(&from->hot, now)))
+				goto undrawn;
+drawn:
+			leave_as_usual(prev, &from->hot, cpu, state, now);
 			if (!arrive_as_usual(ctx, to, cpu, now, false))
 				look_into_return(ctx, cpu);
 			return;
@@ -238,8 +244,16 @@ static __always_inline void follow_switch(u64 *ctx, struct hot_slot *from, struc
 	if (!arrive_as_usual(ctx, to, cpu, now, true))
 		look_into_return(ctx, cpu);
 	return;
+undrawn:
+	barrier();
+	draw(&from->hot, cpu, now);
+	goto drawn;
 untended:
 	tend_cpu(cpu, prev);
+	/* Read again, so that nothing is put aside for the call at every switch. */
+	prev = (void *)((volatile u64 *)ctx)[1];
+	clock = scheduler_clock(prev);
+	goto tended;
 unusual:
 	look_into_switch(ctx, cpu);
 }
@@ -313,7 +327,7 @@ static __always_inline bool switch_in_late(struct cpu_state *cpu)
 	note_no_stranger(cpu);
 	if (!thread || !hot || !is_waiting(hot, switches))
 		return false;
-	woken_at = SETTING(waking_hook) ? hot->woken_at :
+	woken_at = SETTING(waking_hook) ? last_waking(hot) :
 					  woken_at_by_delay(hot, settled_run_delay_of(task), now);
 	if (!close_wait(hot, cpu, now, now, woken_at))
 		return false;

@@ -3,44 +3,59 @@
 
 #include "arch.h"
 
+/* The states that usual.h takes come first among all. */
+#define USUAL_STATES (STATE_UNINTERRUPTIBLE + 1)
+
 /* Only the thread's own switches and its waking write here, and those never overlap but for a
- * waking that races with the switch-out, which is why the two write different fields. */
+ * waking that races with the switch-out, which is why the two write different fields.
+ *
+ * A waking mostly comes from another CPU, and to fetch a cache line that another has written can
+ * cost more than both hooks. So the fields lie in lines by who writes them. */
 struct hot {
-	/* A waking mostly comes from another CPU, so all that it touches shares one cache line with the
-	 * head of the slot. */
-	/* The last switch-out, or zero if none was seen. */
-	u64 since;
-	/* A wait that is shorter than this is sure to lose its lot. */
-	u64 mark;
-	union {
-		u64 woken_at;
-		/* Without a waking hook: the scheduler's sum of its run-queue time at `since`, or
-		 * RUN_DELAY_SPOILED. */
-		u64 run_delay;
-	};
-	u64 throttled_clock;
-	/* The run queue whose `throttled_clock` was noted. */
-	u32 queue;
-	/* One more than the CPU whose budget has paid for this wait's waker, or zero. */
+	/* With the head of the slot: what both read, and neither writes for a wait that is passed over. */
+	/* A wait that ends before this time is sure to lose its lot. Zero if it keeps no lot. */
+	u64 due;
+	/* See `cgroup_token`. */
+	u64 cgroup_token;
+	/* The open wait that user space has a description of. Only the iterator writes it. */
+	struct {
+		u64 serial, hash;
+	} described;
+	/* See `draw`. */
+	u32 lot;
+	/* One more than the CPU whose budget has paid for this wait's waker, and than the quantum that
+	 * the waking fixed, or zero. A waking before `due` leaves both as they were. */
 	u16 paid_on;
-	/* One more than the quantum that its waking fixed, or zero. */
 	u8 fixed_quantum;
+	/* Its CPU's quantum when it drew the lot. */
+	u8 least_quantum;
 	/* It is counted in the sieve. */
 	u8 is_known;
-	u16 cpu;
-	u8 state;
-	u8 flags;
 	u8 in_scope;
-	/* Its CPU's quantum at `since`. */
-	u8 least_quantum;
 	/* See `thin`. */
 	u8 thinning : 2;
 	u8 left_out : 3;
 	u8 was_thinned : 1;
 	u8 sated_at;
+	u8 unused[4];
 
-	/* See `cgroup_token`. */
-	u64 cgroup_token;
+	/* What the waking writes. */
+	union {
+		/* See `last_waking`. */
+		u64 woken_at;
+		/* Without a waking hook: the scheduler's sum of its run-queue time at `since`, or
+		 * RUN_DELAY_SPOILED. */
+		u64 run_delay;
+	};
+	u32 throttled_clock;
+	/* The run queue whose `throttled_clock` was noted. */
+	u32 queue;
+	struct lottery rare_lotteries[STATE_COUNT - USUAL_STATES];
+
+	/* What its switches write. */
+	struct lottery lotteries[USUAL_STATES];
+	/* The last switch-out, or zero if none was seen. */
+	u64 since;
 	/* The switch-in after `since`, or zero. */
 	u64 resumed;
 	/* The kernel's own count at `since`, which reveals switches that we missed. */
@@ -50,12 +65,11 @@ struct hot {
 	u64 queued;
 	/* The kernel's own count of its CPU time, at `since`. */
 	u64 runtime;
-	struct lottery lotteries[STATE_COUNT];
-
-	/* The open wait that user space has a description of. Only the iterator writes it. */
-	struct {
-		u64 serial, since, labels;
-	} described;
+	/* The low half of `woken_at`, as of the last switch-in. */
+	u32 spent_waking;
+	u16 cpu;
+	u8 state;
+	u8 flags;
 };
 
 /* The scheduler's sum will have this wait's sleep in it too. */
@@ -85,7 +99,9 @@ struct hot_slot {
 enum slot_count { ONE_DISPLACED = 1, ONE_KNOWN = 1 << 16 };
 
 _Static_assert(sizeof(struct hot_slot) == HOT_SLOT_BYTES, "a slot has whole cache lines");
-_Static_assert(__builtin_offsetof(struct hot_slot, hot.cgroup_token) == 64, "a waking touches one");
+_Static_assert(__builtin_offsetof(struct hot_slot, hot.woken_at) == 64 &&
+		       __builtin_offsetof(struct hot_slot, hot.lotteries) == 128,
+	       "each writer has its own");
 
 /* A move to another cgroup. */
 struct cgroup_move {
@@ -162,12 +178,20 @@ struct thread {
 	struct hot hot;
 };
 
-static __always_inline struct lottery *lottery_of(struct hot *hot)
+static __always_inline struct lottery *lottery_of(struct hot *hot, u64 state)
 {
-	u64 state = hot->state;
-
 	barrier_var(state);
-	if (state >= STATE_COUNT)
-		state = STATE_COUNT - 1;
-	return &hot->lotteries[state];
+	if (state < USUAL_STATES)
+		return &hot->lotteries[state];
+	return &hot->rare_lotteries[state != USUAL_STATES];
+}
+
+_Static_assert(STATE_COUNT == USUAL_STATES + 2, "`lottery_of` knows two rare states");
+
+/* When it was woken since its last switch-in, or zero. */
+static __always_inline u64 last_waking(struct hot *hot)
+{
+	u64 woken_at = *(volatile u64 *)&hot->woken_at;
+
+	return (u32)woken_at == hot->spent_waking ? 0 : woken_at;
 }

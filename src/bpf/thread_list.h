@@ -104,8 +104,8 @@ static __always_inline bool describe_open_wait(struct seq_file *out, struct scra
 static __always_inline u64 labels_of(struct task_struct *task)
 {
 	u64 *name = (u64 *)task->comm;
-	u64 cgroup = (int)SETTING(controller) < 0 ? task->cgroups->dfl_cgrp->kn->id :
-					       id_of(cgroup_of((u64)task->cgroups));
+	u64 cgroup = is_unified() ? task->cgroups->dfl_cgrp->kn->id :
+				    id_of(cgroup_of((u64)task->cgroups));
 
 	return mix(mix(mix(0, cgroup), name[0]), name[1]);
 }
@@ -116,9 +116,8 @@ static __always_inline bool is_unchanged(struct task_struct *task, struct hot *h
 	u32 raw = raw_state(task);
 
 	return hot->in_scope && !hot->resumed && raw && !(raw & (TASK_FROZEN | TASK_WAKING)) &&
-	       hot->described.since == max(hot->since, control.start) &&
 	       (!hot->since || switches_of(task) == hot->switches) &&
-	       labels_of(task) == hot->described.labels;
+	       hot->described.hash == mix(labels_of(task), max(hot->since, control.start));
 }
 
 SEC("iter/task")
@@ -156,15 +155,14 @@ int list_threads(struct bpf_iter__task *ctx)
 	/* A record that does not fit is written again, into the next buffer. */
 	if (bpf_seq_write(out, &s->thread, sizeof(s->thread)))
 		return 0;
-	hot->described.since = 0;
+	hot->described.hash = 0;
 	if (!since || hot->resumed || since >= control.charged_before)
 		return 0;
 	if (since >= control.describe_from && !describe_open_wait(out, s, task, thread, since))
 		return 0;
 	if (!s->thread.end && s->thread.state == hot->state && s->thread.woken_at < since) {
 		hot->described.serial = thread->serial;
-		hot->described.labels = labels;
-		hot->described.since = since;
+		hot->described.hash = mix(labels, since);
 	}
 	return 0;
 }

@@ -60,7 +60,7 @@ enum wait_state {
 struct settings {
 	u64 threshold;
 	/* Keeps a mark under the threshold, and within SHORT_WAIT_BITS. */
-	u64 mark_mask;
+	u64 longest_mark;
 	u64 min_length;
 	u64 max_length;
 	/* The budget: what one capture costs on a CPU's budget clock, how far that clock may run

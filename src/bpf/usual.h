@@ -38,34 +38,44 @@ static __always_inline bool is_usual_leaving(u64 *ctx, struct hot *hot, u64 *sta
 	return !is_frozen(task) && !may_have_moved(hot, task);
 }
 
-static __always_inline bool leave_as_usual(struct task_struct *task, struct hot *hot,
+/* Whether the stint that ends lies inside the recording, and no switch has been missed. */
+static __always_inline bool is_usual_stint(struct task_struct *task, struct hot *hot, u64 now)
+{
+	REQUIRE(hot->resumed >= control.start && hot->resumed <= now && now < control.stop);
+	return switches_of(task) == hot->switches + 1 && !is_throttled(task);
+}
+
+/* The wait's lot must have been drawn. */
+static __always_inline void leave_as_usual(struct task_struct *task, struct hot *hot,
 					   struct cpu_state *cpu, u64 state, u64 now)
 {
-	u64 resumed = hot->resumed, quantum = cpu->quantum, switches, ran;
+	u64 ran = hot->ran + now - hot->resumed;
 
-	REQUIRE(resumed >= control.start && resumed <= now && now < control.stop);
-	switches = switches_of(task);
-	REQUIRE(switches == hot->switches + 1 && switches >= YOUNG_SWITCHES);
-	REQUIRE(quantum && !is_throttled(task));
-	ran = hot->ran + now - resumed;
-	open_wait(hot, task, cpu, state, now, switches, quantum, 0);
+	open_wait(hot, task, cpu, state, now, hot->switches + 1, 0);
 	barrier();
 	hot->ran = ran;
-	return true;
 }
 
 /* Passes over a wait that began in this period. `now` must lie before the stop. */
 static __always_inline bool return_as_usual(struct task_struct *task, struct hot *hot,
 					    struct cpu_state *cpu, u64 now)
 {
-	u64 since = hot->since, length = now - since, state = hot->state, runqueue;
+	u64 since = hot->since, state = hot->state, length, runqueue, blocked;
 
 	/* The thread's CPU time shows a missed switch as well as its count does, and is in the cache. */
 	REQUIRE(!hot->resumed && task->se.sum_exec_runtime == hot->runtime);
-	REQUIRE(length < hot->mark && state <= STATE_UNINTERRUPTIBLE);
-	REQUIRE(since >= control.charged_before);
-	REQUIRE(is_wanted(state, length));
-	runqueue = runqueue_time(state, since, now, woken_at_of(hot, task, now));
+	REQUIRE(since >= control.charged_before && since <= now && now < hot->due);
+	REQUIRE(state < USUAL_STATES && is_wanted(state, now - since));
+	if (SETTING(waking_hook)) {
+		blocked = (hot->woken_at - since) & if_negative(-state);
+		/* An earlier waking may be that of the last wait. */
+		REQUIRE((s64)blocked >= 0);
+		length = now - since;
+		runqueue = time_between(blocked, length);
+	} else {
+		length = now - since;
+		runqueue = runqueue_time(state, since, now, woken_at_of(hot, task, now));
+	}
 	resume(hot, now);
 	hot->queued += runqueue;
 	/* Old verifiers have lost the bound by now. */
@@ -76,7 +86,7 @@ static __always_inline bool return_as_usual(struct task_struct *task, struct hot
 	return true;
 }
 
-/* For the task that gets the CPU, whoever that is. Unless the CPU may have idled, `leave_as_usual`
+/* For the task that gets the CPU, whoever that is. Unless the CPU may have idled, `is_usual_stint`
  * has vouched for `now`. */
 static __always_inline bool arrive_as_usual(u64 *ctx, struct hot_slot *slot, struct cpu_state *cpu,
 					    u64 now, bool may_have_idled)

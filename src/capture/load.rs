@@ -298,7 +298,7 @@ impl Plan<'_> {
         let threshold = nanoseconds(options.threshold);
         Ok(c::settings {
             threshold,
-            mark_mask: (1 << threshold.max(1).ilog2().min(c::limit::SHORT_WAIT_BITS.0)) - 1,
+            longest_mark: threshold.min(1 << c::limit::SHORT_WAIT_BITS.0),
             min_length: nanoseconds(options.min_length),
             max_length: options.max_length.map_or(u64::MAX, nanoseconds),
             capture_cost,
