@@ -4,6 +4,7 @@
 //! a recording costs. Behind a gate it goes on running, and only its hooks and samplers come and go.
 
 use crate::profiler::{Attached, Empty, Profiler};
+use crate::series::Series;
 use crate::support::workload::Workload;
 use std::thread::sleep;
 use std::time::Duration;
@@ -22,20 +23,15 @@ pub struct Gate {
 }
 
 /// CPU time, and how many units of work it was for.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Work {
     pub time: Duration,
     pub units: f64,
 }
 
 impl Work {
-    pub fn add(&mut self, from: Self, to: Self) {
-        self.time += to.time - from.time;
-        self.units += to.units - from.units;
-    }
-
-    pub fn microseconds_each(self) -> f64 {
-        self.time.as_secs_f64() * 1e6 / self.units
+    fn microseconds_each_since(self, earlier: Self) -> f64 {
+        (self.time - earlier.time).as_secs_f64() * 1e6 / (self.units - earlier.units)
     }
 }
 
@@ -69,29 +65,30 @@ impl Gate {
         sleep(if shuts { AFTER_SHUTTING } else { AFTER_OPENING });
     }
 
-    /// Microseconds a unit while it is shut and while it is open, over so many swings. `so_far` tells
-    /// the work of each party to a unit.
+    /// Microseconds a unit while it is shut, and the percentage that it takes more while it is open.
+    /// Both are medians of so many swings, since the machine's speed can leap by a fifth in any one.
+    /// `so_far` tells the work of each party to a unit.
     pub fn swing<const PARTIES: usize>(
         &mut self,
         times: u32,
         so_far: impl Fn() -> [Work; PARTIES],
     ) -> [f64; 2] {
-        let mut sums = [[Work::default(); PARTIES]; 2];
-        let mut measure = |side: usize, length| {
+        let measure = |length| -> f64 {
             let before = so_far();
             sleep(length);
-            for ((sum, from), to) in sums[side].iter_mut().zip(before).zip(so_far()) {
-                sum.add(from, to);
-            }
+            so_far().iter().zip(before).map(|(to, from)| to.microseconds_each_since(from)).sum()
         };
+        let (mut bare, mut added) = (Series::default(), Series::default());
         // Open on both sides, so that a steady drift cancels.
         for _ in 0..times {
-            measure(1, OPEN / 2);
+            let before = measure(OPEN / 2);
             self.change();
-            measure(0, SHUT);
+            let shut = measure(SHUT);
             self.change();
-            measure(1, OPEN / 2);
+            let open = before.midpoint(measure(OPEN / 2));
+            bare.push(shut);
+            added.push(100.0 * (open / shut - 1.0));
         }
-        sums.map(|parties| parties.map(Work::microseconds_each).iter().sum())
+        [bare.median(), added.median()]
     }
 }

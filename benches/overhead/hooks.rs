@@ -33,9 +33,9 @@ pub fn compare(settings: &Settings) {
         let (_, profiler, target) = contenders[index];
         let mut gate = Gate::before(profiler, &[&target, &settings.flags()[..]].concat());
         std::thread::sleep(meter::WARM_UP);
-        let [shut, open] = gate.swing(SWINGS_IN_A_TURN, so_far);
+        let [shut, percent] = gate.swing(SWINGS_IN_A_TURN, so_far);
         bare.push(shut);
-        added[index].push(100.0 * (open / shut - 1.0));
+        added[index].push(percent);
     }
     println!("  A bare switch takes {bare:.3} µs.");
     row(&["", "% added", "÷ two empty programs"].map(String::from));

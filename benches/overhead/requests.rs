@@ -115,9 +115,9 @@ fn rows(settings: &Settings, name: &str, server: (&Process, &Cgroup), client: &C
             cost.bpf.push(0.0);
         }
         cost.user.push(user);
-        let [shut, open] = gate.swing(SWINGS_IN_A_TURN, || load.so_far());
+        let [shut, added] = gate.swing(SWINGS_IN_A_TURN, || load.so_far());
         bare.push(shut);
-        cost.kernel.push(100.0 * (open / shut - 1.0));
+        cost.kernel.push(added);
     }
     println!("  {name}: {bare:.1} µs a request, and % more");
     meter::row(&["", "in all", "in the kernel", "in user space", "BPF run time"].map(String::from));
