@@ -38,6 +38,8 @@ pub struct HotPath<'a> {
     pub functions: Vec<&'a Symbol>,
     /// How many of them reach down to the application's own last one. All, if none is known to be.
     pub own: usize,
+    /// How many of them have nine tenths of the time.
+    pub trunk: usize,
     /// The time under it, and all that has stacks.
     pub time: Duration,
     pub sampled: Duration,
@@ -65,7 +67,7 @@ impl<'a> Node<'a> {
         };
         let mut paths: Vec<_> = self.sampled().map(named).collect();
         let time_of = |paths: &[(&Entry, _)]| total(paths.iter().map(|it| it.0.stats.time));
-        let (sampled, mut functions) = (time_of(&paths), Vec::new());
+        let (sampled, mut functions, mut trunk) = (time_of(&paths), Vec::new(), 0);
         loop {
             let level = functions.len();
             let callees = paths.iter().filter_map(|(entry, path)| {
@@ -81,8 +83,10 @@ impl<'a> Node<'a> {
                     application.is_some_and(|own| own.name.split(" (").next() == Some(&it.name))
                 };
                 let own = path.iter().rposition(is_own).map_or(level, |at| level.min(at + 1));
-                return Some(HotPath { functions, own, time: time_of(&paths), sampled, entry });
+                let time = time_of(&paths);
+                return Some(HotPath { functions, own, trunk, time, sampled, entry });
             };
+            trunk += usize::from(hottest.time >= sampled - sampled / 10);
             paths.retain(|(_, path)| path.get(level).is_some_and(|it| it.name == hottest.of.name));
             functions.push(hottest.of);
         }

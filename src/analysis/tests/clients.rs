@@ -5,7 +5,7 @@ use crate::model::{
     Endpoint, Limit, Listener, Object, Peer, Pid, Resource, Running, Sight, Sighting, State,
     Survey, Turn, Update, Wait, WakerTime,
 };
-use crate::render::story::{Status, lead};
+use crate::render::story::{Status, cause_label, lead};
 use proptest::prelude::*;
 use std::sync::Arc;
 use std::time::Duration;
@@ -118,6 +118,31 @@ fn workers_that_only_compute_are_at_home_where_they_wait() {
     assert_eq!(profile.totals().stall, Duration::ZERO);
     let causes = Graph::new(&profile).causes_for(&profile.demands[0]);
     assert_eq!((causes.roots.len(), causes.roots[0].share), (1, 1.0));
+}
+
+#[test]
+fn work_that_divides_into_steps_is_named_beside_its_largest_step() {
+    let cause = |steps: &[(&str, u64)]| {
+        let home = waits(&thread(2, "w"), &stack("futex_wait", "pthread_cond_wait run"), 100);
+        let step = |&(frames, millis): &(&str, u64)| {
+            let Wait { thread, cgroup, time, .. } = home.clone();
+            let stack = stack("", &format!("{frames} job serve run"));
+            let duration = Duration::from_millis(millis);
+            Running { thread, cgroup, stack, time, cpu: 0, duration, samples: 500 }
+        };
+        let (survey, running) = (survey(Sight::Unanswered, 1.0, 1.0), steps.iter().map(step));
+        let profile = surveyed(survey, vec![home.clone()], running.collect());
+        let graph = Graph::new(&profile);
+        let causes = graph.causes_for(&profile.demands[0]);
+        let label = cause_label(&graph, &causes.roots[0], &Default::default());
+        label.split_once(" running ").unwrap().1.to_owned()
+    };
+    let two = "`round` under `digest`";
+    let in_steps = [("round digest finish derive", 5500), ("reset derive", 4000)];
+    assert_eq!(cause(&in_steps), format!("{two} under `derive`"));
+    assert_eq!(cause(&[("round digest finish derive", 9000), ("reset derive", 500)]), two);
+    assert_eq!(cause(&[("round digest derive", 5500), ("copy digest derive", 4000)]), two);
+    assert_eq!(cause(&[("round digest finish derive", 5500), ("render", 4000)]), two);
 }
 
 #[test]

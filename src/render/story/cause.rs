@@ -25,8 +25,7 @@ impl<'a> Teller<'a, '_> {
             return self.limit(limit, false);
         }
         if class.reason == Reason::Running {
-            let hot =
-                node.hot_path().map(|hot| self.hot_functions(&hot, hot.own, 2)).unwrap_or_default();
+            let hot = node.hot_path().map(|hot| self.work(&hot)).unwrap_or_default();
             let hot: Vec<_> = hot.iter().map(|function| format!("`{function}`")).collect();
             return format!("{who} running {}", hot.join(" under ")).trim_end().to_owned();
         }
@@ -122,6 +121,17 @@ impl<'a> Teller<'a, '_> {
         let lines = self.options.lines || hot.entry.stack.user.iter().any(|it| it.is_interpreted());
         let label = |symbol| clip(&symbol_label(symbol, lines), NAME_WIDTH);
         names.iter().take(most).map(label).collect()
+    }
+
+    /// The two innermost functions. They may be a mere step of some work, which is then best named
+    /// by the one that has nearly all of the time, unless that is so far out that it runs everything.
+    fn work(self, hot: &HotPath) -> Vec<String> {
+        let mut names = self.hot_functions(hot, hot.own, 2);
+        if (hot.own / 2 + 1..hot.own).contains(&hot.trunk) {
+            let whole = self.hot_functions(hot, hot.trunk, 1).pop();
+            names.extend(whole.filter(|whole| !names.contains(whole)));
+        }
+        names
     }
 
     pub(super) fn limit(self, limit: &Limit, in_full: bool) -> String {
