@@ -21,14 +21,12 @@
  * yields less than a sixteenth of the budget. */
 #define FINE_QUANTUM 24
 #define FINE_COST_SHIFT 4
-/* From that quantum on, a flood of sleeps under a quarter of it is thinned. Of those that win in a
- * thread that has just had a sample, as few as every eighth is captured. It stands for that many, and
- * takes as much of the budget. So the quantum stays where it was for longer waits, and for threads
- * that lack samples. */
+/* From that quantum on, a flood of waits under a quarter of it is thinned. Of those that win in a
+ * thread that has just had a sample, as few as every eighth is captured. It stands for that many. The
+ * others take their part of the budget all the same. So the quantum stays where it was for longer
+ * waits, and for threads that lack samples. */
 #define FLOOD_SHIFT 2
 #define MOST_THINNING 3
-/* Each sample of a flood moves another clock on by 17 ms, and each step of its lead thins by half. */
-#define FLOOD_COST_NS (1 << 24)
 /* A thread has just had a sample for four steps of 134 ms. */
 #define SATED_STEP_SHIFT 27
 #define SATED_STEPS 4
@@ -57,43 +55,46 @@ static __always_inline u64 quantum_at(struct hot *hot, struct cpu_state *cpu, u6
 	return quantum && is_young(hot) ? quantum - (LEAST_QUANTUM - YOUNG_QUANTUM) : quantum;
 }
 
-/* Other states are few beside a flood of sleeps, and need samples of their own. */
-static __always_inline bool is_flood(struct hot *hot, u64 length, u64 quantum)
+/* The flood that a wait is part of, if any. Each state has its own, since it needs samples of its own. */
+static __always_inline struct flood *flood_of(struct hot *hot, u64 length, u64 quantum)
 {
-	return hot->state == STATE_INTERRUPTIBLE && quantum >= FINE_QUANTUM &&
-	       !(length >> (quantum - FLOOD_SHIFT));
+	u64 state = hot->state;
+
+	barrier_var(state);
+	if (state >= USUAL_STATES || quantum < FINE_QUANTUM || length >> (quantum - FLOOD_SHIFT))
+		return 0;
+	return &hot->floods[state];
 }
 
-static __always_inline bool is_thinned(struct hot *hot, u64 length, u64 quantum)
+static __always_inline bool is_sated(struct flood *flood, u64 since)
 {
-	u8 steps = (hot->since >> SATED_STEP_SHIFT) - hot->sated_at;
-
-	return steps < SATED_STEPS && is_flood(hot, length, quantum);
+	return (u8)((since >> SATED_STEP_SHIFT) - flood->sated_at) < SATED_STEPS;
 }
 
 /* How many winners the next thinned one stands for, or zero if it is left out. They are counted,
  * since a second draw would leave a thread without any for whole periods. */
-static __always_inline u64 next_winners(struct hot *hot)
+static __always_inline u64 next_winners(struct flood *flood)
 {
-	u64 winners = hot->left_out + 1;
+	u64 winners = flood->left_out + 1;
 
-	return winners >> hot->thinning ? winners : 0;
+	return winners >> flood->thinning ? winners : 0;
 }
 
-/* Takes note of a sample of a flood, for the thread's next waits. */
-static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now)
+/* Takes note of a sample of a flood, for the thread's next waits. It moves another clock on, and each
+ * step of that one's lead thins by half. */
+static __always_inline void sate(struct flood *flood, struct cpu_state *cpu, u64 now)
 {
-	u64 lead = max(cpu->flood_clock, now) - now + FLOOD_COST_NS, thinning;
+	u64 lead = max(cpu->flood_clock, now) - now + SETTING(flood_cost), thinning;
 
 	lead = min(lead, ((MOST_THINNING + 1ULL) << SETTING(flood_step_shift)) - 1);
 	thinning = lead >> SETTING(flood_step_shift) & MOST_THINNING;
 	cpu->flood_clock = now + lead;
-	hot->sated_at = now >> SATED_STEP_SHIFT;
-	hot->thinning = thinning;
+	flood->sated_at = now >> SATED_STEP_SHIFT;
+	flood->thinning = thinning;
 	/* A random start makes up for the winners that are left out at the end of the thread's life. */
-	if (thinning && !hot->was_thinned) {
-		hot->was_thinned = true;
-		hot->left_out = bpf_get_prandom_u32() & ((1 << thinning) - 1);
+	if (thinning && !flood->was_thinned) {
+		flood->was_thinned = true;
+		flood->left_out = bpf_get_prandom_u32() & ((1 << thinning) - 1);
 	}
 }
 
@@ -101,14 +102,17 @@ static __always_inline void sate(struct hot *hot, struct cpu_state *cpu, u64 now
 static __always_inline u64 thin(struct hot *hot, struct cpu_state *cpu, u64 length, u64 quantum,
 				u64 now)
 {
+	struct flood *flood = flood_of(hot, length, quantum);
 	u64 winners = 1;
 
-	if (is_thinned(hot, length, quantum)) {
-		winners = next_winners(hot);
-		hot->left_out = winners ? 0 : hot->left_out + 1;
+	if (!flood)
+		return 1;
+	if (is_sated(flood, hot->since)) {
+		winners = next_winners(flood);
+		flood->left_out = winners ? 0 : flood->left_out + 1;
 	}
-	if (winners && is_flood(hot, length, quantum))
-		sate(hot, cpu, now);
+	if (winners)
+		sate(flood, cpu, now);
 	return winners;
 }
 
@@ -118,10 +122,9 @@ static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 	return SETTING(exact) || cpu->budget_clock < now + SETTING(burst) / 2;
 }
 
-static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 winners,
-				  u64 now)
+static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 now)
 {
-	u64 clock = max(cpu->budget_clock, now), cost = SETTING(capture_cost) * winners;
+	u64 clock = max(cpu->budget_clock, now), cost = SETTING(capture_cost);
 	u64 step = 1ULL << SETTING(step_shift), first_step = now + SETTING(burst);
 	u64 amid_fine = first_step + (FINE_QUANTUM - LEAST_QUANTUM) * step + step / 2;
 

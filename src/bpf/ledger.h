@@ -141,6 +141,13 @@ static __always_inline void resume(struct hot *hot, u64 now)
 		hot->spent_waking = hot->woken_at;
 }
 
+/* Returns what `close_wait` does for such a wait. */
+static __always_inline bool pass_over(struct cpu_state *cpu)
+{
+	cpu->counters.skipped++;
+	return false;
+}
+
 /* Ends the thread's wait at `end`. True if it is to be captured, and is in `cpu->closed`. */
 static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u64 now, u64 end,
 				       u64 woken_at)
@@ -171,13 +178,13 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	by_lot = !alone && !(length >> quantum);
 	if (by_lot) {
 		enter_lottery(lottery_of(hot, hot->state), length, runqueue);
-		if (!wins(hot, length, quantum) || !(winners = thin(hot, cpu, length, quantum, now))) {
-			cpu->counters.skipped++;
-			return false;
-		}
+		if (!wins(hot, length, quantum))
+			return pass_over(cpu);
 	}
 	if (!woken_at || hot->paid_on != bpf_get_smp_processor_id() + 1)
-		spend(hot, cpu, quantum, winners, now);
+		spend(hot, cpu, quantum, now);
+	if (by_lot && !(winners = thin(hot, cpu, length, quantum, now)))
+		return pass_over(cpu);
 	*closed = (struct closed){
 		.since = since,
 		.end = end,
@@ -215,8 +222,9 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
  * waker is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
-	u64 now = bpf_ktime_get_ns(), since, blocked = 0, quantum, winners = 1;
+	u64 now = bpf_ktime_get_ns(), since, blocked = 0, quantum;
 	struct cpu_state *cpu;
+	struct flood *flood;
 	u32 index;
 
 	woken->woken_at = now;
@@ -236,7 +244,8 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 		if (!wins(woken, blocked, quantum))
 			return false;
 		/* It may yet queue for as long again, and so be too long for a flood. */
-		if (is_thinned(woken, 2 * blocked, quantum) && !(winners = next_winners(woken)))
+		flood = flood_of(woken, 2 * blocked, quantum);
+		if (flood && is_sated(flood, woken->since) && !next_winners(flood))
 			return false;
 	}
 	if (!SETTING(wakers) || now < control.start || !(SETTING(states) >> woken->state & 1))
@@ -248,7 +257,7 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	if ((blocked < SETTING(min_length) || woken->resumed) && !can_spare(cpu, now))
 		return false;
 	/* It is paid for here, whatever becomes of the wait. */
-	spend(woken, cpu, quantum, winners, now);
+	spend(woken, cpu, quantum, now);
 	woken->paid_on = index + 1;
 	cpu->blocked_since = now - blocked;
 	cpu->woken_at = now;

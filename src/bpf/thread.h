@@ -6,6 +6,14 @@
 /* The states that usual.h takes come first among all. */
 #define USUAL_STATES (STATE_UNINTERRUPTIBLE + 1)
 
+/* How a thread's short waits in one state are thinned. See `thin`. */
+struct flood {
+	u8 thinning : 2;
+	u8 left_out : 3;
+	u8 was_thinned : 1;
+	u8 sated_at;
+};
+
 /* Only the thread's own switches and its waking write here, and those never overlap but for a
  * waking that races with the switch-out, which is why the two write different fields.
  *
@@ -32,12 +40,7 @@ struct hot {
 	/* It is counted in the sieve. */
 	u8 is_known;
 	u8 in_scope;
-	/* See `thin`. */
-	u8 thinning : 2;
-	u8 left_out : 3;
-	u8 was_thinned : 1;
-	u8 sated_at;
-	u8 unused[4];
+	struct flood floods[USUAL_STATES];
 
 	/* What the waking writes. */
 	union {

@@ -69,6 +69,7 @@ struct settings {
 	u64 burst;
 	u64 step_shift;
 	/* The same for the clock that thins a flood. */
+	u64 flood_cost;
 	u64 flood_step_shift;
 	/* In nanoseconds. */
 	u64 jiffy;

@@ -34,10 +34,11 @@ const BURST: Duration = Duration::from_secs(2);
 /// This many captures over the budget double the quantum. With fewer, one pool that wakes all at
 /// once would send it far above where it belongs.
 const CAPTURES_PER_STEP: u64 = 64;
-/// Logarithms of nanoseconds. A flood is thinned by half after each 4,096 samples, since a short
-/// recording needs that many for its shares. The daemon has time, and does so after 16.
-const FLOOD_STEP: u64 = 36;
-const FLOOD_STEP_AT_LEISURE: u64 = 28;
+/// How many samples of a flood a CPU takes in a second, and how many more thin it by half. A short
+/// recording needs thousands for its shares. The daemon has time, and takes as many as it does of
+/// running threads.
+const FLOOD: (u64, u64) = (60, 4096);
+const FLOOD_AT_LEISURE: (u64, u64) = (19, 20);
 
 /// The attached programs, which stay so until this is dropped.
 pub struct Loaded {
@@ -296,6 +297,10 @@ impl Plan<'_> {
         let capture_cost = (1_000_000_000 / u64::from(options.budget.max(1))).max(1);
         let states = State::ALL.into_iter().filter(|&state| options.wants(state));
         let threshold = nanoseconds(options.threshold);
+        let (flood_rate, flood_step) =
+            if options.pace == Pace::Leisurely { FLOOD_AT_LEISURE } else { FLOOD };
+        let flood_cost = 1_000_000_000 / flood_rate;
+        let step_shift = |lead: u64| lead.next_power_of_two().ilog2().into();
         Ok(c::settings {
             threshold,
             longest_mark: threshold.min(1 << c::limit::SHORT_WAIT_BITS.0),
@@ -303,11 +308,9 @@ impl Plan<'_> {
             max_length: options.max_length.map_or(u64::MAX, nanoseconds),
             capture_cost,
             burst: nanoseconds(BURST),
-            step_shift: (capture_cost * CAPTURES_PER_STEP).next_power_of_two().ilog2().into(),
-            flood_step_shift: match options.pace {
-                Pace::Leisurely => FLOOD_STEP_AT_LEISURE,
-                _ => FLOOD_STEP,
-            },
+            step_shift: step_shift(capture_cost * CAPTURES_PER_STEP),
+            flood_cost,
+            flood_step_shift: step_shift(flood_cost * flood_step),
             jiffy: clock::jiffy(),
             pid_namespace: namespace as u32,
             own_pid: std::process::id(),
