@@ -122,7 +122,9 @@ static __always_inline bool can_spare(struct cpu_state *cpu, u64 now)
 	return SETTING(exact) || cpu->budget_clock < now + SETTING(burst) / 2;
 }
 
-static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 quantum, u64 now)
+/* A wait can bring its quantum from another CPU. Here it then counts for more only if it stands for more. */
+static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 length, u64 quantum,
+				  u64 now)
 {
 	u64 clock = max(cpu->budget_clock, now), cost = SETTING(capture_cost);
 	u64 step = 1ULL << SETTING(step_shift), first_step = now + SETTING(burst);
@@ -130,7 +132,7 @@ static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 qu
 
 	if (is_young(hot))
 		cost >>= YOUNG_COST_SHIFT;
-	else if (quantum)
+	else if (clock > first_step || length < 1ULL << quantum >> FINE_COST_SHIFT)
 		cost = max(cost, min(cost << FINE_COST_SHIFT, time_between(clock, amid_fine)));
 	cpu->budget_clock = min(clock + cost, first_step + QUANTUM_STEPS * step);
 	cpu->quantum = cpu_quantum(cpu, now);
@@ -139,23 +141,30 @@ static __always_inline void spend(struct hot *hot, struct cpu_state *cpu, u64 qu
 /* A lot comes from the nanosecond at which it is drawn, and says nothing of any wait's length. */
 static __always_inline u64 fresh_lot(struct hot *hot, u64 since)
 {
-	return (since ^ hot->runtime) * 0x9e3779b97f4a7c15ULL;
+	/* A single step would leave the lots of a strictly regular thread related. */
+	return mix(mix(0, since), hot->runtime);
 }
 
-/* A kept lot names one instant in each quantum. This is the part of a quantum, in 64 bits, from the
- * start of the wait to the next of them. It is as evenly spread as a fresh lot is. */
-static __always_inline u64 kept_lot(struct hot *hot, u64 since)
+/* A kept lot names one instant in each `least_quantum`. The mark is the time from the start of the wait
+ * to the next of them. It is as evenly spread as that of a fresh lot. */
+static __always_inline u64 kept_mark(struct hot *hot, u64 since)
 {
-	return ((u64)hot->lot << 32) - (since << (64 - hot->least_quantum));
+	u64 shift = 64 - hot->least_quantum;
+
+	return (((u64)hot->lot << 32) - (since << shift)) >> shift;
 }
 
-/* A wait has only one lot. So one that wins for its blocked time also wins for its whole length, and
- * one that loses for a quantum also loses for any larger one. */
+/* Whether a wait's waking fixes its quantum depends on the kept lot. So that decides only for the
+ * least quantum, and a fresh lot thins its winners out for any larger one. A wait that wins for its
+ * blocked time also wins for its whole length. */
 static __always_inline bool wins(struct hot *hot, u64 length, u64 quantum)
 {
-	u64 lot = hot->due ? kept_lot(hot, hot->since) : fresh_lot(hot, hot->since);
-
-	return !quantum || length >= lot >> (64 - quantum);
+	if (hot->due) {
+		if (length < kept_mark(hot, hot->since))
+			return false;
+		length = max(length, 1ULL << hot->least_quantum);
+	}
+	return !quantum || length >= fresh_lot(hot, hot->since) >> (64 - quantum);
 }
 
 static __always_inline bool is_same_round(struct hot *hot, u64 now)
@@ -181,6 +190,5 @@ static __always_inline void draw(struct hot *hot, struct cpu_state *cpu, u64 now
 	if (!hot->least_quantum || is_young(hot))
 		hot->due = 0;
 	else
-		hot->due = now + min(kept_lot(hot, now) >> (64 - hot->least_quantum),
-				     SETTING(longest_mark));
+		hot->due = now + min(kept_mark(hot, now), SETTING(longest_mark));
 }

@@ -153,9 +153,11 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 				       u64 woken_at)
 {
 	u64 since = max(hot->since, control.start), length, runqueue, quantum, winners = 1;
+	u32 fixed_quantum = hot->fixed_quantum, paid_on = hot->paid_on;
 	struct closed *closed = &cpu->closed;
 	bool alone, by_lot;
 
+	hot->fixed_quantum = hot->paid_on = 0;
 	resume(hot, now);
 	if (unlikely(end < hot->since))
 		cpu->counters.anomalies++;
@@ -169,10 +171,12 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 		return false;
 	count_wait(cpu, length, runqueue, false);
 
-	/* From here on, only a waking that took a closer look counts. */
-	if (!SETTING(waking_hook) || hot->state == STATE_RUNNABLE || woken_at < hot->due)
+	if (!SETTING(waking_hook) || hot->state == STATE_RUNNABLE)
 		woken_at = 0;
-	quantum = woken_at && hot->fixed_quantum ? hot->fixed_quantum - 1 : quantum_at(hot, cpu, now);
+	quantum = woken_at && fixed_quantum ? fixed_quantum - 1 : quantum_at(hot, cpu, now);
+	/* A waking that raced with the switch-out may have gone by the last lot. */
+	if (hot->due)
+		quantum = max(quantum, hot->least_quantum);
 	quantum &= 63;
 	alone = length >= SETTING(threshold) || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
@@ -181,8 +185,8 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 		if (!wins(hot, length, quantum))
 			return pass_over(cpu);
 	}
-	if (!woken_at || hot->paid_on != bpf_get_smp_processor_id() + 1)
-		spend(hot, cpu, quantum, now);
+	if (!woken_at || paid_on != bpf_get_smp_processor_id() + 1)
+		spend(hot, cpu, length, quantum, now);
 	if (by_lot && !(winners = thin(hot, cpu, length, quantum, now)))
 		return pass_over(cpu);
 	*closed = (struct closed){
@@ -218,8 +222,8 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
 }
 
 /* The blocked time is known at a waking, so the wait's lot can be tried for the waker's stacks. Its
- * quantum is fixed here too, so that a wait that gets a waker is always captured. True if the
- * waker is to be captured. */
+ * quantum is fixed here too, so that few wakers are taken for waits that then lose. True if the waker
+ * is to be captured. */
 static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
 {
 	u64 now = bpf_ktime_get_ns(), since, blocked = 0, quantum;
@@ -257,7 +261,7 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	if ((blocked < SETTING(min_length) || woken->resumed) && !can_spare(cpu, now))
 		return false;
 	/* It is paid for here, whatever becomes of the wait. */
-	spend(woken, cpu, quantum, now);
+	spend(woken, cpu, blocked, quantum, now);
 	woken->paid_on = index + 1;
 	cpu->blocked_since = now - blocked;
 	cpu->woken_at = now;

@@ -20,7 +20,7 @@ struct flood {
  * A waking mostly comes from another CPU, and to fetch a cache line that another has written can
  * cost more than both hooks. So the fields lie in lines by who writes them. */
 struct hot {
-	/* With the head of the slot: what both read, and neither writes for a wait that is passed over. */
+	/* With the head of the slot: what both read, and write only a few times in a round. */
 	/* A wait that ends before this time is sure to lose its lot. Zero if it keeps no lot. */
 	u64 due;
 	/* See `cgroup_token`. */
@@ -32,7 +32,7 @@ struct hot {
 	/* See `draw`. */
 	u32 lot;
 	/* One more than the CPU whose budget has paid for this wait's waker, and than the quantum that
-	 * the waking fixed, or zero. A waking before `due` leaves both as they were. */
+	 * the waking fixed, or zero. A waking before `due` sets neither. */
 	u16 paid_on;
 	u8 fixed_quantum;
 	/* Its CPU's quantum when it drew the lot. */
@@ -42,7 +42,7 @@ struct hot {
 	u8 in_scope;
 	struct flood floods[USUAL_STATES];
 
-	/* What the waking writes. */
+	/* What the waking writes, and little else. */
 	union {
 		/* See `last_waking`. */
 		u64 woken_at;

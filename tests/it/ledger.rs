@@ -48,44 +48,44 @@ fn a_time_is_counted_in_the_bucket_of_its_logarithm() {
 }
 
 /// A thread that takes the same waits over and over, each as its length and the stint before it.
-/// Gives how often each one won, as a multiple of what it should have, and the share of all for which
-/// the thread drew.
-fn lots(waits: &[(u64, u64)], times: u64, [first, last]: [u64; 2]) -> (Vec<f64>, f64) {
+/// Gives the time that each one's samples stand for, as a multiple of its own, and the share of all
+/// waits for which the thread drew.
+fn lots(waits: &[(u64, u64)], times: u64, quanta: [u64; 3]) -> (Vec<f64>, f64) {
     let (object, mut now) = (bpf::load("lot"), 1 << 40);
-    let (mut wins, mut draws) = (vec![0; waits.len()], 0);
+    let (mut estimates, mut draws) = (vec![0.0; waits.len()], 0);
     for _ in 0..times {
-        for (wins, &(length, stint)) in wins.iter_mut().zip(waits) {
+        for (estimate, &(length, stint)) in estimates.iter_mut().zip(waits) {
             now += stint;
-            let bits = run(&object, "wait", &[now, length, first, last]);
+            let bits = run(&object, "wait", &[&[now, length], &quanta[..]].concat());
             assert_ne!(bits & 3, 3, "a winner was passed over at {now}");
             assert!(bits & 2 == 0 || length < 1 << 25, "a long wait was passed over at {now}");
-            (*wins, draws, now) = (*wins + (bits & 1), draws + (bits >> 2), now + length);
+            let stands_for = (bits & 1) * length.max(1 << (bits >> 3));
+            *estimate += stands_for as f64 / (length * times) as f64;
+            (draws, now) = (draws + (bits >> 2 & 1), now + length);
         }
     }
-    let fair = |length: u64| (length as f64 / (1u64 << last) as f64).min(1.0) * times as f64;
-    let shares = wins.iter().zip(waits).map(|(&wins, &(length, _))| wins as f64 / fair(length));
-    (shares.collect(), draws as f64 / (times * waits.len() as u64) as f64)
+    (estimates, draws as f64 / (times * waits.len() as u64) as f64)
 }
 
 #[test]
-fn each_wait_wins_in_proportion_to_its_length_whatever_the_rhythm_of_its_thread() {
+fn samples_stand_for_each_wait_fairly_whatever_its_rhythm_and_the_quanta_of_its_cpus() {
     const EIGHTH: u64 = 1 << 21;
     let in_step_with_the_rounds = [(EIGHTH - 1000, 1000); 8];
     let in_bursts = [(EIGHTH, 50_000_000), (EIGHTH, 10), (EIGHTH, 10), (3 * EIGHTH, 10)];
     let of_all_lengths = [(2_000_000, 7), (9_000_000, 300), (40_000_000, 5000)];
     for waits in [&in_step_with_the_rounds[..], &in_bursts, &of_all_lengths] {
-        for quanta in [[22, 22], [24, 24], [26, 26], [22, 25], [0, 24]] {
+        for quanta in [[22; 3], [26; 3], [22, 25, 25], [24, 25, 24], [24, 24, 25], [0, 24, 24]] {
             // The rarest has some 600 wins, so that is four standard deviations.
-            let (shares, _) = lots(waits, 20_000, quanta);
-            let is_fair = |share: &f64| (share - 1.0).abs() < 0.16;
-            assert!(shares.iter().all(is_fair), "{shares:?} of {waits:?} with {quanta:?}");
+            let (estimates, _) = lots(waits, 20_000, quanta);
+            let is_fair = |estimate: &f64| (estimate - 1.0).abs() < 0.16;
+            assert!(estimates.iter().all(is_fair), "{estimates:?} of {waits:?} with {quanta:?}");
         }
     }
 }
 
 #[test]
 fn a_busy_thread_draws_twice_in_a_round_and_not_for_each_wait() {
-    let (_, draws) = lots(&[(90_000, 10_000)], 100_000, [24, 24]);
+    let (_, draws) = lots(&[(90_000, 10_000)], 100_000, [24; 3]);
     let in_a_round = draws * f64::from(1 << 24) / 100_000.0;
     assert!((1.0..2.1).contains(&in_a_round), "{in_a_round}");
 }

@@ -8,8 +8,9 @@ const volatile struct settings settings = {.longest_mark = 1 << SHORT_WAIT_BITS}
 
 struct hot thread = {.switches = YOUNG_SWITCHES};
 
-// Takes a wait's start and length, and the quanta at its start and its end. The bits of the result say
-// that it wins, that it is passed over at a glance, and that `due` was written for it.
+// Takes a wait's start and length, and the quanta at its start, its waking and its end. The waking
+// comes halfway. The three lowest bits of the result say that it wins, that it is passed over at a glance,
+// and that the thread drew for it. The others are its quantum.
 SEC("raw_tp")
 int wait(u64 *arguments) {
     u64 since = arguments[0], length = arguments[1];
@@ -18,7 +19,11 @@ int wait(u64 *arguments) {
 
     cpu->quantum = arguments[2];
     if (draws) draw(&thread, cpu, since);
+    thread.runtime += since - thread.resumed;
     thread.since = since;
-    u64 quantum = max(arguments[3], thread.least_quantum);
-    return wins(&thread, length, quantum) | (since + length < thread.due) << 1 | draws << 2;
+    thread.resumed = since + length;
+    u64 at_waking = arguments[3], at_end = arguments[4];
+    u64 quantum = max(since + length / 2 < thread.due ? at_end : at_waking, thread.least_quantum);
+    bool is_passed_over = since + length < thread.due;
+    return wins(&thread, length, quantum) | is_passed_over << 1 | draws << 2 | quantum << 3;
 }
