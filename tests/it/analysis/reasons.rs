@@ -181,13 +181,7 @@ fn the_locks_of_parking_lot_are_locks() {
 #[test]
 fn the_waker_is_the_timer_never_the_spinner() {
     let recording = record(&["--exact"], &workload("bystander"));
-    let report = recording.json(&["--by", "waker", "--grep", "^nap$"]);
-    let figure = |key: &str, name: &str| {
-        let row = rows(&report).iter().find(|row| row["key"] == key);
-        row.map_or(0, |row| row[name].as_u64().unwrap())
-    };
-    // A waking that the kernel did not tell of leaves neither a waker nor time in the queue.
-    let (told, by_timer) = (figure("[cpu]", "wakeups"), figure("timer", "count"));
-    assert!(by_timer == told && told > 40, "{report:#}");
-    assert_eq!(by_timer + figure("[none]", "count"), 50, "{report:#}");
+    let report = recording.json(&["--by", "waker", "--reason", "sleep", "--grep", "^nap$"]);
+    let wakers: Vec<_> = rows(&report).iter().map(|row| (&row["key"], &row["count"])).collect();
+    assert!(matches!(wakers[..], [(key, count)] if key == "timer" && count == 50), "{wakers:?}");
 }
