@@ -181,7 +181,7 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	alone = length >= SETTING(threshold) || since < control.charged_before;
 	by_lot = !alone && !(length >> quantum);
 	if (by_lot) {
-		enter_lottery(lottery_of(hot, hot->state), length, runqueue);
+		enter_lottery(lottery_of(hot), length, runqueue);
 		if (!wins(hot, length, quantum))
 			return pass_over(cpu);
 	}

@@ -181,8 +181,10 @@ struct thread {
 	struct hot hot;
 };
 
-static __always_inline struct lottery *lottery_of(struct hot *hot, u64 state)
+static __always_inline struct lottery *lottery_of(struct hot *hot)
 {
+	u64 state = hot->state;
+
 	barrier_var(state);
 	if (state < USUAL_STATES)
 		return &hot->lotteries[state];

@@ -65,15 +65,15 @@ static __always_inline bool return_as_usual(struct task_struct *task, struct hot
 	/* The thread's CPU time shows a missed switch as well as its count does, and is in the cache. */
 	REQUIRE(!hot->resumed && task->se.sum_exec_runtime == hot->runtime);
 	REQUIRE(since >= control.charged_before && since <= now && now < hot->due);
-	REQUIRE(state < USUAL_STATES && is_wanted(state, now - since));
+	REQUIRE(state < USUAL_STATES);
+	length = now - since;
+	REQUIRE(is_wanted(state, length));
 	if (SETTING(waking_hook)) {
 		blocked = (hot->woken_at - since) & if_negative(-state);
 		/* An earlier waking may be that of the last wait. */
 		REQUIRE((s64)blocked >= 0);
-		length = now - since;
 		runqueue = time_between(blocked, length);
 	} else {
-		length = now - since;
 		runqueue = runqueue_time(state, since, now, woken_at_of(hot, task, now));
 	}
 	resume(hot, now);
