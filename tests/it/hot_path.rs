@@ -4,7 +4,7 @@ use crate::support::bpf;
 use crate::support::offcpud::Recorder;
 use crate::support::process::Process;
 use crate::support::workload::workload;
-use libbpf_rs::{MapCore, MapHandle, Object, Program, ProgramInput, libbpf_sys as sys};
+use libbpf_rs::{MapCore, MapHandle, Program, libbpf_sys as sys};
 use rustix::event::{Timespec, poll};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -12,13 +12,6 @@ use std::time::Duration;
 
 const INTERRUPTIBLE: u64 = 1;
 const REFUSED: u64 = 5;
-
-fn take(object: &Object, count: u64) -> u32 {
-    let mut argument = count.to_ne_bytes();
-    let input = ProgramInput { context_in: Some(&mut argument), ..Default::default() };
-    let program = object.progs_mut().find(|it| it.name() == "take").unwrap();
-    program.test_run(input).unwrap().return_value
-}
 
 #[test]
 fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
@@ -32,7 +25,7 @@ fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
         ("poll", &|| _ = poll(&mut [], pause.as_ref())),
     ];
     for (name, sleep) in sleeps {
-        let counts = || [INTERRUPTIBLE, REFUSED].map(|count| take(&object, count));
+        let counts = || [INTERRUPTIBLE, REFUSED].map(|count| bpf::run(&object, "take", &[count]));
         counts();
         // On a busy machine, some are over before the thread has left its CPU.
         (0..200).for_each(|_| sleep());

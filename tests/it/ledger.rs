@@ -1,14 +1,6 @@
 //! The BPF ledger, run in the kernel on inputs that no scheduler can be made to produce.
 
-use crate::support::bpf;
-use libbpf_rs::{Object, ProgramInput};
-
-fn run(object: &Object, name: &str, arguments: &[u64]) -> u64 {
-    let program = object.progs_mut().find(|program| program.name() == name).unwrap();
-    let mut bytes: Vec<u8> = arguments.iter().flat_map(|word| word.to_ne_bytes()).collect();
-    let input = ProgramInput { context_in: Some(&mut bytes), ..Default::default() };
-    program.test_run(input).unwrap().return_value.into()
-}
+use crate::support::bpf::{self, run};
 
 #[test]
 fn an_interval_that_ends_before_it_starts_adds_no_time_and_is_an_anomaly() {

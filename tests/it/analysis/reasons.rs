@@ -1,6 +1,7 @@
 //! Each reason, from a workload that waits for nothing else.
 
 use super::{on_disk, rows, seconds, slow_disk_cgroup, take_turn, throttled_cgroup};
+use crate::support::bpf;
 use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recorder, Recording, record};
 use crate::support::process::wrapped;
@@ -180,7 +181,8 @@ fn the_locks_of_parking_lot_are_locks() {
 
 #[test]
 fn the_waker_is_the_timer_never_the_spinner() {
-    let recording = record(&["--exact"], &workload("bystander"));
+    let stage = || record(&["--exact"], &workload("bystander"));
+    let recording = bpf::with_every_waking_told("sleeper", stage);
     let report = recording.json(&["--by", "waker", "--reason", "sleep", "--grep", "^nap$"]);
     let wakers: Vec<_> = rows(&report).iter().map(|row| (&row["key"], &row["count"])).collect();
     assert!(matches!(wakers[..], [(key, count)] if key == "timer" && count == 50), "{wakers:?}");

@@ -4,7 +4,7 @@ use super::take_turn;
 use crate::support::offcpud::offcpud;
 use crate::support::process::{Process, run, wrapped};
 use crate::support::workload::{Measured, Workload, workload};
-use crate::support::{assert_within, scratch};
+use crate::support::{assert_within, bpf, scratch};
 use serde_json::Value;
 use std::process::Command;
 use std::time::Duration;
@@ -54,7 +54,8 @@ fn two_threads_that_take_turns_on_two_cpus_alternate() {
 
 #[test]
 fn json_lines_hold_each_long_wait_once_with_its_length() {
-    let output = trace_sleeper(&["--json", "--stacks", "--min-block-time", "1us"], "10", "30");
+    let stage = || trace_sleeper(&["--json", "--stacks", "--min-block-time", "1us"], "10", "30");
+    let output = bpf::with_every_waking_told("sleeper", stage);
     let (measured, lines) = (Measured::labelled(&output, "sleeper"), json_lines(&output));
     let under =
         |name| move |line: &&Value| line["stack"].as_array().unwrap().contains(&Value::from(name));
@@ -70,14 +71,7 @@ fn json_lines_hold_each_long_wait_once_with_its_length() {
         "the traced time",
     );
     assert!(sleeps.iter().all(|line| line["pid"] == measured.pid && line["tid"] == measured.tid));
-    // A waking that the kernel did not tell of leaves neither a waker nor time in the queue.
-    let (told, untold): (Vec<&Value>, Vec<_>) = sleeps
-        .iter()
-        .filter(|line| line["reason"] == "sleep" || line["reason"] == "runqueue")
-        .partition(|line| !line["waker"].is_null());
-    assert!(told.iter().all(|line| line["waker"]["kind"] == "timer"), "{told:#?}");
-    assert!(untold.iter().all(|line| line["runqueue_ns"] == 0), "{untold:#?}");
-    assert!(told.len() + untold.len() == 10 && told.len() > untold.len(), "{sleeps:#?}");
+    assert_eq!(sleeps.iter().filter(|line| line["waker"]["kind"] == "timer").count(), 10);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::process::stdout_of;
 use super::{repository, scratch};
-use libbpf_rs::{Object, ObjectBuilder, libbpf_sys};
+use libbpf_rs::{Object, ObjectBuilder, ProgramInput, libbpf_sys};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::process::Command;
@@ -29,6 +29,32 @@ pub fn compile(name: &str) -> Vec<u8> {
 
 pub fn load(name: &str) -> Object {
     ObjectBuilder::default().open_memory(&compile(name)).unwrap().load().unwrap()
+}
+
+/// Runs a raw_tp program on this CPU, and gives its result.
+pub fn run(object: &Object, program: &str, arguments: &[u64]) -> u64 {
+    let mut arguments: Vec<_> = arguments.iter().flat_map(|word| word.to_ne_bytes()).collect();
+    let input = ProgramInput { context_in: Some(&mut arguments), ..Default::default() };
+    let program = object.progs_mut().find(|it| it.name() == program).unwrap();
+    program.test_run(input).unwrap().return_value.into()
+}
+
+/// Stages a scene until the kernel has told of every waking of the threads of this name. Some hosts
+/// trace nothing while a task of their own has the CPU, not even a timer that interrupts it. A program
+/// of the tests' own is the judge, so a waking that offcpud alone misses gets no second chance.
+pub fn with_every_waking_told<T>(thread: &str, stage: impl Fn() -> T) -> T {
+    let object = load("untold");
+    let mut name = [0; 8];
+    name.iter_mut().zip(thread.bytes()).for_each(|(to, from)| *to = from);
+    let untold = || run(&object, "watch", &[u64::from_ne_bytes(name)]);
+    // The waking's comes first, or a sleep could be seen to begin and not to end.
+    let _links = ["on_waking", "on_switch"]
+        .map(|hook| object.progs_mut().find(|it| it.name() == hook).unwrap().attach().unwrap());
+    let attempt = |_| {
+        let (before, outcome) = (untold(), stage());
+        (untold() == before).then_some(outcome)
+    };
+    (0..10).find_map(attempt).expect("the kernel keeps wakings from every tracer")
 }
 
 /// A field of what the kernel says of a descriptor in `/proc`.
