@@ -89,13 +89,12 @@ static __always_inline u64 recorded(u64 since, u64 end)
 	return time_between(min(from, end), min(end, control.stop));
 }
 
+/* The caller has counted the switch. */
 static __always_inline void open_wait(struct hot *hot, struct task_struct *task,
-				      struct cpu_state *cpu, u64 state, u64 now, u64 switches,
-				      u8 flags)
+				      struct cpu_state *cpu, u64 state, u64 now, u8 flags)
 {
 	hot->flags = flags;
 	hot->since = now;
-	hot->switches = switches;
 	hot->runtime = task->se.sum_exec_runtime;
 	hot->cpu = cpu->index;
 	hot->state = state;
@@ -157,7 +156,9 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	struct closed *closed = &cpu->closed;
 	bool alone, by_lot;
 
-	hot->fixed_quantum = hot->paid_on = 0;
+	/* Wakings read this line, and mostly it need not be taken from them. */
+	if (fixed_quantum | paid_on)
+		hot->fixed_quantum = hot->paid_on = 0;
 	resume(hot, now);
 	if (unlikely(end < hot->since))
 		cpu->counters.anomalies++;
@@ -224,15 +225,13 @@ static __always_inline u64 woken_at_of(struct hot *hot, struct task_struct *task
 /* The blocked time is known at a waking, so the wait's lot can be tried for the waker's stacks. Its
  * quantum is fixed here too, so that few wakers are taken for waits that then lose. True if the waker
  * is to be captured. */
-static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
+static __always_inline bool try_waking(struct hot *woken, u64 now)
 {
-	u64 now = bpf_ktime_get_ns(), since, blocked = 0, quantum;
+	u64 since, blocked = 0, quantum;
 	struct cpu_state *cpu;
 	struct flood *flood;
 	u32 index;
 
-	woken->woken_at = now;
-	start_queueing(woken, task);
 	if (likely(now < woken->due))
 		return false;
 
@@ -266,4 +265,14 @@ static __always_inline bool note_waking(struct hot *woken, struct task_struct *t
 	cpu->blocked_since = now - blocked;
 	cpu->woken_at = now;
 	return true;
+}
+
+/* True if the waker is to be captured. */
+static __always_inline bool note_waking(struct hot *woken, struct task_struct *task)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	woken->woken_at = now;
+	start_queueing(woken, task);
+	return try_waking(woken, now);
 }

@@ -85,10 +85,9 @@ static __always_inline void switch_out(u64 *ctx, struct task_struct *task, struc
 		/* The iterator must never find this stint both added and going on. */
 		ran = hot->ran + recorded(hot->resumed, now);
 		state = state_of(task, raw);
-		/* The draw asks whether it is young. */
 		hot->switches = switches;
 		draw(hot, cpu, now);
-		open_wait(hot, task, cpu, state, now, switches,
+		open_wait(hot, task, cpu, state, now,
 			  is_throttled(task) && state == STATE_RUNNABLE ? WAIT_THROTTLED : 0);
 		barrier();
 		hot->ran = ran;

@@ -51,7 +51,8 @@ static __always_inline void leave_as_usual(struct task_struct *task, struct hot 
 {
 	u64 ran = hot->ran + now - hot->resumed;
 
-	open_wait(hot, task, cpu, state, now, hot->switches + 1, 0);
+	hot->switches++;
+	open_wait(hot, task, cpu, state, now, 0);
 	barrier();
 	hot->ran = ran;
 }

@@ -39,45 +39,108 @@ fn a_time_is_counted_in_the_bucket_of_its_logarithm() {
     }
 }
 
-/// A thread that takes the same waits over and over, each as its length and the stint before it.
-/// Gives the time that each one's samples stand for, as a multiple of its own, and the share of all
-/// waits for which the thread drew.
-fn lots(waits: &[(u64, u64)], times: u64, quanta: [u64; 3]) -> (Vec<f64>, f64) {
-    let (object, mut now) = (bpf::load("lot"), 1 << 40);
-    let (mut estimates, mut draws) = (vec![0.0; waits.len()], 0);
-    for _ in 0..times {
-        for (estimate, &(length, stint)) in estimates.iter_mut().zip(waits) {
-            now += stint;
-            let bits = run(&object, "wait", &[&[now, length], &quanta[..]].concat());
-            assert_ne!(bits & 3, 3, "a winner was passed over at {now}");
-            assert!(bits & 2 == 0 || length < 1 << 25, "a long wait was passed over at {now}");
-            let stands_for = (bits & 1) * length.max(1 << (bits >> 3));
-            *estimate += stands_for as f64 / (length * times) as f64;
-            (draws, now) = (draws + (bits >> 2 & 1), now + length);
-        }
-    }
-    (estimates, draws as f64 / (times * waits.len() as u64) as f64)
+/// A sleep, as `struct wait` in lot.bpf.c has it.
+#[derive(Clone, Copy, Debug)]
+struct Sleep {
+    length: u64,
+    stint_before: u64,
+    /// From its start. A waking can come just before that.
+    woken_after: i64,
+    /// Of the CPUs at its start, its waking and its end.
+    quanta: [u64; 3],
+    thinning: u64,
 }
+
+/// It queues for half of its length.
+fn sleep(length: u64, stint_before: u64, quanta: [u64; 3]) -> Sleep {
+    Sleep { length, stint_before, woken_after: length as i64 / 2, quanta, thinning: 0 }
+}
+
+#[derive(Debug, Default)]
+struct Lots {
+    /// The time that each sleep's samples stand for, as a multiple of its own.
+    estimates: Vec<f64>,
+    draws: u64,
+    samples: u64,
+    samples_with_waker: u64,
+    wakers: u64,
+}
+
+impl Lots {
+    /// Of a thread that takes the same sleeps over and over.
+    fn of(sleeps: &[Sleep], times: u64) -> Self {
+        let (object, mut now) = (bpf::load("lot"), 1u64 << 40);
+        let mut lots = Self { estimates: vec![0.0; sleeps.len()], ..Self::default() };
+        for _ in 0..times {
+            for (estimate, sleep) in lots.estimates.iter_mut().zip(sleeps) {
+                now += sleep.stint_before;
+                let when = [now, sleep.length, now.wrapping_add_signed(sleep.woken_after)];
+                let bits =
+                    run(&object, "wait", &[&when, &sleep.quanta, &[sleep.thinning][..]].concat());
+                let [is_sample, is_passed_over, draws, has_waker] =
+                    [0, 1, 2, 3].map(|n| bits >> n & 1);
+                assert_eq!(is_sample & is_passed_over, 0, "a winner was passed over at {now}");
+                assert!(is_passed_over == 0 || sleep.length < 1 << 25, "a long one was, at {now}");
+                let stands_for = is_sample * sleep.length.max(bits >> 4 << 14);
+                *estimate += stands_for as f64 / (sleep.length * times) as f64;
+                lots.draws += draws;
+                lots.samples += is_sample;
+                lots.samples_with_waker += is_sample & has_waker;
+                lots.wakers += has_waker;
+                now += sleep.length;
+            }
+        }
+        lots
+    }
+
+    /// The rarest sleep of any test has some 600 wins, so that is four standard deviations.
+    fn are_fair(&self) -> bool {
+        self.estimates.iter().all(|estimate| (estimate - 1.0).abs() < 0.16)
+    }
+}
+
+const EIGHTH: u64 = 1 << 21;
 
 #[test]
 fn samples_stand_for_each_wait_fairly_whatever_its_rhythm_and_the_quanta_of_its_cpus() {
-    const EIGHTH: u64 = 1 << 21;
     let in_step_with_the_rounds = [(EIGHTH - 1000, 1000); 8];
     let in_bursts = [(EIGHTH, 50_000_000), (EIGHTH, 10), (EIGHTH, 10), (3 * EIGHTH, 10)];
     let of_all_lengths = [(2_000_000, 7), (9_000_000, 300), (40_000_000, 5000)];
     for waits in [&in_step_with_the_rounds[..], &in_bursts, &of_all_lengths] {
         for quanta in [[22; 3], [26; 3], [22, 25, 25], [24, 25, 24], [24, 24, 25], [0, 24, 24]] {
-            // The rarest has some 600 wins, so that is four standard deviations.
-            let (estimates, _) = lots(waits, 20_000, quanta);
-            let is_fair = |estimate: &f64| (estimate - 1.0).abs() < 0.16;
-            assert!(estimates.iter().all(is_fair), "{estimates:?} of {waits:?} with {quanta:?}");
+            let sleeps: Vec<_> =
+                waits.iter().map(|&(it, stint)| sleep(it, stint, quanta)).collect();
+            let lots = Lots::of(&sleeps, 20_000);
+            assert!(lots.are_fair(), "{lots:?} of {sleeps:?}");
+            assert_eq!(
+                lots.samples_with_waker, lots.wakers,
+                "wakers were taken in vain: {sleeps:?}"
+            );
         }
     }
 }
 
 #[test]
+fn a_waking_that_races_with_the_switch_out_leaves_the_next_lot_fair() {
+    let racing = Sleep { woken_after: -1, ..sleep(EIGHTH, 20_000_000, [24, 0, 24]) };
+    let lots = Lots::of(&[sleep(EIGHTH, 20_000_000, [0; 3]), racing], 20_000);
+    assert!(lots.are_fair(), "{lots:?}");
+}
+
+#[test]
+fn a_thinned_flood_stands_for_its_time_with_an_eighth_of_the_samples_and_their_wakers() {
+    let [whole, thinned] = [0, 3].map(|thinning| {
+        let woken_after = EIGHTH as i64 / 2 - 1;
+        Lots::of(&[Sleep { thinning, woken_after, ..sleep(EIGHTH / 2, 1000, [24; 3]) }], 100_000)
+    });
+    assert!(thinned.are_fair(), "{thinned:?}");
+    assert!(thinned.samples.abs_diff(whole.samples / 8) <= 2, "{thinned:?} of {whole:?}");
+    assert_eq!([thinned.wakers, thinned.samples_with_waker], [thinned.samples; 2]);
+}
+
+#[test]
 fn a_busy_thread_draws_twice_in_a_round_and_not_for_each_wait() {
-    let (_, draws) = lots(&[(90_000, 10_000)], 100_000, [24; 3]);
-    let in_a_round = draws * f64::from(1 << 24) / 100_000.0;
+    let lots = Lots::of(&[sleep(90_000, 10_000, [24; 3])], 100_000);
+    let in_a_round = lots.draws as f64 * f64::from(1 << 24) / 1e10;
     assert!((1.0..2.1).contains(&in_a_round), "{in_a_round}");
 }
