@@ -3,6 +3,7 @@
 //! The verifier knows the settings, and removes the branches that they rule out. But it leaves
 //! their loads, of which a switch would make twenty.
 
+use super::simplify::{jump, simplify};
 use libbpf_rs::{AsRawLibbpf, Error, OpenObject, libbpf_sys as sys};
 use sys::bpf_insn as Instruction;
 
@@ -12,7 +13,8 @@ const LOAD_WIDE: u8 = (sys::BPF_LD | sys::BPF_IMM | sys::BPF_DW) as u8;
 const LOAD: u8 = (sys::BPF_LDX | sys::BPF_MEM) as u8;
 const SIZE_BITS: u8 = sys::BPF_DW as u8;
 const MOVE: u8 = (sys::BPF_ALU64 | sys::BPF_MOV | sys::BPF_K) as u8;
-const JUMP: u8 = (sys::BPF_JMP | sys::BPF_JA) as u8;
+/// Those that run at every switch or waking.
+const HOOKS: [&str; 4] = ["on_switch", "on_waking", "on_sched_exit", "on_finish_switch"];
 
 /// Links the object's programs and creates its maps, so nothing of it can be configured afterwards.
 pub fn fold(object: &mut OpenObject) -> libbpf_rs::Result<()> {
@@ -29,6 +31,9 @@ pub fn fold(object: &mut OpenObject) -> libbpf_rs::Result<()> {
     for program in object.progs_mut().filter(|program| program.autoload()) {
         let mut code = program.insns().to_vec();
         fold_in(&mut code, descriptor, &bytes);
+        if HOOKS.iter().any(|&hook| program.name() == hook) {
+            simplify(&mut code);
+        }
         let program = program.as_libbpf_object().as_ptr();
         // SAFETY: libbpf copies that many instructions.
         check(unsafe { sys::bpf_program__set_insns(program, code.as_mut_ptr(), code.len() as _) })?;
@@ -69,8 +74,8 @@ fn value_loaded_by([low, high, load]: &[Instruction; 3], map: i32, bytes: &[u8])
 fn constant(register: u8, value: u64) -> [Instruction; 3] {
     let plain = |code, imm| Instruction { code, imm, ..Default::default() };
     let mut three = match i32::try_from(value.cast_signed()) {
-        Ok(short) => [plain(MOVE, short), plain(JUMP, 0), plain(JUMP, 0)],
-        Err(_) => [plain(LOAD_WIDE, value as i32), plain(0, (value >> 32) as i32), plain(JUMP, 0)],
+        Ok(short) => [plain(MOVE, short), jump(0), jump(0)],
+        Err(_) => [plain(LOAD_WIDE, value as i32), plain(0, (value >> 32) as i32), jump(0)],
     };
     three[0].set_dst_reg(register);
     three

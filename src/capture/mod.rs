@@ -28,6 +28,7 @@ mod sequencer;
 mod shared;
 mod sideband;
 mod sightings;
+mod simplify;
 mod skeleton;
 mod support;
 mod survey;
