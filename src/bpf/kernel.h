@@ -269,7 +269,11 @@ static __always_inline u64 raw_state(struct task_struct *task)
 /* A cgroup of v2 freezes its tasks in an ordinary sleep. */
 static __always_inline bool is_frozen(struct task_struct *task)
 {
-	return BPF_CORE_READ_BITFIELD(task, frozen);
+	/* libbpf's macro allows for any width of field and word, and so takes registers from the hooks. */
+	u64 offset = __builtin_preserve_field_info(task->frozen, BPF_FIELD_BYTE_OFFSET);
+	u64 word = *(u32 *)((void *)task + offset);
+
+	return (s64)(word << __builtin_preserve_field_info(task->frozen, BPF_FIELD_LSHIFT_U64)) < 0;
 }
 
 static __always_inline u64 state_of(struct task_struct *task, u64 raw)

@@ -133,11 +133,10 @@ static __always_inline u64 runqueue_time(u64 state, u64 since, u64 end, u64 woke
 	return time_between(time_between(since - 1, ready), end - since);
 }
 
-static __always_inline void resume(struct hot *hot, u64 now)
+static __always_inline void resume(struct hot *hot, u64 now, u64 woken_at)
 {
 	hot->resumed = now;
-	if (SETTING(waking_hook))
-		hot->spent_waking = hot->woken_at;
+	hot->spent_waking = woken_at;
 }
 
 /* Returns what `close_wait` does for such a wait. */
@@ -159,7 +158,7 @@ static __always_inline bool close_wait(struct hot *hot, struct cpu_state *cpu, u
 	/* Wakings read this line, and mostly it need not be taken from them. */
 	if (fixed_quantum | paid_on)
 		hot->fixed_quantum = hot->paid_on = 0;
-	resume(hot, now);
+	resume(hot, now, hot->woken_at);
 	if (unlikely(end < hot->since))
 		cpu->counters.anomalies++;
 	end = min(end, control.stop);

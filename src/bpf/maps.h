@@ -174,14 +174,15 @@ static __always_inline void *entry_of(void *table, u64 offset)
 	return entry;
 }
 
-static __always_inline struct cpu_state *cpu_at(u32 index)
+static __always_inline struct cpu_state *cpu_at(u64 index)
 {
 	return entry_of(cpus, (index & SETTING(cpu_mask)) * sizeof(struct cpu_state));
 }
 
 static __always_inline struct cpu_state *this_cpu(void)
 {
-	return cpu_at(bpf_get_smp_processor_id());
+	/* As a word, it is not cut to 32 bits first. */
+	return cpu_at(((u64 (*)(void))bpf_get_smp_processor_id)());
 }
 
 static __always_inline struct scratch *scratch_of(u32 slot)

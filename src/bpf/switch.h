@@ -224,29 +224,34 @@ static __always_inline void follow_switch(u64 *ctx, struct hot_slot *from, struc
 		goto untended;
 tended:
 	now = usual_time(cpu, clock);
-	if (owns(from, prev)) {
-		if (!is_usual_leaving(ctx, &from->hot, &state))
-			goto unusual;
-		if (from->hot.in_scope) {
-			if (!is_usual_stint(prev, &from->hot, now))
-				goto unusual;
-			if (unlikely(!is_drawn(&from->hot, now)))
-				goto undrawn;
-drawn:
-			leave_as_usual(prev, &from->hot, cpu, state, now);
-			if (!arrive_as_usual(ctx, to, cpu, now, false))
-				look_into_return(ctx, cpu);
-			return;
-		}
-		note_state(&from->hot, prev, state);
-	} else if (from->displaced && may_matter(from, prev)) {
+	if (!owns(from, prev))
+		goto no_owner;
+	if (!is_usual_leaving(ctx, &from->hot, &state))
 		goto unusual;
-	}
+	if (!is_drawn(&from->hot, now))
+		goto undrawn;
+	if (!is_usual_stint(prev, &from->hot, now))
+		goto unusual;
+drawn:
+	leave_as_usual(prev, &from->hot, cpu, state, now);
+	if (!arrive_as_usual(ctx, to, cpu, now, false))
+		look_into_return(ctx, cpu);
+	return;
+no_owner:
+	if (from->displaced && may_matter(from, prev))
+		goto unusual;
+left_unrecorded:
 	if (!arrive_as_usual(ctx, to, cpu, now, true))
 		look_into_return(ctx, cpu);
 	return;
 undrawn:
 	barrier();
+	if (!from->hot.in_scope) {
+		note_state(&from->hot, prev, state);
+		goto left_unrecorded;
+	}
+	if (from->hot.resumed < control.start || !is_usual_stint(prev, &from->hot, now))
+		goto unusual;
 	draw(&from->hot, cpu, now);
 	goto drawn;
 untended:
@@ -282,21 +287,29 @@ int on_switch(u64 *ctx)
 	return 0;
 }
 
+/* A thread that owns its slot comes first, as in usual.h. */
 SEC("tp_btf/sched_waking")
 int on_waking(u64 *ctx)
 {
 	struct task_struct *task = (void *)ctx[0];
 	struct hot_slot *slot = slot_of(task);
-	struct hot *hot;
+	struct hot *hot = &slot->hot;
 
-	if (!may_be_known(slot) || !(hot = hot_at(slot, task)))
+	if (!may_be_known(slot))
 		return 0;
+	if (!owns(slot, task))
+		goto no_owner;
+found:
 	if (hot->in_scope) {
 		if (note_waking(hot, task))
 			jump_to_walker(ctx, &waker_walkers);
 	} else if (SETTING(by_cgroup) && hot->switches != switches_of(task)) {
 		note_state(hot, task, state_of(task, raw_state(task)));
 	}
+	return 0;
+no_owner:
+	if ((hot = hot_at(slot, task)))
+		goto found;
 	return 0;
 }
 

@@ -38,52 +38,56 @@ static __always_inline bool is_usual_leaving(u64 *ctx, struct hot *hot, u64 *sta
 	return !is_frozen(task) && !may_have_moved(hot, task);
 }
 
-/* Whether the stint that ends lies inside the recording, and no switch has been missed. */
+/* Whether the stint that ends was seen to begin, and ends before the stop with no switch missed. */
 static __always_inline bool is_usual_stint(struct task_struct *task, struct hot *hot, u64 now)
 {
-	REQUIRE(hot->resumed >= control.start && hot->resumed <= now && now < control.stop);
+	REQUIRE(now < control.stop && hot->resumed - 1 < now);
 	return switches_of(task) == hot->switches + 1 && !is_throttled(task);
 }
 
-/* The wait's lot must have been drawn. */
+/* The wait's lot must have been drawn, and the stint must have begun inside the recording. It has
+ * if the thread kept a lot, since no CPU is over its budget before the start. */
 static __always_inline void leave_as_usual(struct task_struct *task, struct hot *hot,
 					   struct cpu_state *cpu, u64 state, u64 now)
 {
-	u64 ran = hot->ran + now - hot->resumed;
+	u64 stint = now - hot->resumed;
 
 	hot->switches++;
 	open_wait(hot, task, cpu, state, now, 0);
 	barrier();
-	hot->ran = ran;
+	hot->ran += stint;
 }
 
-/* Passes over a wait that began in this period. `now` must lie before the stop. */
+/* As `woken_at_of`, but a waking that is not known lies before the wait or at its end. */
+static __always_inline u64 usual_waking(struct hot *hot, struct task_struct *task, u64 now)
+{
+	if (SETTING(waking_hook))
+		return hot->woken_at;
+	return woken_at_by_delay(hot, run_delay_of(task), now) ?: now;
+}
+
+/* Passes over a wait that began in this period. `now` must lie before the stop. Only a thread in
+ * scope keeps a lot. Its fields are read anew, or clang would put them aside on the stack. */
 static __always_inline bool return_as_usual(struct task_struct *task, struct hot *hot,
 					    struct cpu_state *cpu, u64 now)
 {
-	u64 since = hot->since, state = hot->state, length, runqueue, blocked;
+	u64 woken_at, length, blocked, runqueue;
 
 	/* The thread's CPU time shows a missed switch as well as its count does, and is in the cache. */
-	REQUIRE(!hot->resumed && task->se.sum_exec_runtime == hot->runtime);
-	REQUIRE(since >= control.charged_before && since <= now && now < hot->due);
-	REQUIRE(state < USUAL_STATES);
-	length = now - since;
-	REQUIRE(is_wanted(state, length));
-	if (SETTING(waking_hook)) {
-		blocked = (hot->woken_at - since) & if_negative(-state);
-		/* An earlier waking may be that of the last wait. */
-		REQUIRE((s64)blocked >= 0);
-		runqueue = time_between(blocked, length);
-	} else {
-		runqueue = runqueue_time(state, since, now, woken_at_of(hot, task, now));
-	}
-	resume(hot, now);
+	REQUIRE(now < hot->due && !hot->resumed && task->se.sum_exec_runtime == hot->runtime);
+	REQUIRE(hot->since >= control.charged_before && hot->since <= now);
+	REQUIRE(hot->state < USUAL_STATES && is_wanted(hot->state, now - hot->since));
+	woken_at = usual_waking(hot, task, now);
+	length = now - hot->since;
+	blocked = (woken_at - hot->since) & if_negative(-(u64)hot->state);
+	/* An earlier waking may be that of the last wait. */
+	REQUIRE((s64)blocked >= 0);
+	resume(hot, now, woken_at);
+	runqueue = time_between(blocked, length);
 	hot->queued += runqueue;
-	/* Old verifiers have lost the bound by now. */
-	state = hot->state;
-	enter_lottery(&hot->lotteries[state & 3], length, runqueue);
-	count_wait(cpu, length, runqueue, true);
+	enter_lottery(&hot->lotteries[hot->state & 3], length, runqueue);
 	cpu->counters.skipped++;
+	count_wait(cpu, length, runqueue, true);
 	return true;
 }
 
@@ -97,16 +101,16 @@ static __always_inline bool arrive_as_usual(u64 *ctx, struct hot_slot *slot, str
 	if (owns(slot, task)) {
 		/* A move that cannot change the scope is left to the switch-out. */
 		REQUIRE(!SETTING(by_cgroup) || !may_have_moved(&slot->hot, task));
-		if (!slot->hot.in_scope)
-			return true;
 		if (may_have_idled) {
+			if (!slot->hot.in_scope)
+				return true;
 			REQUIRE(now);
 			/* On a CPU that was idle, the scheduler's clock stands at the waking. */
 			if (!((struct task_struct *)ctx[1])->pid)
 				now = bpf_ktime_get_ns();
 			REQUIRE(now < control.stop);
 		}
-		return return_as_usual(task, &slot->hot, cpu, now);
+		return return_as_usual(task, &slot->hot, cpu, now) || !slot->hot.in_scope;
 	}
 	return !slot->displaced || !cpu->knows_running;
 }

@@ -31,8 +31,8 @@ pub fn fold(object: &mut OpenObject) -> libbpf_rs::Result<()> {
     for program in object.progs_mut().filter(|program| program.autoload()) {
         let mut code = program.insns().to_vec();
         fold_in(&mut code, descriptor, &bytes);
-        if HOOKS.iter().any(|&hook| program.name() == hook) {
-            simplify(&mut code);
+        if HOOKS.iter().any(|&hook| program.name() == hook) && simplify(&mut code) {
+            tracing::debug!("simplified {}", program.name().display());
         }
         let program = program.as_libbpf_object().as_ptr();
         // SAFETY: libbpf copies that many instructions.

@@ -1,9 +1,10 @@
 //! What keeps a switch cheap, as far as that shows without a stopwatch.
 
-use crate::support::bpf;
-use crate::support::offcpud::Recorder;
-use crate::support::process::Process;
+use crate::support::cgroup::Cgroup;
+use crate::support::offcpud::{Recorder, offcpud};
+use crate::support::process::{Process, run};
 use crate::support::workload::workload;
+use crate::support::{bpf, scratch};
 use libbpf_rs::{MapCore, MapHandle, Program, libbpf_sys as sys};
 use rustix::event::{Timespec, poll};
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,5 +68,23 @@ fn the_hooks_read_no_setting_at_run_time() {
     for hook in ["on_switch", "on_waking"] {
         let has = |prefix| programs[hook].iter().any(|name| name.starts_with(prefix));
         assert!(has(".bss.slots") && !has(".rodata.set"), "{programs:?}");
+    }
+}
+
+#[test]
+fn the_hooks_are_simplified_whatever_the_settings() {
+    let (directory, cgroup) = (scratch(), Cgroup::v2());
+    let in_cgroup = ["-G", cgroup.argument()];
+    for scope in [&[][..], &in_cgroup] {
+        for flags in [&[][..], &["--no-wakers"], &["--exact"], &["--hook", "switch-out"]] {
+            let mut record = offcpud(&[&["record"], scope, flags, &["--", "true"]].concat());
+            let log =
+                run(record.env("OFFCPUD_LOG", "debug").current_dir(&directory)).succeeded().stderr;
+            let has = |hook| log.contains(&format!("simplified {hook}"));
+            assert!(
+                has("on_switch") && has("on_waking") != (flags == ["--no-wakers"]),
+                "{flags:?}: {log}"
+            );
+        }
     }
 }

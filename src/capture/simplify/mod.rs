@@ -68,9 +68,9 @@ pub fn jump(offset: i16) -> Instruction {
     Instruction { code: (sys::BPF_JMP | sys::BPF_JA) as u8, off: offset, ..Default::default() }
 }
 
-/// Leaves a program as it is if the end of its main function is dead, or the only call of another.
-/// The verifier insists on a way to every instruction, and there would be none to those.
-pub fn simplify(code: &mut [Instruction]) {
+/// False if it leaves the program as it is, because the end of the main function is dead, or the only
+/// call of another. The verifier insists on a way to every instruction, and there would be none.
+pub fn simplify(code: &mut [Instruction]) -> bool {
     let called = |at| if let Kind::Function(start) = kind(code, at) { Some(start) } else { None };
     let length = (0..code.len()).filter_map(called).min().unwrap_or(code.len());
     let values = propagate(&code[..length]);
@@ -79,7 +79,7 @@ pub fn simplify(code: &mut [Instruction]) {
     if dead.last() == Some(&(length - 1))
         || !dead.iter().filter_map(|&at| called(at)).all(is_still_called)
     {
-        return;
+        return false;
     }
     for (at, values_here) in values.iter().enumerate() {
         code[at] = values_here.map_or(jump(0), |values| specialized(code[at], &values));
@@ -95,6 +95,7 @@ pub fn simplify(code: &mut [Instruction]) {
             code[at..at + halves].fill(jump(0));
         }
     }
+    true
 }
 
 fn operands(it: &Instruction, values: &Values) -> (Option<u64>, Option<u64>) {
