@@ -269,7 +269,7 @@ static __always_inline u64 raw_state(struct task_struct *task)
 /* A cgroup of v2 freezes its tasks in an ordinary sleep. */
 static __always_inline bool is_frozen(struct task_struct *task)
 {
-	/* libbpf's macro allows for any width of field and word, and so takes registers from the hooks. */
+	/* It is one bit of 32. libbpf's macro allows for any widths, which takes registers from the hooks. */
 	u64 offset = __builtin_preserve_field_info(task->frozen, BPF_FIELD_BYTE_OFFSET);
 	u64 word = *(u32 *)((void *)task + offset);
 

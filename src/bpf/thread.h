@@ -21,7 +21,8 @@ struct flood {
  * cost more than both hooks. So the fields lie in lines by who writes them. */
 struct hot {
 	/* With the head of the slot: what both read, and write only a few times in a round. */
-	/* A wait that ends before this time is sure to lose its lot. Zero if it keeps no lot. */
+	/* A wait that ends before this time is sure to lose its lot. Zero if it keeps no lot, and usual.h
+	 * relies on that being so out of scope and before the start. */
 	u64 due;
 	/* See `cgroup_token`. */
 	u64 cgroup_token;

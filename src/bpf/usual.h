@@ -45,8 +45,7 @@ static __always_inline bool is_usual_stint(struct task_struct *task, struct hot 
 	return switches_of(task) == hot->switches + 1 && !is_throttled(task);
 }
 
-/* The wait's lot must have been drawn, and the stint must have begun inside the recording. It has
- * if the thread kept a lot, since no CPU is over its budget before the start. */
+/* The wait's lot must have been drawn, and the stint must have begun inside the recording. */
 static __always_inline void leave_as_usual(struct task_struct *task, struct hot *hot,
 					   struct cpu_state *cpu, u64 state, u64 now)
 {
@@ -66,8 +65,8 @@ static __always_inline u64 usual_waking(struct hot *hot, struct task_struct *tas
 	return woken_at_by_delay(hot, run_delay_of(task), now) ?: now;
 }
 
-/* Passes over a wait that began in this period. `now` must lie before the stop. Only a thread in
- * scope keeps a lot. Its fields are read anew, or clang would put them aside on the stack. */
+/* Passes over a wait that began in this period. `now` must lie before the stop. Fields are read
+ * anew, or clang would put them aside on the stack. */
 static __always_inline bool return_as_usual(struct task_struct *task, struct hot *hot,
 					    struct cpu_state *cpu, u64 now)
 {

@@ -81,6 +81,8 @@ fn the_hooks_are_simplified_whatever_the_settings() {
             let log =
                 run(record.env("OFFCPUD_LOG", "debug").current_dir(&directory)).succeeded().stderr;
             let has = |hook| log.contains(&format!("simplified {hook}"));
+            let has_late_hook = has("on_sched_exit") || has("on_finish_switch");
+            assert!(has_late_hook || flags != ["--exact"], "{log}");
             assert!(
                 has("on_switch") && has("on_waking") != (flags == ["--no-wakers"]),
                 "{flags:?}: {log}"

@@ -1,4 +1,4 @@
-// "sleeper" sleeps 50 times on the CPU that "spinner" keeps busy, so its timer interrupts that one.
+// The main thread sleeps 50 times on the CPU that "spinner" keeps busy, so its timer interrupts that one.
 #include "record/timed.h"
 
 static _Atomic int done;
@@ -14,7 +14,6 @@ FRAME static void nap(void) { block_us(5000); }
 int main(void) {
     pin(0, sched_getcpu());
     pthread_t spinner = start_thread(spin, NULL);
-    name_thread("sleeper");
     for (int round = 0; round < 50; round++) nap();
     done = 1;
     pthread_join(spinner, NULL);

@@ -4,7 +4,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-// Captures cost nothing, and a nanosecond of lead is a step, so that the test sets both clocks.
+// Captures cost nothing, so that the test alone sets the leads of the budget's and the floods' clocks.
 const volatile struct settings settings = {
     .longest_mark = 1 << SHORT_WAIT_BITS,
     .threshold = 500000000,

@@ -15,7 +15,7 @@ struct {
 u64 name;
 u32 untold;
 
-// Takes the first eight bytes of the name, and gives the count so far.
+// Takes a name of eight bytes, and gives the count so far.
 SEC("raw_tp")
 int watch(u64 *arguments) {
     name = arguments[0];
@@ -42,6 +42,8 @@ SEC("tp_btf/sched_switch")
 int on_switch(u64 *ctx) {
     struct task_struct *previous = (void *)ctx[1];
     int id = previous->pid;
+    // The switch to it may have been withheld too.
+    if (rouse(previous)) __sync_fetch_and_add(&untold, 1);
     if (is_watched(previous) && !ctx[0] && raw_state(previous) & TASK_INTERRUPTIBLE)
         bpf_map_update_elem(&asleep, &id, &id, BPF_ANY);
     if (rouse((void *)ctx[2])) __sync_fetch_and_add(&untold, 1);

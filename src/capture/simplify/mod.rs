@@ -13,11 +13,6 @@ type Registers = u16;
 
 const ARGUMENTS: Registers = 0b11_1110;
 const LOST_IN_A_CALL: Registers = ARGUMENTS | 1;
-const HELPERS_WITHOUT_ARGUMENTS: [u32; 3] = [
-    sys::BPF_FUNC_ktime_get_ns,
-    sys::BPF_FUNC_get_smp_processor_id,
-    sys::BPF_FUNC_get_current_task,
-];
 
 /// An instruction, as far as it matters here. The two halves of a wide load each count as one.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +48,6 @@ fn kind(code: &[Instruction], at: usize) -> Kind {
         (sys::BPF_LD | sys::BPF_ALU | sys::BPF_ALU64, _) => Kind::Computation,
         (sys::BPF_LDX, _) => Kind::Load,
         (sys::BPF_ST | sys::BPF_STX, _) => Kind::Store,
-        (sys::BPF_JMP32, sys::BPF_JA) => Kind::Jump(ahead(it.imm)),
         (_, sys::BPF_JA) => Kind::Jump(ahead(it.off.into())),
         (_, sys::BPF_CALL) if u32::from(it.src_reg()) == sys::BPF_PSEUDO_CALL => {
             Kind::Function(ahead(it.imm))
@@ -68,9 +62,24 @@ pub fn jump(offset: i16) -> Instruction {
     Instruction { code: (sys::BPF_JMP | sys::BPF_JA) as u8, off: offset, ..Default::default() }
 }
 
-/// False if it leaves the program as it is, because the end of the main function is dead, or the only
-/// call of another. The verifier insists on a way to every instruction, and there would be none.
+/// Whether Linux 5.10 lacks it, and so the hooks do: a far jump, a function's address, or an atomic
+/// operation that gives a value.
+fn is_too_new(it: &Instruction) -> bool {
+    match class(it) {
+        sys::BPF_JMP32 => operation(it) == sys::BPF_JA,
+        sys::BPF_LD => u32::from(it.src_reg()) == sys::BPF_PSEUDO_FUNC,
+        sys::BPF_STX => it.imm != 0,
+        _ => false,
+    }
+}
+
+/// False if it leaves the program as it is. It also does so if the end of the main function is dead,
+/// or the only call of another. The verifier insists on a way to every instruction, and there would be
+/// none. A global function must read all its arguments, or the verifier misses them.
 pub fn simplify(code: &mut [Instruction]) -> bool {
+    if code.iter().any(is_too_new) {
+        return false;
+    }
     let called = |at| if let Kind::Function(start) = kind(code, at) { Some(start) } else { None };
     let length = (0..code.len()).filter_map(called).min().unwrap_or(code.len());
     let values = propagate(&code[..length]);
@@ -83,7 +92,7 @@ pub fn simplify(code: &mut [Instruction]) -> bool {
     }
     for (at, values_here) in values.iter().enumerate() {
         code[at] = values_here.map_or(jump(0), |values| specialized(code[at], &values));
-        // It is removed, so the way into live code may as well lead through the dead code before it.
+        // Dead code needs a way in too, so jumps to live code go through what is dead before it.
         if let (Some(_), Kind::Jump(to) | Kind::Branch(to)) = (values_here, kind(code, at)) {
             code[at].off -= values[..to].iter().rev().take_while(|it| it.is_none()).count() as i16;
         }
@@ -146,19 +155,11 @@ fn propagate(code: &[Instruction]) -> Vec<Option<Values>> {
                 values[usize::from(it.dst_reg())] = result(it, &values)
             }
             Kind::Function(_) | Kind::Helper => values[..=5].fill(None),
-            Kind::Store if is_atomic(it) => {
-                [values[0], values[usize::from(it.src_reg())]] = [None; 2]
-            }
             _ => {}
         }
         ways.extend(successors(kind, at, decision(it, &values)).map(|next| (next, values)));
     }
     before
-}
-
-/// It can read r0, and set that or its source.
-fn is_atomic(it: &Instruction) -> bool {
-    u32::from(it.code) & 0xe0 == sys::BPF_ATOMIC
 }
 
 fn successors(kind: Kind, at: usize, decision: Option<bool>) -> impl Iterator<Item = usize> {
@@ -188,6 +189,12 @@ fn specialized(mut it: Instruction, values: &Values) -> Instruction {
     it
 }
 
+fn takes_no_arguments(call: &Instruction) -> bool {
+    use sys::{BPF_FUNC_get_current_task, BPF_FUNC_get_smp_processor_id, BPF_FUNC_ktime_get_ns};
+    let helpers = [BPF_FUNC_get_current_task, BPF_FUNC_get_smp_processor_id, BPF_FUNC_ktime_get_ns];
+    call.src_reg() == 0 && helpers.contains(&call.imm.cast_unsigned())
+}
+
 fn is_useless(code: &[Instruction], at: usize, needed: &[Registers]) -> bool {
     kind(code, at) == Kind::Computation && needed[at + 1] & 1 << code[at].dst_reg() == 0
 }
@@ -209,13 +216,9 @@ fn needed_registers(code: &[Instruction], length: usize) -> Vec<Registers> {
                 Kind::Computation | Kind::Branch(_) => (destination | operand, 0),
                 Kind::Load => (source, destination),
                 Kind::Store if class(it) == sys::BPF_ST => (destination, 0),
-                Kind::Store => (destination | source | Registers::from(is_atomic(it)), 0),
+                Kind::Store => (destination | source, 0),
                 Kind::Function(start) => (needed[start] & ARGUMENTS, LOST_IN_A_CALL),
-                Kind::Helper
-                    if source == 1 && HELPERS_WITHOUT_ARGUMENTS.contains(&(it.imm as u32)) =>
-                {
-                    (0, LOST_IN_A_CALL)
-                }
+                Kind::Helper if takes_no_arguments(it) => (0, LOST_IN_A_CALL),
                 Kind::Helper => (ARGUMENTS, LOST_IN_A_CALL),
                 Kind::Exit => (1, 0),
                 Kind::Jump(_) | Kind::SecondHalf => (0, 0),

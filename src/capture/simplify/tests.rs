@@ -38,10 +38,12 @@ enum Step {
     LoadWide(u8, i32),
     /// Over so many steps, if the test holds. With a number, it tests a setting.
     Skip(u32, u8, Option<i32>, Operand, usize),
-    /// With the only word of the frame.
-    Access(u32, u8),
+    /// With the frame's first word, through a pointer in the second register.
+    Access(u32, u8, u8),
     CallFunction,
-    CallHelper,
+    ReadClock,
+    /// A helper with three arguments copies this register to the frame's first word.
+    Copy(u8),
     Exit,
 }
 
@@ -57,7 +59,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     );
     let shift = (pick(&[BPF_LSH, BPF_RSH, BPF_ARSH]), register(), 0..64);
     let test = (pick(&[BPF_JMP, BPF_JMP, BPF_JMP32]), pick(&[BPF_JEQ, BPF_JNE, BPF_JSGT, BPF_JGT]));
-    let access = pick(&[BPF_LDX | BPF_MEM, BPF_STX | BPF_MEM, BPF_STX | BPF_ATOMIC]);
+    let access =
+        pick(&[BPF_LDX | BPF_MEM, BPF_STX | BPF_MEM, BPF_STX | BPF_ATOMIC, BPF_ST | BPF_MEM]);
     let step = prop_oneof![
         10 => (computation, register(), operand())
             .prop_map(|((class, it), to, from)| Step::Compute(class | it, to, from)),
@@ -66,68 +69,107 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         6 => (test, register(), prop::option::of(number()), operand(), 0..6usize).prop_map(
             |((class, it), left, setting, right, over)| Step::Skip(class | it, left, setting, right, over)
         ),
-        3 => (access, register()).prop_map(|(how, register)| Step::Access(how, register)),
+        3 => (access, register(), 1..FRAME)
+            .prop_map(|(how, register, further)| Step::Access(how, register, (register + further) % FRAME)),
         1 => Just(Step::CallFunction),
-        1 => Just(Step::CallHelper),
+        1 => Just(Step::ReadClock),
+        1 => register().prop_map(Step::Copy),
         1 => Just(Step::Exit),
     ];
     prop::collection::vec(step, 0..40)
 }
 
-/// Its four arguments begin in r6 to r9, and it gives a sum of the frame's word and some registers.
-fn program(steps: &[Step], summed: &[u8]) -> Vec<Instruction> {
-    let add = |to, from| with(BPF_ALU64 | sys::BPF_ADD, to, Operand::Register(from));
-    let load = |to, from, off| instruction(sys::BPF_LDX | BPF_MEM | BPF_DW, to, from, off, 0);
-    let exit = instruction(BPF_JMP | sys::BPF_EXIT, 0, 0, 0, 0);
-    let call = |source: u32, imm| instruction(BPF_JMP | sys::BPF_CALL, 0, source as u8, 0, imm);
-    let fresh = |first| (first..=5).map(|register| set(register, register.into()));
-    let access = |how, register| match how & 7 {
-        sys::BPF_LDX => load(register, FRAME, -8),
-        _ => instruction(how | BPF_DW, FRAME, register, -8, 0),
+fn add(to: u8, from: u8) -> Instruction {
+    with(BPF_ALU64 | sys::BPF_ADD, to, Operand::Register(from))
+}
+
+fn load(to: u8, from: u8, off: i16) -> Instruction {
+    instruction(sys::BPF_LDX | BPF_MEM | BPF_DW, to, from, off, 0)
+}
+
+fn store(from: u8, off: i16) -> Instruction {
+    instruction(sys::BPF_STX | BPF_MEM | BPF_DW, FRAME, from, off, 0)
+}
+
+fn exit() -> Instruction {
+    instruction(BPF_JMP | sys::BPF_EXIT, 0, 0, 0, 0)
+}
+
+/// Gives a number to each register from this one that a call leaves without.
+fn fresh(first: u8) -> Vec<Instruction> {
+    (first..=5).map(|register| set(register, register.into())).collect()
+}
+
+/// A skip's test is the last, and a function's call the first. Neither has its target yet.
+fn instructions(step: Step) -> Vec<Instruction> {
+    let call =
+        |source: u32, id: u32| instruction(BPF_JMP | sys::BPF_CALL, 0, source as u8, 0, id as i32);
+    let point = |register, off| {
+        let frame = with(BPF_ALU64 | BPF_MOV, register, Operand::Register(FRAME));
+        vec![frame, with(BPF_ALU64 | sys::BPF_ADD, register, Operand::Number(off))]
     };
-    let mut code: Vec<_> = (0..4).map(|n| load(6 + n, 1, 8 * i16::from(n))).collect();
-    code.extend(fresh(0).chain([access(sys::BPF_STX | BPF_MEM, 6)]));
-    let (mut starts, mut skips, mut calls) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, &step) in steps.iter().enumerate() {
-        starts.push(code.len());
-        match step {
-            Step::Compute(how, to, from) => code.push(with(how, to, from)),
-            Step::LoadWide(to, half) => {
-                code.extend([instruction(BPF_DW, to, 0, 0, half), instruction(0, 0, 0, 0, half)]);
-            }
-            Step::Skip(how, left, setting, right, over) => {
-                code.extend(setting.map(|value| set(left, value)));
-                skips.push((code.len(), (index + 1 + over).min(steps.len())));
-                code.push(with(how, left, right));
-            }
-            Step::Access(how, register) => code.push(access(how, register)),
-            Step::CallFunction => {
-                calls.push(code.len());
-                code.extend([call(sys::BPF_PSEUDO_CALL, 0)].into_iter().chain(fresh(1)));
-            }
-            Step::CallHelper => {
-                let helper = call(0, sys::BPF_FUNC_ktime_get_ns as i32);
-                code.extend([helper].into_iter().chain(fresh(0)));
-            }
-            Step::Exit => {
-                let test = with(BPF_JMP | sys::BPF_JNE, 1, Operand::Number(1));
-                code.extend([Instruction { off: 1, ..test }, exit]);
-            }
+    match step {
+        Step::Compute(how, to, from) => vec![with(how, to, from)],
+        Step::LoadWide(to, half) => {
+            vec![instruction(BPF_DW, to, 0, 0, half), instruction(0, 0, 0, 0, half)]
+        }
+        Step::Skip(how, left, setting, right, _) => setting
+            .map(|value| set(left, value))
+            .into_iter()
+            .chain([with(how, left, right)])
+            .collect(),
+        Step::Access(how, register, pointer) => {
+            let access = match how & 7 {
+                sys::BPF_LDX => load(register, pointer, 0),
+                sys::BPF_ST => instruction(how | BPF_DW, pointer, 0, 0, register.into()),
+                _ => instruction(how | BPF_DW, pointer, register, 0, 0),
+            };
+            [point(pointer, -8), vec![access, set(pointer, 1)]].concat()
+        }
+        Step::CallFunction => [vec![call(sys::BPF_PSEUDO_CALL, 0)], fresh(1)].concat(),
+        Step::ReadClock => [vec![call(0, sys::BPF_FUNC_ktime_get_ns)], fresh(0)].concat(),
+        Step::Copy(register) => {
+            let copy = vec![set(2, 8), call(0, sys::BPF_FUNC_probe_read_kernel)];
+            [vec![store(register, -16)], point(1, -8), point(3, -16), copy, fresh(1)].concat()
+        }
+        Step::Exit => {
+            let test = with(BPF_JMP | sys::BPF_JNE, 1, Operand::Number(1));
+            vec![Instruction { off: 1, ..test }, exit()]
         }
     }
-    starts.push(code.len());
+}
+
+/// Its four arguments begin in r6 to r9, and it gives a sum of the frame's word and some registers.
+/// The steps lie in the order of their ranks, so jumps lead both ways.
+fn program(steps: &[Step], ranks: &[u8], summed: &[u8]) -> Vec<Instruction> {
+    let mut code: Vec<_> = (0..4).map(|n| load(6 + n, 1, 8 * i16::from(n))).collect();
+    code.extend(fresh(0).into_iter().chain([store(6, -8), jump(0)]));
+    let (mut starts, mut jumps) = (vec![0; steps.len() + 1], vec![(code.len() - 1, 0)]);
+    let (mut order, mut calls): (Vec<_>, _) = ((0..steps.len()).collect(), Vec::new());
+    order.sort_by_key(|&index| ranks.get(index));
+    for index in order {
+        starts[index] = code.len();
+        calls.extend(matches!(steps[index], Step::CallFunction).then_some(code.len()));
+        code.extend(instructions(steps[index]));
+        if let Step::Skip(.., over) = steps[index] {
+            jumps.push((code.len() - 1, (index + 1 + over).min(steps.len())));
+        }
+        jumps.push((code.len(), index + 1));
+        code.push(jump(0));
+    }
+    starts[steps.len()] = code.len();
     code.extend(summed.iter().map(|&register| add(0, register)));
     let high = with(BPF_ALU64 | sys::BPF_RSH, 1, Operand::Number(32));
-    code.extend([load(1, FRAME, -8), add(0, 1), set(1, 0), add(1, 0), high, add(0, 1), exit]);
-    for (at, step) in skips {
-        code[at].off = (starts[step] - at - 1) as i16;
+    code.extend([load(1, FRAME, -8), add(0, 1), set(1, 0), add(1, 0), high, add(0, 1), exit()]);
+    for (at, step) in jumps {
+        code[at].off = starts[step] as i16 - at as i16 - 1;
     }
     for &at in &calls {
         code[at].imm = (code.len() - at - 1) as i32;
     }
     if !calls.is_empty() {
         // It reads r4 for nothing.
-        code.extend([set(0, 7), add(0, 1), add(0, 3), add(4, 0), exit]);
+        code.extend([set(0, 7), add(0, 1), add(0, 3), add(4, 0), exit()]);
     }
     code
 }
@@ -157,7 +199,7 @@ fn a_setting_that_decides_a_branch_leaves_no_instruction_behind() {
         |setting| Step::Skip(BPF_JMP | sys::BPF_JEQ, 2, Some(setting), Operand::Number(0), 1);
     let [off, none, on, plain] =
         [&[unless(0), add][..], &[], &[unless(1), add], &[add]].map(|it| {
-            let mut code = program(it, &[]);
+            let mut code = program(it, &[], &[]);
             simplify(&mut code);
             (executed(&code), outcome(&code, &[[1, 10, 100, 1000]]))
         });
@@ -171,12 +213,14 @@ proptest! {
     #[test]
     fn the_kernel_takes_a_simplified_program_and_gets_the_same_from_it(
         steps in steps(),
+        ranks in prop::collection::vec(0..3u8, 0..40),
         summed in prop::collection::vec(1..FRAME, 0..4),
         arguments in prop::array::uniform8(prop::array::uniform4(prop_oneof![0..3u64, any::<u64>()])),
     ) {
-        let mut code = program(&steps, &summed);
+        let mut code = program(&steps, &ranks, &summed);
         let expected = outcome(&code, &arguments).expect("the kernel refuses the original");
-        simplify(&mut code);
+        let may_refuse = steps.iter().any(|it| matches!(it, Step::Exit | Step::CallFunction));
+        prop_assert!(simplify(&mut code) || may_refuse);
         prop_assert_eq!(outcome(&code, &arguments), Some(expected));
     }
 }

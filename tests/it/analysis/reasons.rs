@@ -6,6 +6,7 @@ use crate::support::guest::in_guest;
 use crate::support::offcpud::{Recorder, Recording, record};
 use crate::support::process::wrapped;
 use crate::support::workload::{Workload, workload};
+use std::path::Path;
 use std::process::Command;
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -181,8 +182,8 @@ fn the_locks_of_parking_lot_are_locks() {
 
 #[test]
 fn the_waker_is_the_timer_never_the_spinner() {
-    let stage = || record(&["--exact"], &workload("bystander"));
-    let recording = bpf::with_every_waking_told("sleeper", stage);
+    let stage = |program: &Path| record(&["--exact"], &Command::new(program));
+    let recording = bpf::with_every_waking_told(&Workload::new("bystander.c").build(), stage);
     let report = recording.json(&["--by", "waker", "--reason", "sleep", "--grep", "^nap$"]);
     let wakers: Vec<_> = rows(&report).iter().map(|row| (&row["key"], &row["count"])).collect();
     assert!(matches!(wakers[..], [(key, count)] if key == "timer" && count == 50), "{wakers:?}");

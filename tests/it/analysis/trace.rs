@@ -6,6 +6,7 @@ use crate::support::process::{Process, run, wrapped};
 use crate::support::workload::{Measured, Workload, workload};
 use crate::support::{assert_within, bpf, scratch};
 use serde_json::Value;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -24,10 +25,14 @@ fn json_lines(output: &str) -> Vec<Value> {
     objects.map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// Traces `sleeper` from its start, and returns what both printed.
-fn trace_sleeper(flags: &[&str], count: &str, milliseconds: &str) -> String {
+fn sleeper() -> PathBuf {
+    Workload::new("sleeper.c").build()
+}
+
+/// Traces a `sleeper` from its start, and returns what both printed.
+fn trace_sleeper(program: &Path, flags: &[&str], count: &str, milliseconds: &str) -> String {
     let mut command = offcpud(&[&["trace"], flags, &["--"]].concat());
-    command.arg(Workload::new("sleeper.c").build()).args([count, milliseconds]);
+    command.arg(program).args([count, milliseconds]);
     run(&mut command).succeeded().stdout
 }
 
@@ -54,8 +59,10 @@ fn two_threads_that_take_turns_on_two_cpus_alternate() {
 
 #[test]
 fn json_lines_hold_each_long_wait_once_with_its_length() {
-    let stage = || trace_sleeper(&["--json", "--stacks", "--min-block-time", "1us"], "10", "30");
-    let output = bpf::with_every_waking_told("sleeper", stage);
+    let stage = |program: &Path| {
+        trace_sleeper(program, &["--json", "--stacks", "--min-block-time", "1us"], "10", "30")
+    };
+    let output = bpf::with_every_waking_told(&sleeper(), stage);
     let (measured, lines) = (Measured::labelled(&output, "sleeper"), json_lines(&output));
     let under =
         |name| move |line: &&Value| line["stack"].as_array().unwrap().contains(&Value::from(name));
@@ -77,7 +84,7 @@ fn json_lines_hold_each_long_wait_once_with_its_length() {
 #[test]
 fn runs_of_like_lines_fold_unless_told_not_to() {
     let counts = |flags: &[&str]| {
-        let output = trace_sleeper(flags, "40", "3");
+        let output = trace_sleeper(&sleeper(), flags, "40", "3");
         let sleeps = output.lines().filter(|line| line.contains("inner ← outer"));
         let count = |line: &str| line.strip_prefix('[')?.split_once("*]")?.0.parse().ok();
         let counts: Vec<u64> = sleeps.map(|line| count(line).unwrap_or(1)).collect();

@@ -5,6 +5,7 @@ use super::{repository, scratch};
 use libbpf_rs::{Object, ObjectBuilder, ProgramInput, libbpf_sys};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::process::Command;
 use std::str::FromStr;
 
@@ -39,19 +40,22 @@ pub fn run(object: &Object, program: &str, arguments: &[u64]) -> u64 {
     program.test_run(input).unwrap().return_value.into()
 }
 
-/// Stages a scene until the kernel has told of every waking of the threads of this name. Some hosts
+/// Stages a scene until the kernel has told of every waking of a program's main thread. Some hosts
 /// trace nothing while a task of their own has the CPU, not even a timer that interrupts it. A program
 /// of the tests' own is the judge, so a waking that offcpud alone misses gets no second chance.
-pub fn with_every_waking_told<T>(thread: &str, stage: impl Fn() -> T) -> T {
-    let object = load("untold");
-    let mut name = [0; 8];
-    name.iter_mut().zip(thread.bytes()).for_each(|(to, from)| *to = from);
-    let untold = || run(&object, "watch", &[u64::from_ne_bytes(name)]);
+pub fn with_every_waking_told<T>(program: &Path, stage: impl Fn(&Path) -> T) -> T {
+    // The judge knows the thread by a name that no other has.
+    let (object, directory) = (load("untold"), scratch());
+    let name = format!("t{:07}", rustix::thread::gettid().as_raw_nonzero());
+    let renamed = directory.path().join(&name);
+    std::os::unix::fs::symlink(program, &renamed).unwrap();
+    let name = u64::from_ne_bytes(name.as_bytes().try_into().unwrap());
+    let untold = || run(&object, "watch", &[name]);
     // The waking's comes first, or a sleep could be seen to begin and not to end.
     let _links = ["on_waking", "on_switch"]
         .map(|hook| object.progs_mut().find(|it| it.name() == hook).unwrap().attach().unwrap());
     let attempt = |_| {
-        let (before, outcome) = (untold(), stage());
+        let (before, outcome) = (untold(), stage(&renamed));
         (untold() == before).then_some(outcome)
     };
     (0..10).find_map(attempt).expect("the kernel keeps wakings from every tracer")
