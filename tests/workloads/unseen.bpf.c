@@ -27,4 +27,4 @@ struct thread child;
 STEP(first_pass, catch_up(&child, task))
 STEP(second_pass, settle(hot, &child, task))
 // A switch-in is stamped before the task is on its CPU.
-STEP(stamp_a_return, resume(hot, bpf_ktime_get_ns()))
+STEP(stamp_a_return, resume(hot, bpf_ktime_get_ns(), 0))
