@@ -19,7 +19,7 @@ def beside_xz(stage: Stage) -> Expectation:
     options = ["--listen", server.host, "--port", server.port, "--threads", 1]
     stage.start(*pinned, "memcached", *options, user="memcache")
     stage.wait_for_listener(server)
-    keys = [f"product:{number}" for number in range(400)]
+    keys = [f"product:{number}" for number in range(1000)]
     warmer = Memcached(server)
     for key in keys:
         warmer.set(key, "description " * 20)

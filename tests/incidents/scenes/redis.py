@@ -20,7 +20,7 @@ def start_redis(stage: Stage) -> Address:
 
 def keys_behind_php(stage: Stage) -> Expectation:
     redis = start_redis(stage)
-    fill = "for id = 1, 400000 do redis.call('SET', 'session:' .. id, 'user' .. id) end"
+    fill = "for id = 1, 700000 do redis.call('SET', 'session:' .. id, 'user' .. id) end"
     Redis(redis).call("EVAL", fill, "0")
     front = start_php(stage, "account.php", f"REDIS_PORT {redis.port}")
     load = stage.clients(10, lambda: partial(Http(front).get, "/account"), every=0.15)
