@@ -233,22 +233,23 @@ static __always_inline bool owns(struct hot_slot *slot, void *task)
 	return slot->task == task_number(task);
 }
 
-/* It reads nothing of the task, so the pointer may be untyped, as the current one is on 5.10. */
-static __always_inline struct hot *hot_at(struct hot_slot *slot, struct task_struct *task)
+/* For a task that does not own its slot. */
+static __always_inline struct hot *displaced_hot(struct hot_slot *slot, struct task_struct *task)
 {
 	struct thread *thread;
 
-	if (likely(owns(slot, task)))
-		return &slot->hot;
 	if (likely(!slot->displaced))
 		return 0;
 	thread = thread_of(task);
 	return thread && thread->displaced ? &thread->hot : 0;
 }
 
+/* It reads nothing of the task, so the pointer may be untyped, as the current one is on 5.10. */
 static __always_inline struct hot *hot_of(struct task_struct *task)
 {
-	return hot_at(slot_of(task), task);
+	struct hot_slot *slot = slot_of(task);
+
+	return likely(owns(slot, task)) ? &slot->hot : displaced_hot(slot, task);
 }
 
 static __always_inline struct hot *current_hot(void)

@@ -308,7 +308,7 @@ found:
 	}
 	return 0;
 no_owner:
-	if ((hot = hot_at(slot, task)))
+	if ((hot = displaced_hot(slot, task)))
 		goto found;
 	return 0;
 }
