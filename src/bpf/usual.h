@@ -60,9 +60,7 @@ static __always_inline void leave_as_usual(struct task_struct *task, struct hot 
 /* As `woken_at_of`, but a waking that is not known lies before the wait or at its end. */
 static __always_inline u64 usual_waking(struct hot *hot, struct task_struct *task, u64 now)
 {
-	if (SETTING(waking_hook))
-		return hot->woken_at;
-	return woken_at_by_delay(hot, run_delay_of(task), now) ?: now;
+	return SETTING(waking_hook) ? hot->woken_at : woken_at_of(hot, task, now) ?: now;
 }
 
 /* Passes over a wait that began in this period. `now` must lie before the stop. Fields are read
@@ -109,6 +107,7 @@ static __always_inline bool arrive_as_usual(u64 *ctx, struct hot_slot *slot, str
 				now = bpf_ktime_get_ns();
 			REQUIRE(now < control.stop);
 		}
+		/* A task out of scope has no `due`, so the usual way need not ask. */
 		return return_as_usual(task, &slot->hot, cpu, now) || !slot->hot.in_scope;
 	}
 	return !slot->displaced || !cpu->knows_running;
