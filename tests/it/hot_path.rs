@@ -18,7 +18,7 @@ const REFUSED: u64 = 5;
 fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
     const PAUSE: Duration = Duration::from_millis(2);
     let object = bpf::load("usual");
-    let _link = object.progs_mut().find(|it| it.name() == "on_switch").unwrap().attach().unwrap();
+    let _link = bpf::attach(&object, "on_switch");
     let pause = Timespec::try_from(PAUSE).ok();
     let sleeps: [(_, &dyn Fn()); 3] = [
         ("futex", &|| std::thread::park_timeout(PAUSE)),

@@ -23,7 +23,7 @@ struct Child {
 }
 
 fn step(object: &Object, name: &str) -> Child {
-    let link = object.progs_mut().find(|it| it.name() == name).unwrap().attach().unwrap();
+    let link = bpf::attach(object, name);
     let mut bytes = Vec::new();
     Iter::new(&link).unwrap().read_to_end(&mut bytes).unwrap();
     let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);

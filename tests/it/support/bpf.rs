@@ -2,7 +2,7 @@
 
 use super::process::stdout_of;
 use super::{repository, scratch};
-use libbpf_rs::{Object, ObjectBuilder, ProgramInput, libbpf_sys};
+use libbpf_rs::{Link, Object, ObjectBuilder, ProgramInput, ProgramMut, libbpf_sys};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
@@ -32,12 +32,19 @@ pub fn load(name: &str) -> Object {
     ObjectBuilder::default().open_memory(&compile(name)).unwrap().load().unwrap()
 }
 
+fn program<'a>(object: &'a Object, name: &str) -> ProgramMut<'a> {
+    object.progs_mut().find(|it| it.name() == name).unwrap()
+}
+
+pub fn attach(object: &Object, name: &str) -> Link {
+    program(object, name).attach().unwrap()
+}
+
 /// Runs a raw_tp program on this CPU, and gives its result.
-pub fn run(object: &Object, program: &str, arguments: &[u64]) -> u64 {
+pub fn run(object: &Object, name: &str, arguments: &[u64]) -> u64 {
     let mut arguments: Vec<_> = arguments.iter().flat_map(|word| word.to_ne_bytes()).collect();
     let input = ProgramInput { context_in: Some(&mut arguments), ..Default::default() };
-    let program = object.progs_mut().find(|it| it.name() == program).unwrap();
-    program.test_run(input).unwrap().return_value.into()
+    program(object, name).test_run(input).unwrap().return_value.into()
 }
 
 /// Stages a scene until the kernel has told of every waking of a program's main thread. Some hosts
@@ -52,8 +59,7 @@ pub fn with_every_waking_told<T>(program: &Path, stage: impl Fn(&Path) -> T) -> 
     let name = u64::from_ne_bytes(name.as_bytes().try_into().unwrap());
     let untold = || run(&object, "watch", &[name]);
     // The waking's comes first, or a sleep could be seen to begin and not to end.
-    let _links = ["on_waking", "on_switch"]
-        .map(|hook| object.progs_mut().find(|it| it.name() == hook).unwrap().attach().unwrap());
+    let _links = ["on_waking", "on_switch"].map(|hook| attach(&object, hook));
     let attempt = |_| {
         let (before, outcome) = (untold(), stage(&renamed));
         (untold() == before).then_some(outcome)
