@@ -107,15 +107,21 @@ fn by_thread(profile: &Profile) -> FxHashMap<Tid, Vec<&Entry>> {
     threads
 }
 
-/// An event loop that has no socket for the moment is at home as it is with them.
+/// An event loop that has no socket for the moment is at home as it is with them. With a single client,
+/// it is known only as a wait for the next request. A script's depth is known in a truncated stack too.
 fn by_empty_loops(profile: &Profile) -> Rulings {
     let polls = || profile.entries.iter().filter(|it| it.class.reason == Reason::Poll);
     let has_sockets = |it: &&Entry| it.class.verdict == Verdict::Idle && it.object.is_some();
     let loops: FxHashSet<_> = polls().filter(has_sockets).map(|it| &it.class.site).collect();
+    let serves = |it: &&Entry| it.class.reason == Reason::Poll || it.turn() == Turn::NextRequest;
+    let serving = profile.entries.iter().filter(has_sockets).filter(serves);
+    let homes: FxHashSet<_> =
+        serving.map(|it| (&it.class.site.call, &it.class.site.frames, Depth::of(it))).collect();
     let is_empty = |it: &&Entry| {
+        let site = &it.class.site;
         it.class.verdict == Verdict::Unclear
             && it.object.is_none()
-            && loops.contains(&it.class.site)
+            && (loops.contains(site) || homes.contains(&(&site.call, &site.frames, Depth::of(it))))
     };
     let mut rulings = Rulings::default();
     rule(&mut rulings, polls().filter(is_empty), idle("it is an event loop"));

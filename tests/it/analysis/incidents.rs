@@ -66,10 +66,11 @@ fn the_corpus_gets_the_right_answers_with_and_without_program_rules() {
     assert_eq!(judge(&directory.unwrap_or(repository("tests/corpus"))), scenes.lines().count());
 }
 
-/// A thrashing database with a fast disk, and a proxy whose waits are mostly ended by new clients.
+/// A thrashing database with a fast disk, a proxy whose waits are mostly ended by new clients, and a
+/// healthy event loop that has one client for an instant and otherwise none.
 #[test]
 fn rare_turns_of_the_corpus_scenes_get_the_right_answers_too() {
-    assert_eq!(judge(&repository("tests/rare")), 2);
+    assert_eq!(judge(&repository("tests/rare")), 3);
 }
 
 fn stage(scene: &str) {
