@@ -3,7 +3,7 @@
 require "json"
 
 class Sales
-  ORDERS = 10_000_000
+  ORDERS = 40_000_000
 
   def call(env)
     body = JSON.generate(env["PATH_INFO"] == "/report" ? sum_revenue : list_products)
