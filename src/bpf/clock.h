@@ -1,8 +1,8 @@
 /* The time of a switch.
  *
- * CLOCK_MONOTONIC takes a call and a read of the hardware to ask for. So while a CPU samples
- * its waits, it goes by the scheduler's clock, which is at hand, plus an offset. That is the
- * instant by which the kernel counts CPU time: a little before the switch, and a tick at most. */
+ * CLOCK_MONOTONIC costs a call and a read of the hardware. So while a CPU samples its waits, it
+ * goes by the scheduler's clock, which is at hand, plus an offset. That is the instant by which
+ * the kernel counts CPU time: a little before the switch, and a tick at most. */
 #pragma once
 
 #include "maps.h"
