@@ -5,10 +5,11 @@ use super::place::Depth;
 use super::turns::is_of_unknown_end;
 use super::workers::is_away;
 use super::{
-    Edge, Entry, Graph, Node, Profile, Reason, Share, Verdict, Waiting, bars, pool, total,
+    Edge, Entry, Graph, Node, Profile, Reason, Share, Site, Verdict, Waiting, bars, pool, total,
 };
 use crate::model::{Endpoint, Interrupt, Object, Sight, Sighting, Tid, Turn, Waker};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::hash::Hash;
 use std::time::Duration;
 
 /// Each round carries a verdict one link along a chain.
@@ -108,23 +109,23 @@ fn by_thread(profile: &Profile) -> FxHashMap<Tid, Vec<&Entry>> {
 }
 
 /// An event loop that has no socket for the moment is at home as it is with them. With a single client,
-/// it is known only as a wait for the next request. A script's depth is known in a truncated stack too.
+/// it is known only as a wait for the next request.
 fn by_empty_loops(profile: &Profile) -> Rulings {
-    let polls = || profile.entries.iter().filter(|it| it.class.reason == Reason::Poll);
-    let has_sockets = |it: &&Entry| it.class.verdict == Verdict::Idle && it.object.is_some();
-    let loops: FxHashSet<_> = polls().filter(has_sockets).map(|it| &it.class.site).collect();
-    let serves = |it: &&Entry| it.class.reason == Reason::Poll || it.turn() == Turn::NextRequest;
-    let serving = profile.entries.iter().filter(has_sockets).filter(serves);
-    let homes: FxHashSet<_> =
-        serving.map(|it| (&it.class.site.call, &it.class.site.frames, Depth::of(it))).collect();
-    let is_empty = |it: &&Entry| {
-        let site = &it.class.site;
-        it.class.verdict == Verdict::Unclear
-            && it.object.is_none()
-            && (loops.contains(site) || homes.contains(&(&site.call, &site.frames, Depth::of(it))))
+    fn spot(entry: &Entry) -> impl Eq + Hash {
+        let Site { call, frames, application, .. } = &*entry.class.site;
+        (&entry.thread.process, call, frames, application, Depth::if_known(entry))
+    }
+    let is_poll = |it: &Entry| it.class.reason == Reason::Poll;
+    let is_home = |it: &&Entry| {
+        let has_client = it.turn() == Turn::NextRequest && !it.class.site.frames.is_empty();
+        it.class.verdict == Verdict::Idle && it.object.is_some() && (is_poll(it) || has_client)
     };
+    let homes: FxHashSet<_> = profile.entries.iter().filter(is_home).map(spot).collect();
+    let is_empty =
+        |it: &&Entry| is_poll(it) && it.class.verdict == Verdict::Unclear && it.object.is_none();
+    let at_home = profile.entries.iter().filter(is_empty).filter(|it| homes.contains(&spot(it)));
     let mut rulings = Rulings::default();
-    rule(&mut rulings, polls().filter(is_empty), idle("it is an event loop"));
+    rule(&mut rulings, at_home, idle("it is an event loop"));
     rulings
 }
 

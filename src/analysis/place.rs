@@ -20,6 +20,11 @@ impl Depth {
         }
     }
 
+    /// Only a script's depth is known in a truncated stack.
+    pub fn if_known(entry: &Entry) -> Option<Self> {
+        Some(Self::of(entry)).filter(|it| it.is_scripted || entry.class.site.depth.is_some())
+    }
+
     /// Whether it is at least seven tenths of another.
     pub fn is_near(self, deeper: Self) -> bool {
         self >= deeper

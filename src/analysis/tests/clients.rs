@@ -1,9 +1,9 @@
-use crate::analysis::samples::{RECORDED, after, at, stack, thread, wait, waits};
+use crate::analysis::samples::{RECORDED, after, at, script_stack, stack, thread, wait, waits};
 use crate::analysis::{Basis, Finding, Graph, Profile, ProfileBuilder, Verdict, findings};
 use crate::model::period::tests::period;
 use crate::model::{
-    Endpoint, Limit, Listener, Object, Peer, Pid, Resource, Running, Sight, Sighting, State,
-    Survey, Turn, Update, Wait, WakerTime,
+    Ending, Endpoint, Limit, Listener, Object, Peer, Pid, Resource, Running, Sight, Sighting,
+    Stack, State, Survey, Thread, Turn, Update, Wait, WakerTime,
 };
 use crate::render::story::{Status, cause_label, lead};
 use proptest::prelude::*;
@@ -253,4 +253,32 @@ fn a_memory_limit_that_takes_most_of_the_work_is_no_all_clear_though_clients_are
     let hit = "copy_page_to_iter filemap_read";
     let healthy = [lead(2000, 1500, wait), lead(10, 500, wait), lead(500, 1500, hit)];
     assert_eq!(healthy, [(Status::Clear, false); 3]);
+}
+
+/// The verdict on a poll without sockets, in a program that once waited for its only client.
+fn empty_poll(with_client: Arc<Stack>, without: Arc<Stack>, program: &str) -> Verdict {
+    let own = thread(2, "w");
+    let client = Wait { object: socket(Turn::NextRequest), ..waits(&own, &with_client, 1) };
+    let poller = Arc::new(Thread { process: program.into(), ..Arc::unwrap_or_clone(own) });
+    let profile = served(Sight::Unanswered, 0.0, 0.0, vec![client, waits(&poller, &without, 9000)]);
+    profile.entries.iter().find(|it| it.object.is_none()).unwrap().class.verdict
+}
+
+#[test]
+fn an_empty_poll_is_idle_only_where_its_program_waits_for_a_client() {
+    let poll = |user| stack("ep_poll", user);
+    let home = || poll("epoll_wait a b c d run");
+    assert_eq!(empty_poll(home(), home(), "app"), Verdict::Idle);
+    assert_eq!(empty_poll(home(), poll("epoll_wait a b c d query run"), "app"), Verdict::Stall);
+    assert_ne!(empty_poll(home(), home(), "other"), Verdict::Idle);
+    assert_ne!(empty_poll(poll(""), poll(""), "app"), Verdict::Idle);
+}
+
+#[test]
+fn an_empty_poll_of_a_script_is_at_home_though_its_stack_is_truncated() {
+    let mut whole = Arc::unwrap_or_clone(stack("ep_poll", "epoll_wait evaluate main"));
+    whole.user.insert(1, script_stack("select_loop").user[1].clone());
+    let mut cut = Stack { ending: Ending::Truncated, ..whole.clone() };
+    cut.user.pop();
+    assert_eq!(empty_poll(whole.into(), cut.into(), "app"), Verdict::Idle);
 }
