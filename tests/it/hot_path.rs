@@ -1,5 +1,6 @@
 //! What keeps a switch cheap, as far as that shows without a stopwatch.
 
+use crate::analysis::on_disk;
 use crate::support::cgroup::Cgroup;
 use crate::support::offcpud::{Recorder, offcpud};
 use crate::support::process::{Process, run};
@@ -7,26 +8,41 @@ use crate::support::workload::workload;
 use crate::support::{bpf, scratch};
 use libbpf_rs::{MapCore, MapHandle, Program, libbpf_sys as sys};
 use rustix::event::{Timespec, poll};
+use rustix::fs::{Advice, fadvise};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 const INTERRUPTIBLE: u64 = 1;
+const UNINTERRUPTIBLE: u64 = 2;
 const REFUSED: u64 = 5;
 
+/// A read that has to wait for the disk, which the kernel makes a killable sleep.
+fn read_uncached(file: &File) {
+    fadvise(file, 0, None, Advice::DontNeed).unwrap();
+    file.read_exact_at(&mut [0], 0).unwrap();
+}
+
 #[test]
-fn sleeps_in_a_futex_a_timer_and_a_poll_all_take_the_short_way() {
+fn sleeps_in_a_futex_a_timer_a_poll_and_a_read_all_take_the_short_way() {
     const PAUSE: Duration = Duration::from_millis(2);
     let object = bpf::load("usual");
     let _link = bpf::attach(&object, "on_switch");
     let pause = Timespec::try_from(PAUSE).ok();
-    let sleeps: [(_, &dyn Fn()); 3] = [
-        ("futex", &|| std::thread::park_timeout(PAUSE)),
-        ("timer", &|| std::thread::sleep(PAUSE)),
-        ("poll", &|| _ = poll(&mut [], pause.as_ref())),
+    let directory = on_disk();
+    let mut file = tempfile::tempfile_in(&directory).unwrap();
+    file.write_all(&[1; 1 << 16]).and_then(|()| file.sync_all()).unwrap();
+    let sleeps: [(_, _, &dyn Fn()); 4] = [
+        ("futex", INTERRUPTIBLE, &|| std::thread::park_timeout(PAUSE)),
+        ("timer", INTERRUPTIBLE, &|| std::thread::sleep(PAUSE)),
+        ("poll", INTERRUPTIBLE, &|| _ = poll(&mut [], pause.as_ref())),
+        ("read", UNINTERRUPTIBLE, &|| read_uncached(&file)),
     ];
-    for (name, sleep) in sleeps {
-        let counts = || [INTERRUPTIBLE, REFUSED].map(|count| bpf::run(&object, "take", &[count]));
+    for (name, state, sleep) in sleeps {
+        let counts = || [state, REFUSED].map(|count| bpf::run(&object, "take", &[count]));
         counts();
         // On a busy machine, some are over before the thread has left its CPU.
         (0..200).for_each(|_| sleep());
