@@ -144,3 +144,24 @@ fn a_busy_thread_draws_twice_in_a_round_and_not_for_each_wait() {
     let in_a_round = lots.draws as f64 * f64::from(1 << 24) / 1e10;
     assert!((1.0..2.1).contains(&in_a_round), "{in_a_round}");
 }
+
+#[test]
+fn a_capture_takes_more_of_the_budget_under_a_fine_quantum_and_less_in_a_young_thread() {
+    const COST: u64 = 1000;
+    const BURST: u64 = 1 << 24;
+    const STEP: u64 = 1 << 20;
+    const OLD: u64 = 32;
+    let object = bpf::load("price");
+    let price =
+        |lead, switches, length, quantum| run(&object, "price", &[lead, switches, length, quantum]);
+    // Within its burst, a CPU has no quantum but one that a wait brings along.
+    assert_eq!(price(0, OLD, 1000, 0), COST);
+    assert_eq!(price(0, OLD, 1 << 20, 24), COST);
+    assert_eq!(price(0, OLD, (1 << 20) - 1, 24), 16 * COST);
+
+    let amid_the_step_of_16_ms = BURST + 10 * STEP + STEP / 2;
+    assert_eq!(price(BURST + 1, OLD, 1 << 20, 14), 16 * COST);
+    assert_eq!(price(amid_the_step_of_16_ms - 3 * COST, OLD, 1000, 24), 3 * COST);
+    assert_eq!(price(amid_the_step_of_16_ms, OLD, 1000, 24), COST);
+    assert_eq!(price(BURST + 1, OLD - 1, 1000, 6), COST / 8);
+}
